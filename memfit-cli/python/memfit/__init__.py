@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from memfit import _hook
+import sys
+
+from . import _hook
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every Python process.
 if TYPE_CHECKING:
@@ -15,7 +17,8 @@ __all__ = ["on_cleanup", "stage"]
 
 def stage(name: str) -> None:
     """End the current stage, and begin one called `name`."""
-    _hook.report(stage=str(name))
+    # The hook that runs in this process is a private copy, and its lock is the one that forks respect.
+    sys.modules.get("_memfit._hook", _hook).report(stage=str(name))
 
 
 def on_cleanup(callback: Callback) -> Callback:

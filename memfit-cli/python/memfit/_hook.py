@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import _signal  # type: ignore[import-not-found]  # Unlike signal, it is loaded already.
 import _thread
 import atexit
 import os
 import sys
 from time import sleep  # Bound now, before gevent can replace it.
 
-from memfit import _frameworks
+from . import _frameworks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -74,22 +75,37 @@ def install() -> None:
     sys.meta_path.insert(0, _ImportSpy())
     if _requests:
         _watch()
+    if not os.environ.get("MEMFIT_TRIAL"):
+        return
+    from . import _servers
+
+    _servers.install()
     if os.environ.get("MEMFIT_REHEARSAL"):
-        from memfit import _rehearsal
+        from . import _rehearsal
 
         _rehearsal.install()
-    elif os.environ.get("MEMFIT_TRIAL") and os.environ.get("MEMFIT_STEPS"):
-        from memfit import _trial
+    elif os.environ.get("MEMFIT_STEPS"):
+        from . import _trial
 
         _trial.install()
 
 
 class _ImportSpy:
-    """Sees each import go by, and finds nothing itself."""
+    """Sees each import go by, and supplies `memfit` to a job that has no module of that name."""
 
-    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
         if name in _frameworks.PACKAGES:
             _watch()
+        if name != "memfit":
+            return None
+        from importlib.machinery import PathFinder
+
+        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
+        theirs = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        # A folder of that name, as for logs, is found too, but has no origin.
+        if theirs is not None and theirs.origin:
+            return theirs
+        return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(__file__))])
 
     def invalidate_caches(self) -> None:
         pass
@@ -98,12 +114,17 @@ class _ImportSpy:
 def _watch() -> None:
     """Start the thread. The `threading` module does not know of it, so the job never waits for it."""
     global _watching
-    if not _watching:
-        _watching = True
-        try:
-            _thread.start_new_thread(_poll, (_request_count(),))
-        except RuntimeError:
-            pass
+    if _watching:
+        return
+    _watching = True
+    # A thread inherits this mask. If ours took signals, those that the job blocks or waits for would go astray.
+    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
+    try:
+        _thread.start_new_thread(_poll, (_request_count(),))
+    except RuntimeError:
+        pass
+    finally:
+        _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
 
 
 def _request_count() -> int:
@@ -144,7 +165,8 @@ def _report_before_resets() -> None:
 def _clean_up() -> None:
     import gc
 
-    for callback in list(callbacks):
+    # The job has registered them with its own copy of the package.
+    for callback in list(getattr(sys.modules.get("memfit._hook"), "callbacks", ())):
         try:
             callback()
         except Exception as error:

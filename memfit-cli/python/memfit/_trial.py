@@ -1,4 +1,4 @@
-"""What makes a run a trial: it stays within the budget, ends after a few steps, and saves nothing."""
+"""What makes a run a trial: it stays within the budget, and ends after a few steps."""
 
 from __future__ import annotations
 
@@ -6,15 +6,13 @@ import os
 import sys
 from time import sleep
 
-from memfit import _hook, _saves
-from memfit._imports import after_import
+from . import _hook
+from ._imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-# The first step makes the optimizer's state, so only the second has the true peak.
-FEWEST_STEPS = 2
 PATIENCE_SECONDS = 10
 
 _steps: dict[int, int] = {}
@@ -23,7 +21,6 @@ _capped: set[int] = set()
 
 def install() -> None:
     after_import("torch", _prepare)
-    _saves.intercept(_instead_of_saving)
 
 
 def _prepare(torch: Any) -> None:
@@ -56,12 +53,6 @@ def _after_step(optimizer: Any, *_: object) -> None:
     _hook.report()
     if _steps[id(optimizer)] >= int(os.environ["MEMFIT_STEPS"]):
         end()
-
-
-def _instead_of_saving(what: str) -> None:
-    if max(_steps.values(), default=0) >= FEWEST_STEPS:
-        end()
-    _hook.report(note=f"a call of {what} was skipped, since a trial saves nothing")
 
 
 def end() -> NoReturn:

@@ -9,8 +9,8 @@ from __future__ import annotations
 import os
 import sys
 
-from memfit._imports import after_import
-from memfit._rehearsal import notes, ranks, writes
+from .._imports import after_import
+from . import notes, ranks, saves
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,7 +23,7 @@ def install() -> None:
         os._exit(0)  # A launcher has started another rank. Those are imaginary.
     notes.hide_our_frames()
     after_import("torch", _prepare)
-    writes.install()
+    saves.install()
 
 
 def _prepare(torch: Any) -> None:
@@ -36,7 +36,7 @@ def _prepare(torch: Any) -> None:
     if int(torch.version.cuda.split(".")[0]) not in (12, 13) or torch.__version__ < (2, 4):
         notes.refuse(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
 
-    from memfit._rehearsal import course, fallbacks, runtime, shapes, values, weights
+    from . import course, fallbacks, runtime, shapes, values, weights
 
     runtime.check()
     ranks.install(torch)

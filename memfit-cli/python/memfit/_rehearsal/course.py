@@ -8,9 +8,9 @@ import os
 import pickle
 import sys
 
-from memfit import _hook, _trial
-from memfit._rehearsal import history, notes, ranks, replay, runtime, settings
-from memfit._rehearsal.memory import tensors_in, torch
+from .. import _hook, _trial
+from . import history, notes, ranks, replay, runtime, settings
+from .memory import tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from memfit._imports import after_import
-from memfit._rehearsal import notes, runtime, settings, shapes
-from memfit._rehearsal.memory import set_true, tensors_in, torch
+from .._imports import after_import
+from . import notes, runtime, settings, shapes
+from .memory import set_true, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from bisect import bisect_right
 from collections import Counter
 from typing import Any, NamedTuple
 
-from memfit._rehearsal import notes
+from . import notes
 
 POINTS_PER_PHASE = 48
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 import sys
 
-from memfit import _hook
-from memfit._rehearsal import settings
+from .. import _hook
+from . import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def all_notes() -> list[str]:
 
 def refuse(reason: str) -> NoReturn:
     """End the rehearsal with no figures. An exception would not do, since the script might catch it."""
-    from memfit import _trial
+    from .. import _trial
 
     if not settings.FOLDER:
         raise RuntimeError(reason)
@@ -84,8 +84,8 @@ def here() -> str:
 
 def blame(frames: Iterable[tuple[str, int]]) -> str | None:
     """The innermost frame that is not PyTorch's, Triton's, Python's or ours."""
-    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "triton", "memfit"))
-    passed = tuple(os.path.dirname(file) + os.sep for file in files if file)
+    files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "triton"))
+    passed = tuple(os.path.dirname(file) + os.sep for file in (*files, _hook.__file__) if file)
     library = os.path.dirname(os.__file__)
     for file, line in frames:
         if not file.startswith(passed) and os.path.dirname(file) != library:

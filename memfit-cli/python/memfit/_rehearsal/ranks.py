@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 
-from memfit._rehearsal import notes, settings
+from . import notes, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -9,9 +9,9 @@ from __future__ import annotations
 import os
 from typing import Any, Callable, NamedTuple
 
-from memfit._rehearsal import runtime, settings
-from memfit._rehearsal.history import History
-from memfit._rehearsal.memory import torch
+from . import runtime, settings
+from .history import History
+from .memory import torch
 
 OUR_STREAMS = 1 << 40
 # As in the estimator: limits are tried 0.5% apart, and the need is found to within 0.1%.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ctypes
 
-from memfit._rehearsal import notes
+from . import notes
 
 # By the bits of `Unmeasured` in the runtime.
 UNMEASURED = (

@@ -12,7 +12,6 @@ def _number(name: str) -> int | None:
 
 # Where the findings go.
 FOLDER = os.environ.get("MEMFIT_REHEARSAL", "")
-PROTECTION = os.environ.get("MEMFIT_REHEARSAL_PROTECTION", "none")
 STEPS = _number("MEMFIT_REHEARSAL_STEPS") or 3
 GPUS = _number("MEMFIT_NULL_COUNT") or 1
 # The most that the allocator can get, and the same less the headroom. None on an unlimited card.

@@ -8,8 +8,8 @@ from __future__ import annotations
 
 import warnings
 
-from memfit._rehearsal import notes
-from memfit._rehearsal.memory import has_true_memory, is_small, is_true, on_host, set_true, tensors_in, to_device, torch
+from . import notes
+from .memory import has_true_memory, is_small, is_true, on_host, set_true, tensors_in, to_device, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

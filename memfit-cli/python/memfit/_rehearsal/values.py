@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import threading
 
-from memfit._rehearsal import notes, shapes, weights
-from memfit._rehearsal.memory import is_index, is_small, is_true, on_host, set_true, tensors_in, torch
+from . import notes, shapes, weights
+from .memory import is_index, is_small, is_true, on_host, set_true, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -5,8 +5,8 @@ Pages that nobody writes take no room, so a model of any size can be built befor
 
 from __future__ import annotations
 
-from memfit._imports import after_import
-from memfit._rehearsal.memory import has_mark, set_mark, torch
+from .._imports import after_import
+from .memory import has_mark, set_mark, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
