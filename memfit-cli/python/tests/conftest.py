@@ -43,3 +43,29 @@ def track(memfit, tmp_path):
         return done
 
     return track
+
+
+def contents(folder):
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
+
+
+@pytest.fixture
+def project(tmp_path):
+    (tmp_path / "project").mkdir()
+    return tmp_path / "project"
+
+
+@pytest.fixture
+def rehearse(memfit, project):
+    """Returns the JSON, or for an error the message. No rehearsal may change the project."""
+
+    def rehearse(script, *flags, gpu="a100-40gb", status=0, launcher=(sys.executable,), arguments=(), env=None):
+        (project / "job.py").write_text(textwrap.dedent(script))
+        command = [memfit, "rehearse", "--json", "--gpu", gpu, *flags, "--", *launcher, "job.py", *arguments]
+        before, environment = contents(project), {**os.environ, "HF_HUB_OFFLINE": "1", **(env or {})}
+        done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True, timeout=600)
+        assert done.returncode == status, done.stderr + done.stdout
+        assert contents(project) == before
+        return json.loads(done.stdout) if status < 2 else " ".join(done.stderr.split())
+
+    return rehearse

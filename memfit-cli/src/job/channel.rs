@@ -16,16 +16,6 @@ use super::{Plan, spawn, warn};
 
 const EVENTS: &str = "events.jsonl";
 const REQUESTS: &str = "cleanup";
-/// What switches off each experiment tracker in a trial. MLflow has no switch, and gets a folder of ours.
-const NO_TRACKERS: [(&str, &str); 7] = [
-    ("WANDB_MODE", "disabled"),
-    ("SWANLAB_MODE", "disabled"),
-    ("NEPTUNE_MODE", "debug"),
-    ("COMET_MODE", "DISABLED"),
-    ("COMET_START_ONLINE", "0"),
-    ("CLEARML_OFFLINE_MODE", "1"),
-    ("DISABLE_MLFLOW_INTEGRATION", "TRUE"),
-];
 
 /// The folder is removed when this is dropped.
 pub(super) struct Channel {
@@ -44,15 +34,14 @@ impl Channel {
         let inbox = Inbox::create(&events)?;
         File::create_new(&requests)?;
         if !plan.watch.no_hook {
-            super::python::write(&python)?;
+            let python = super::python::write(&python)?;
             let existing = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
             let paths = [python].into_iter().chain(existing.iter().flat_map(std::env::split_paths));
             command.env("PYTHONPATH", std::env::join_paths(paths)?);
         }
         command.env("MEMFIT_EVENTS", events).env_remove("MEMFIT_CLEANUP");
         if plan.trial.is_some() {
-            command.env("MEMFIT_TRIAL", "1").envs(NO_TRACKERS);
-            command.env("MLFLOW_TRACKING_URI", format!("sqlite:///{}/mlflow.db", folder.path().display()));
+            command.env("MEMFIT_TRIAL", "1");
         }
         if !plan.watch.cleanup_at.is_empty() {
             command.env("MEMFIT_CLEANUP", requests);

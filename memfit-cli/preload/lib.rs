@@ -1,0 +1,1 @@
+//! The library that is preloaded into every process of a trial.
