@@ -21,6 +21,11 @@ impl<R: Read> Lines<R> {
         }
     }
 
+    #[cfg(all(feature = "supervise", target_os = "linux"))]
+    pub(crate) fn source(&self) -> &R {
+        self.reader.get_ref()
+    }
+
     /// What `parse` makes of the next line that is not blank: the inner `None` if it fails or the line
     /// is too long, and the outer one if there is no whole line yet.
     pub(crate) fn next<T>(&mut self, parse: impl Fn(&[u8]) -> Option<T>) -> io::Result<Option<Option<T>>> {

@@ -34,8 +34,9 @@ impl ProcessTree {
         Ok(Self::new(Members::of(pid).ok_or(Error::NoSuchProcess(pid))?, Ledger::new(true)))
     }
 
+    /// The job of a [keeper](crate::Child::keeper_pid), for another process than the one that started it.
     #[cfg(feature = "supervise")]
-    pub(crate) fn kept_by(keeper: u32) -> Self {
+    pub fn kept_by(keeper: u32) -> Self {
         Self::new(Members::kept_by(keeper), Ledger::new(false))
     }
 

@@ -1,7 +1,9 @@
 //! The file through which a job in any language talks to its supervisor.
 
 use std::fs::File;
+use std::io::{self, Read};
 use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::time::Duration;
 
@@ -22,7 +24,7 @@ const FALLBACK_PAUSE: Duration = Duration::from_millis(50);
 /// and the other fields of [`Marks`], `{"exception": "…"}`, `{"note": "…"}` and `{"done": true}`.
 #[derive(Debug)]
 pub struct Inbox {
-    lines: Lines<File>,
+    lines: Lines<Appended>,
     changes: Option<OwnedFd>,
     skipped: u64,
 }
@@ -33,7 +35,7 @@ impl Inbox {
     /// # Errors
     /// If it cannot be made.
     pub fn create(path: &Path) -> Result<Self, Error> {
-        let file = File::create_new(path)?;
+        let file = Appended::create(path)?;
         let changes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
         let changes =
             changes.filter(|changes| inotify::add_watch(changes, path, inotify::WatchFlags::MODIFY).is_ok());
@@ -58,9 +60,53 @@ impl Inbox {
         }
     }
 
+    /// Whether the job has written the file anew, where it should append. Events may then have been lost.
+    pub fn was_overwritten(&self) -> bool {
+        self.lines.source().was_overwritten
+    }
+
     /// How many lines were malformed, or longer than 64 KiB.
     pub fn skipped(&self) -> u64 {
         self.skipped
+    }
+}
+
+/// Reads a growing file, and starts again from the top if what it last read is no longer there.
+#[derive(Debug)]
+struct Appended {
+    file: File,
+    position: u64,
+    /// The bytes just before that position.
+    last: Vec<u8>,
+    was_overwritten: bool,
+}
+
+impl Appended {
+    const REMEMBERED: usize = 512;
+
+    /// It starts with a blank line, so that even the first overwriting shows.
+    fn create(path: &Path) -> io::Result<Self> {
+        let (file, last) = (File::create_new(path)?, b"\n".to_vec());
+        file.write_all_at(&last, 0)?;
+        Ok(Self { file, position: last.len() as u64, last, was_overwritten: false })
+    }
+}
+
+impl Read for Appended {
+    /// The old bytes and the new are read in one call, so that no overwriting can come between them.
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut both = vec![0; self.last.len() + buffer.len()];
+        let length = self.file.read_at(&mut both, self.position - self.last.len() as u64)?;
+        let Some(new) = both[..length].strip_prefix(&self.last[..]) else {
+            (self.position, self.was_overwritten) = (0, true);
+            self.last.clear();
+            // This ends any line that was cut off.
+            return b"\n".as_slice().read(buffer);
+        };
+        buffer[..new.len()].copy_from_slice(new);
+        self.position += new.len() as u64;
+        self.last = both[length.saturating_sub(Self::REMEMBERED)..length].to_vec();
+        Ok(new.len())
     }
 }
 

@@ -44,6 +44,15 @@ pub(super) fn spawn(command: &mut Command) -> io::Result<(PipeReader, Child)> {
     Ok((reports, command.spawn()?))
 }
 
+/// Sends any signal, a real-time one too.
+pub(super) fn signal(pid: u32, number: i32) {
+    // 0 and negative ids would mean whole groups.
+    if let Ok(pid @ 1..) = libc::pid_t::try_from(pid) {
+        // SAFETY: a plain system call, which touches no memory.
+        unsafe { libc::kill(pid, number) };
+    }
+}
+
 /// Forks again. The new process returns, to become the job; this one stays as its keeper.
 fn split(pipe: RawFd) -> io::Result<()> {
     // SAFETY: plain system calls on this process's own state, with sets that they fill in themselves.

@@ -9,8 +9,6 @@ use std::process::{ChildStderr, Command, ExitStatus};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Signal, kill_process};
-
 pub use inbox::Inbox;
 use keeper::Report;
 
@@ -24,6 +22,7 @@ use crate::{Ending, Error, ProcessTree, ThisProcess};
 #[derive(Debug)]
 pub struct Child {
     pid: u32,
+    keeper_pid: u32,
     tree: ProcessTree,
     status: Arc<OnceLock<Option<ExitStatus>>>,
     /// The job's standard error, if the command piped it.
@@ -37,26 +36,26 @@ impl Child {
     /// If it cannot be started.
     pub fn spawn(mut command: Command) -> Result<Self, Error> {
         let inherited = ThisProcess::resident_bytes().unwrap_or(0);
+        // The thread comes first, so that an error never leaves a job running.
+        let (hand_over, job) = std::sync::mpsc::channel();
+        std::thread::Builder::new()
+            .name("memfit-reap".to_owned())
+            .spawn(move || job.recv().map(Reaper::run).is_ok())?;
+
         let (mut reports, mut keeper) = keeper::spawn(&mut command)?;
         let pid =
             next_report(&mut reports).ok_or_else(|| std::io::Error::other("the job's keeper died"))?.pid;
-        let tree = ProcessTree::kept_by(keeper.id());
-        let child = Self { pid, tree, status: Arc::default(), stderr: keeper.stderr.take() };
-
+        let (keeper_pid, stderr) = (keeper.id(), keeper.stderr.take());
+        let child =
+            Self { pid, keeper_pid, tree: ProcessTree::kept_by(keeper_pid), status: Arc::default(), stderr };
         let (tree, status) = (child.tree.clone(), child.status.clone());
-        std::thread::Builder::new().name("memfit-reap".to_owned()).spawn(move || {
-            while let Some(report) = next_report(&mut reports) {
-                if report.peak_bytes > inherited {
-                    tree.bequeath(report.peak_bytes);
-                }
-                if report.pid == pid {
-                    status.get_or_init(|| Some(ExitStatus::from_raw(report.status)));
-                }
-            }
-            status.get_or_init(|| None);
-            let _ = keeper.wait();
-        })?;
+        let _ = hand_over.send(Reaper { reports, keeper, pid, inherited, tree, status });
         Ok(child)
+    }
+
+    /// The id of the job's parent, which lives as long as any of the job's processes.
+    pub fn keeper_pid(&self) -> u32 {
+        self.keeper_pid
     }
 
     /// The id of the job's first process.
@@ -85,10 +84,35 @@ impl Child {
 
     /// Sends a signal to the job's first process, if that is still running.
     pub fn signal(&self, number: i32) {
-        if let Some(signal) = Signal::from_named_raw(number).filter(|_| self.tree.pids().contains(&self.pid))
-        {
-            send(self.pid, signal);
+        if self.tree.pids().contains(&self.pid) {
+            keeper::signal(self.pid, number);
         }
+    }
+}
+
+/// Reads a keeper's reports until all of its job is gone.
+struct Reaper {
+    reports: PipeReader,
+    keeper: std::process::Child,
+    pid: u32,
+    /// A peak up to this may be no more than the size of the process that forked.
+    inherited: u64,
+    tree: ProcessTree,
+    status: Arc<OnceLock<Option<ExitStatus>>>,
+}
+
+impl Reaper {
+    fn run(mut self) {
+        while let Some(report) = next_report(&mut self.reports) {
+            if report.peak_bytes > self.inherited {
+                self.tree.bequeath(report.peak_bytes);
+            }
+            if report.pid == self.pid {
+                self.status.get_or_init(|| Some(ExitStatus::from_raw(report.status)));
+            }
+        }
+        self.status.get_or_init(|| None);
+        let _ = self.keeper.wait();
     }
 }
 
@@ -106,20 +130,14 @@ impl ProcessTree {
             }
             for pid in pids {
                 if start.elapsed() >= grace {
-                    send(pid, Signal::KILL);
+                    keeper::signal(pid, libc::SIGKILL);
                 } else if warned.insert(pid) {
                     // A stopped process cannot act on the warning.
-                    [Signal::TERM, Signal::CONT].into_iter().for_each(|signal| send(pid, signal));
+                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| keeper::signal(pid, signal));
                 }
             }
             std::thread::sleep(PAUSE);
         }
-    }
-}
-
-fn send(pid: u32, signal: Signal) {
-    if let Some(pid) = Pid::from_raw(pid as i32) {
-        let _ = kill_process(pid, signal);
     }
 }
 
