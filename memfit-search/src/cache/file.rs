@@ -33,7 +33,7 @@ struct Row {
 /// A [`Cache`] as a versioned JSON file.
 ///
 /// Each change reads the file under a lock and replaces it whole, so neither a parallel run nor a kill
-/// loses an entry. A damaged file is renamed and counts as empty.
+/// loses an entry. A damaged file is renamed and counts as empty. On Unix, only its user can read what it makes.
 #[derive(Debug)]
 pub struct CacheFile {
     path: PathBuf,
@@ -73,7 +73,9 @@ impl CacheFile {
         let entries = cache.entries().into_iter().map(|(key, entry)| Row { key, entry }).collect();
         let replace = || {
             let draft = self.beside("new");
-            let mut file = File::create(&draft)?;
+            // One that a killed writer has left may have another mode.
+            let _ = fs::remove_file(&draft);
+            let mut file = private().write(true).create_new(true).open(&draft)?;
             file.write_all(&serde_json::to_vec_pretty(&Stored { memfit_cache: VERSION, entries })?)?;
             file.sync_all()?;
             fs::rename(draft, &self.path)
@@ -121,8 +123,8 @@ impl CacheFile {
     /// The lock is on a file of its own, because the cache's is replaced.
     fn lock(&self) -> Result<File, Error> {
         let lock = || {
-            self.path.parent().map(fs::create_dir_all).transpose()?;
-            let file = File::options().create(true).append(true).open(self.beside("lock"))?;
+            self.path.parent().map(make_private_folder).transpose()?;
+            let file = private().create(true).append(true).open(self.beside("lock"))?;
             file.lock()?;
             Ok(file)
         };
@@ -136,4 +138,21 @@ impl CacheFile {
     fn failure(&self, source: io::Error) -> Error {
         Error::Cache { path: self.path.clone(), source }
     }
+}
+
+fn private() -> fs::OpenOptions {
+    #[cfg_attr(not(unix), expect(unused_mut))]
+    let mut options = File::options();
+    #[cfg(unix)]
+    std::os::unix::fs::OpenOptionsExt::mode(&mut options, 0o600);
+    options
+}
+
+/// A folder that exists is left as it is, and those above it are made as usual.
+fn make_private_folder(folder: &Path) -> io::Result<()> {
+    folder.parent().map(fs::create_dir_all).transpose()?;
+    let mut builder = fs::DirBuilder::new();
+    #[cfg(unix)]
+    std::os::unix::fs::DirBuilderExt::mode(&mut builder, 0o700);
+    builder.recursive(true).create(folder)
 }
