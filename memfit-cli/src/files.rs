@@ -1,14 +1,37 @@
 //! Files that commands write. A bad path fails before the work, and no log is lost by accident.
 
-use std::fs::File;
-use std::io::{BufWriter, ErrorKind, Read, Write};
+use std::fs::{File, Metadata};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
-use memfit_track::{LogReader, LogWriter, Run};
-use tempfile::NamedTempFile;
+use memfit_track::LogReader;
 
-/// A file that is replaced whole, so that no reader ever sees half of it.
+use crate::{folders, signal_mask};
+
+/// Refuses two names for one file, of which only the last written would be left.
+pub(crate) fn ensure_distinct<const N: usize>(paths: [&Option<PathBuf>; N]) -> Result<()> {
+    let files: Vec<&PathBuf> = paths.into_iter().flatten().filter(|path| !is_special(path)).collect();
+    for (place, path) in files.iter().enumerate() {
+        let is_same = |other: &&PathBuf| {
+            folders::resolved(path) == folders::resolved(other)
+                || same_file::is_same_file(path, other).unwrap_or(false)
+        };
+        if files[..place].iter().any(is_same) {
+            bail!("{} is named for two outputs; give each its own file", path.display());
+        }
+    }
+    Ok(())
+}
+
+/// A pipe, a device or one of our own streams is written to, not replaced.
+fn is_special(path: &Path) -> bool {
+    let is_stream =
+        ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|start| path.starts_with(start));
+    is_stream || path.metadata().is_ok_and(|metadata| !metadata.is_file())
+}
+
+/// A file that is replaced whole, so that no reader ever sees half of it. It keeps its mode, owner and links.
 pub(crate) struct Output {
     flag: &'static str,
     path: PathBuf,
@@ -28,8 +51,8 @@ impl Output {
             bail!("{flag} {shown}: that file is a run's log; give another name");
         }
         let output = Self { flag, path };
-        if !output.is_special() {
-            output.draft().with_context(|| output.failure())?;
+        if !is_special(&output.path) {
+            output.check().with_context(|| output.failure())?;
         }
         Ok(output)
     }
@@ -40,11 +63,16 @@ impl Output {
             content(&mut writer)?;
             anyhow::Ok(writer.flush()?)
         };
-        let written = if self.is_special() {
+        let written = if is_special(&self.path) {
             File::options().append(true).open(&self.path).map_err(Into::into).and_then(|file| fill(&file))
         } else {
-            self.draft().and_then(|draft| {
-                fill(draft.as_file()).and_then(|()| Ok(draft.persist(&self.path).map(drop)?))
+            // The slow part goes to a file with no name, which Ctrl-C cannot leave behind.
+            let target = folders::resolved(&self.path);
+            let unnamed = tempfile::tempfile_in(folder_of(&target)).or_else(|_| tempfile::tempfile());
+            unnamed.map_err(Into::into).and_then(|mut content| {
+                fill(&content)?;
+                content.rewind()?;
+                Ok(signal_mask::with_all_blocked(|| replace(&target, &mut content))?)
             })
         };
         written.with_context(|| self.failure())
@@ -54,19 +82,13 @@ impl Output {
         self.write(|file| Ok(writeln!(file, "{text}")?))
     }
 
-    /// A pipe, a device or one of our own streams is written to, not replaced.
-    fn is_special(&self) -> bool {
-        let is_stream = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
-            .iter()
-            .any(|start| self.path.starts_with(start));
-        is_stream || self.path.metadata().is_ok_and(|metadata| !metadata.is_file())
-    }
-
-    fn draft(&self) -> Result<NamedTempFile> {
-        let folder =
-            self.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        // Made as any file is, since a temporary one would be readable by its owner alone.
-        Ok(tempfile::Builder::new().prefix(".memfit-").make_in(folder, |path| File::create_new(path))?)
+    fn check(&self) -> io::Result<()> {
+        let target = folders::resolved(&self.path);
+        if target.exists() {
+            File::options().append(true).open(target).map(drop)
+        } else {
+            tempfile::tempfile_in(folder_of(&target)).map(drop)
+        }
     }
 
     fn failure(&self) -> String {
@@ -78,45 +100,35 @@ impl Output {
     }
 }
 
-/// A log's file, claimed before its job starts. If the job never does, all is as it was.
-pub(crate) struct NewLog {
-    file: File,
-    /// The path, while the file is one that we made and have not used.
-    unused: Option<PathBuf>,
+fn folder_of(file: &Path) -> &Path {
+    file.parent().unwrap_or(file)
 }
 
-impl NewLog {
-    pub(crate) fn open(path: PathBuf, overwrite: bool) -> Result<Self> {
-        let shown = path.display();
-        let opened = match File::create_new(&path) {
-            Ok(file) => Ok(Self { file, unused: Some(path.clone()) }),
-            Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error),
-            Err(_) if overwrite || !path.is_file() => {
-                File::options().write(true).open(&path).map(|file| Self { file, unused: None })
-            }
-            Err(_) => bail!(
-                "--log {shown}: that file exists; give another name, one with {{host}} and {{rank}} in it, or --overwrite"
-            ),
-        };
-        opened.with_context(|| {
-            format!("--log {shown}: cannot write there; check that its folder exists and is writable")
-        })
-    }
-
-    pub(crate) fn begin(mut self, run: Run) -> Result<LogWriter> {
-        self.unused = None;
-        let begin = || {
-            if self.file.metadata()?.is_file() {
-                self.file.set_len(0)?;
-            }
-            LogWriter::new(self.file.try_clone()?, run)
-        };
-        begin().context("--log: cannot write, so the job runs without a log")
+fn replace(target: &Path, content: &mut File) -> io::Result<()> {
+    // Made as any file is, since a temporary one would be readable by its owner alone.
+    let draft =
+        tempfile::Builder::new().prefix(".memfit-").make_in(folder_of(target), |path| File::create_new(path));
+    let draft = match (draft, target.metadata()) {
+        (draft, Err(_)) => Some(draft?),
+        (draft, Ok(old)) => draft.ok().filter(|draft| can_take_over(draft.as_file(), &old)),
+    };
+    match draft {
+        Some(mut draft) => {
+            io::copy(content, draft.as_file_mut())?;
+            Ok(draft.persist(target).map(drop)?)
+        }
+        None => io::copy(content, &mut File::create(target)?).map(drop),
     }
 }
 
-impl Drop for NewLog {
-    fn drop(&mut self) {
-        self.unused.iter().for_each(|path| drop(std::fs::remove_file(path)));
+/// Gives a new file the mode and owner of an old one. False if replacing that would still show.
+fn can_take_over(new: &File, old: &Metadata) -> bool {
+    #[cfg(unix)]
+    {
+        use std::os::unix::fs::{MetadataExt, fchown};
+        if old.nlink() > 1 || fchown(new, Some(old.uid()), Some(old.gid())).is_err() {
+            return false;
+        }
     }
+    new.set_permissions(old.permissions()).is_ok()
 }

@@ -19,8 +19,12 @@ mod job;
 mod largest;
 mod machine;
 #[cfg(target_os = "linux")]
+mod protection;
+#[cfg(target_os = "linux")]
 mod rehearse;
 mod render;
+mod secrets;
+mod signal_mask;
 mod source;
 
 use std::io::{ErrorKind, Write};
@@ -89,6 +93,15 @@ enum Command {
     Man { folder: std::path::PathBuf },
     #[command(name = machine::HELPER_COMMAND, hide = true)]
     AskDriver { request: String },
+    #[cfg(target_os = "linux")]
+    #[command(name = protection::Entry::NAME, hide = true)]
+    Enter(protection::Entry),
+    #[cfg(target_os = "linux")]
+    #[command(name = job::Inheritance::NAME, hide = true)]
+    Heir(job::Inheritance),
+    #[cfg(target_os = "linux")]
+    #[command(name = job::Feeder::NAME, hide = true)]
+    Feed,
 }
 
 fn main() -> ExitCode {
@@ -112,6 +125,13 @@ fn main() -> ExitCode {
         Command::AskDriver { request } => {
             Ok(Answer { text: memfit_probe::answer_as_helper(&request), status: 0 })
         }
+        #[cfg(target_os = "linux")]
+        Command::Enter(entry) => entry.run().map(Answer::silent),
+        // These two have no standard error to print on.
+        #[cfg(target_os = "linux")]
+        Command::Heir(inheritance) => Ok(Answer::silent(inheritance.run().is_err().into())),
+        #[cfg(target_os = "linux")]
+        Command::Feed => Ok(Answer::silent((!job::Feeder::run().unwrap_or(false)).into())),
     };
     ExitCode::from(answer.and_then(print).unwrap_or_else(|error| {
         render::error(&error);

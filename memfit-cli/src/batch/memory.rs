@@ -14,7 +14,8 @@ pub(crate) struct Remembered {
 
 impl Remembered {
     pub(crate) fn new(is_wanted: bool, command: &Template, card: &Card, host_limit: Option<u64>) -> Self {
-        let mut key = Key::new(render::words::quoted(command.0.iter().map(|word| word.to_string_lossy())));
+        let words: Vec<String> = command.0.iter().map(|word| word.to_string_lossy().into()).collect();
+        let mut key = Key::new(cache::name_of(&words));
         key.folder = std::env::current_dir().ok().map(|folder| folder.display().to_string());
         key.device = card.gpu.name.clone();
         // The host's free memory moves by gigabytes from minute to minute, so only its power of two counts.
@@ -25,7 +26,7 @@ impl Remembered {
     }
 
     pub(crate) fn get(&mut self) -> Option<Entry> {
-        self.with_file(CacheFile::load)?.get(&self.key)
+        self.with_file(cache::load)?.get(&self.key)
     }
 
     pub(crate) fn set(&mut self, entry: Entry) {

@@ -6,14 +6,15 @@ use std::time::Duration;
 use anyhow::Result;
 use memfit_probe::Gpu;
 use memfit_search::{Cause, Diagnoser, Diagnosis, Exit, Outcome, Peaks};
-use memfit_track::{Event, Memory, Results, Tracker};
+use memfit_track::{Memory, Results};
 use serde::Serialize;
 
 use super::Template;
 use crate::cause;
 use crate::flags::{TrialFlags, WatchFlags};
 use crate::job::{self, Plan, Stop, Target, Tracked};
-use crate::rehearse::{Measured, Stage};
+use crate::protection::Shelter;
+use crate::rehearse::{Measured, Rehearsal, Stage};
 
 /// The most that a trial may use and still fit.
 #[derive(Clone, Copy, Debug)]
@@ -64,7 +65,8 @@ impl Tried {
         };
         let (gpu_peak_bytes, gpu_needed_bytes) =
             (Some(measured.peak_allocated_bytes), Some(measured.allocator_bytes));
-        Self { outcome, gpu_peak_bytes, gpu_needed_bytes, diagnosis: None, notes: measured.notes, ..self }
+        let notes = [measured.notes, job::notes(&self.results)].concat();
+        Self { outcome, gpu_peak_bytes, gpu_needed_bytes, diagnosis: None, notes, ..self }
     }
 
     /// `None` if the search cannot go on.
@@ -91,6 +93,7 @@ pub(crate) struct Trials<'a> {
     pub(crate) gpus: Vec<Gpu>,
     pub(crate) diagnoser: Diagnoser,
     pub(crate) budgets: Budgets,
+    pub(crate) shelter: Shelter,
     /// With one, each trial is a rehearsal.
     pub(crate) stage: Option<Stage>,
 }
@@ -99,7 +102,7 @@ impl Trials<'_> {
     /// With `has_fitted`, another batch has run, so a hang is likely this batch's doing.
     pub(crate) fn run(&self, batch: u64, has_fitted: bool, heartbeat: impl FnMut(&Results)) -> Result<Tried> {
         let words = self.command.words(batch);
-        let rehearsal = self.stage.as_ref().map(|stage| stage.prepare(&words)).transpose()?;
+        let rehearsal = self.stage.as_ref().map(Stage::prepare).transpose()?;
         let mut variables =
             vec![Template::variable(batch), ("MEMFIT_STEPS", self.flags.steps.to_string().into())];
         variables.extend(
@@ -111,10 +114,14 @@ impl Trials<'_> {
             gpus: Some(self.gpus.clone()),
             variables,
             diagnoser: self.diagnoser.clone(),
-            trial: Some(job::Trial { time_limit, shows_output: self.flags.verbose }),
-            ..Plan::new(Target::Command(rehearsal.as_ref().map_or(&words, |it| &it.words)), &self.watch)
+            trial: Some(job::Trial {
+                time_limit,
+                is_meant_to_time_out: self.flags.trial_time.is_some(),
+                shows_output: self.flags.verbose,
+            }),
+            ..Plan::new(Target::Command(&words), &self.watch)
         };
-        let tracked = job::track(&plan, Tracker::builder, heartbeat)?;
+        let tracked = self.shelter.track(&plan, rehearsal.as_ref().map(Rehearsal::folder), heartbeat)?;
         let measured = rehearsal.as_ref().map(|rehearsal| rehearsal.measured(&tracked)).transpose()?;
         let Tracked { results, stop, .. } = tracked;
         let tried = self.judge(batch, results, stop, has_fitted);
@@ -160,10 +167,6 @@ impl Trials<'_> {
             Some(Cause::NotOom) if timed_out && has_fitted => Verdict::Doubtful,
             Some(_) => Verdict::Failed,
         };
-        let notes = results.events().filter_map(|(_, event)| match event {
-            Event::Note(text) => Some(text.clone()),
-            _ => None,
-        });
         let cut_short = (stop == Some(Stop::TimeUp) && !timed_out).then_some(
             "Trials were ended by --trial-time. If the peaks do not grow with the batch, that is too short.",
         );
@@ -177,7 +180,7 @@ impl Trials<'_> {
             seconds: Duration::as_secs_f64(&results.duration()),
             timed_out,
             diagnosis,
-            notes: notes.chain(warnings.map(str::to_owned)).collect(),
+            notes: job::notes(&results).into_iter().chain(warnings.map(str::to_owned)).collect(),
             results,
         }
     }

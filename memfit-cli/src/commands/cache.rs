@@ -4,10 +4,12 @@ use anyhow::{Context, Result};
 use memfit_search::{Cache, CacheFile, Entry, Key};
 use memfit_track::printable;
 use serde_json::json;
+use sha2::{Digest, Sha256};
 
 use super::Answer;
 use crate::folders;
-use crate::render::{self, Align};
+use crate::render::{self, Align, words};
+use crate::secrets::Secrets;
 
 #[derive(clap::Args)]
 #[command(
@@ -32,7 +34,7 @@ enum Action {
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
     let mut file = file()?;
-    let entries = use_file(&mut file, CacheFile::load)?.entries();
+    let entries = use_file(&mut file, load)?.entries();
     let text = match args.action {
         Action::List { json: true } => {
             let rows: Vec<_> =
@@ -76,6 +78,39 @@ fn row((key, entry): &(Key, Entry)) -> [String; 6] {
 pub(crate) fn file() -> Result<CacheFile> {
     let folder = folders::cache("MEMFIT_CACHE_DIR", "memfit");
     Ok(CacheFile::new(folder.context("there is no home folder; set MEMFIT_CACHE_DIR")?.join("batches.json")))
+}
+
+/// A command's name in the cache. Where secrets are masked, a digest still tells commands apart.
+pub(crate) fn name_of(command: &[String]) -> String {
+    let masked = Secrets::of(command).words(command);
+    if masked == command {
+        return words::quoted(command);
+    }
+    let digest = Sha256::digest(words::quoted(command));
+    let short: String = digest.iter().take(6).map(|byte| format!("{byte:02x}")).collect();
+    format!("{} #{short}", words::quoted(masked))
+}
+
+/// What the file holds. An earlier release stored commands as they were, so their secrets are taken out of it.
+pub(crate) fn load(file: &mut CacheFile) -> Result<Cache, memfit_search::Error> {
+    let safe_name = |key: &Key| {
+        // A name that is masked already ends in a comment, and so does not survive the round trip.
+        let command = shlex::split(&key.name).filter(|command| words::quoted(command) == key.name)?;
+        Some(name_of(&command)).filter(|name| *name != key.name)
+    };
+    let cache = file.load()?;
+    if cache.entries().iter().all(|(key, _)| safe_name(key).is_none()) {
+        return Ok(cache);
+    }
+    file.update(|cache| {
+        let entries = cache.entries();
+        cache.clear();
+        for (mut key, entry) in entries {
+            key.name = safe_name(&key).unwrap_or(key.name);
+            cache.set(key, entry);
+        }
+    })?;
+    file.load()
 }
 
 /// Does something with the file, and says so if that found it damaged.

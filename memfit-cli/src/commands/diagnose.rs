@@ -11,6 +11,7 @@ use serde::Serialize;
 
 use super::Answer;
 use crate::flags::PatternFlags;
+use crate::secrets::Secrets;
 use crate::{cause, render};
 
 /// How gzip, zstd and xz files start.
@@ -82,7 +83,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         let exit = results.ending().map_or(exit, |ending| Exit::new(ending.exit_code, ending.signal));
         Ok(cause::of(&results, &diagnoser).unwrap_or_else(|| cause::from_words(&results, &diagnoser, exit)))
     };
-    let found = read().with_context(|| format!("cannot read {} as a job's output", args.log.display()))?;
+    let mut found =
+        read().with_context(|| format!("cannot read {} as a job's output", args.log.display()))?;
+    found.line = found.line.map(|line| Secrets::of(&[""; 0]).text(&line));
     let text = if args.json {
         serde_json::to_string_pretty(&Json { schema: 1, found })?
     } else {

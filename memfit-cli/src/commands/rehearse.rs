@@ -6,18 +6,19 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use memfit_estimate::{Budget, Gpu, Verdict};
-use memfit_track::{Memory, Tracker};
+use memfit_track::Memory;
 use serde::Serialize;
 
 use super::Answer;
-use crate::files::Output;
-use crate::flags::{CardFlags, WatchFlags, units};
+use crate::files::{self, Output};
+use crate::flags::{CardFlags, ProtectionFlags, WatchFlags, units};
 use crate::job::{self, Plan, Target, Trial};
-use crate::rehearse::{Measured, NullGpu, Protection, Stage};
+use crate::protection::{Protection, Shelter};
+use crate::rehearse::{self, Measured, NullGpu, Stage};
+use crate::render;
 use crate::render::rehearse::{Waiting, failure, report};
-use crate::{machine, render};
 
 const CARDS_TO_SUGGEST: usize = 3;
 
@@ -29,7 +30,7 @@ Examples:
   memfit rehearse --gpu 24GiB --snapshot memory.pickle -- python train.py
 
 The script runs unchanged, on a CUDA runtime that computes nothing. It needs a CUDA build of PyTorch, and no GPU. \
-What it writes is discarded, but for downloaded models. Experiment trackers and hub uploads are switched off.
+What it writes is discarded, but for new downloads, and its uploads and experiment logs are held back.
 
 Exit status: 0 if the job fits or is tight, 1 if it does not fit, 2 on an error.")]
 pub(crate) struct Args {
@@ -57,6 +58,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = units::positive_time)]
     timeout: Duration,
 
+    /// End the rehearsal if it takes more host memory than this [default: half of what is available]
+    #[arg(long, value_name = "SIZE", value_parser = units::limit)]
+    limit: Option<u64>,
+
     /// Show the script's own output, on standard error
     #[arg(long, short)]
     verbose: bool,
@@ -67,13 +72,12 @@ pub(crate) struct Args {
     #[command(flatten)]
     card: CardFlags,
 
+    #[command(flatten)]
+    protection: ProtectionFlags,
+
     /// Only become the command, on a null GPU that runs out of memory. The runtime is written to this folder
     #[arg(long, value_name = "FOLDER", hide = true)]
     bare: Option<PathBuf>,
-
-    /// Confine this process, and become the command
-    #[arg(long, hide = true)]
-    enter: Option<Protection>,
 }
 
 /// The flags that `search --rehearse` has too.
@@ -82,19 +86,15 @@ pub(crate) struct StageFlags {
     /// Rehearse rank 0 of so many, as if torchrun had started it
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     gpus: Option<u16>,
-
-    /// How a rehearsal is kept from your files [default: overlay, or else landlock]
-    #[arg(long, value_name = "HOW")]
-    protect: Option<Protection>,
 }
 
 impl StageFlags {
     pub(crate) fn is_given(&self) -> bool {
-        self.gpus.is_some() || self.protect.is_some()
+        self.gpus.is_some()
     }
 
     pub(crate) fn stage(&self, budget: Budget, steps: u64) -> Result<Stage> {
-        Stage::new(budget, self.gpus.unwrap_or(1), steps, self.protect)
+        Stage::new(budget, self.gpus.unwrap_or(1), steps)
     }
 }
 
@@ -119,32 +119,33 @@ pub(crate) struct Findings {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
-    if let Some(protection) = args.enter {
-        return Err(protection.enter(&args.command));
-    }
     let card = args.card.card()?;
     let budget = args.card.budget_on(card.gpu);
     if let Some(folder) = &args.bare {
         return become_command(args, &budget, folder);
     }
-    if let Some(path) = args.summary.as_ref().filter(|_| args.summary == args.snapshot) {
-        bail!("{} is named for two outputs; give each its own file", path.display());
-    }
+    files::ensure_distinct([&args.summary, &args.snapshot])?;
     let summary = args.summary.clone().map(|path| Output::new("--summary", path)).transpose()?;
     let snapshot = args.snapshot.clone().map(|path| Output::new("--snapshot", path)).transpose()?;
     let stage = Stage { wants_snapshot: snapshot.is_some(), ..args.stage.stage(budget, args.steps)? };
 
-    let rehearsal = stage.prepare(&args.command)?;
-    let watch = WatchFlags::for_trials(machine::probe().host().available.bytes());
+    let shelter = Shelter::new(&args.protection.wishes(), &args.command)?;
+    let rehearsal = stage.prepare()?;
+    let watch = WatchFlags::for_trials(rehearse::host_limit(args.limit));
     let plan = Plan {
         gpus: Some(Vec::new()),
         variables: rehearsal.variables.clone(),
-        trial: Some(Trial { time_limit: args.timeout, shows_output: args.verbose }),
-        ..Plan::new(Target::Command(&rehearsal.words), &watch)
+        trial: Some(Trial {
+            time_limit: args.timeout,
+            is_meant_to_time_out: false,
+            shows_output: args.verbose,
+        }),
+        ..Plan::new(Target::Command(&args.command), &watch)
     };
     let waiting = Waiting::new(args.verbose);
-    let tracked = job::track(&plan, Tracker::builder, |results| waiting.update(results));
-    drop(waiting);
+    let tracked = shelter.track(&plan, Some(rehearsal.folder()), |results| waiting.update(results));
+    let protection = shelter.protection;
+    drop((waiting, shelter));
     if let Some(signal) = job::interruption() {
         drop(rehearsal);
         return Ok(Answer::silent(job::die_as(signal)));
@@ -161,6 +162,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     }
 
     measured.notes.splice(..0, card.notes);
+    measured.notes.extend(job::notes(&tracked.results));
     let (overhead_bytes, limit) = (stage.budget.overhead(), stage.budget.limit_bytes());
     let settings = args.card.settings(&stage.budget, overhead_bytes);
     let fails = measured.verdict == Verdict::DoesNotFit;
@@ -171,7 +173,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         overhead_bytes,
         headroom_bytes: limit.zip(stage.budget.usable_bytes()).map(|(limit, usable)| limit - usable),
         smallest_gpus: (fails || limit.is_none()).then(|| smallest_gpus(&stage.budget, &measured)),
-        protection: stage.protection,
+        protection,
         host_peak_bytes: tracked.results.peak(Memory::Host),
         seconds: tracked.results.duration().as_secs_f64(),
         assumed: settings.into_iter().filter(|(_, is_given)| !is_given).map(|(flag, _)| flag).collect(),

@@ -3,17 +3,20 @@
 use std::fs::File;
 use std::io::{IsTerminal, Write};
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use memfit_track::{LogReader, Record, Results};
 
 use super::Answer;
 use crate::comparison::Named;
-use crate::files::Output;
+use crate::files::{self, Output};
+use crate::secrets::Secrets;
 use crate::{export, render};
 
 const REDRAW: Duration = Duration::from_millis(500);
+/// A log that nobody holds is given up when it is this much overdue.
+const PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -44,6 +47,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
+    files::ensure_distinct([&args.csv, &args.html])?;
     let csv = args.csv.clone().map(|path| Output::new("--csv", path)).transpose()?;
     let html = args.html.clone().map(|path| Output::new("--html", path)).transpose()?;
     let mut logs = args.logs.iter().map(|path| Log::open(path)).collect::<Result<Vec<_>>>()?;
@@ -51,6 +55,12 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 
     if args.follow {
         follow(&mut logs)?;
+        for log in logs.iter().filter(|log| log.is_abandoned()) {
+            render::progress(&format!(
+                "{}: its memfit is gone, so the log ends here; the job may go on",
+                log.run.name
+            ));
+        }
     }
     match csv {
         None => logs.iter_mut().try_for_each(|log| log.read(true, |_, _| Ok(())))?,
@@ -75,6 +85,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 struct Log {
     reader: LogReader<File>,
     run: Named,
+    path: PathBuf,
+    /// An earlier release's log may have some.
+    secrets: Secrets,
+    last_read: Instant,
 }
 
 impl Log {
@@ -83,7 +97,19 @@ impl Log {
         let file = File::open(path)
             .with_context(|| format!("cannot open {name}; give a log that \"memfit track --log\" wrote"))?;
         let reader = LogReader::new(file).with_context(|| name.clone())?;
-        Ok(Self { run: Named { name, results: Results::new(reader.run().clone()) }, reader })
+        let secrets = Secrets::of(&reader.run().command);
+        let run = Named { name, results: Results::new(secrets.run(reader.run().clone())) };
+        Ok(Self { reader, run, path: path.to_owned(), secrets, last_read: Instant::now() })
+    }
+
+    /// Whether its writer has died. A writer holds a lock, but not every machine can see that, so it must
+    /// also have fallen silent.
+    fn is_abandoned(&self) -> bool {
+        let samples = self.run.results.samples();
+        let interval = samples.windows(2).map(|pair| pair[1].time.saturating_sub(pair[0].time)).max();
+        self.run.results.ending().is_none()
+            && self.last_read.elapsed() > PATIENCE + interval.unwrap_or_default()
+            && File::open(&self.path).is_ok_and(|file| file.try_lock_shared().is_ok())
     }
 
     /// Takes in all new records, and shows each to `see` first. `is_last` if no more will be written.
@@ -94,13 +120,15 @@ impl Log {
             let Some(record) = whole.or_else(|| is_last.then(|| self.reader.unterminated_record())?) else {
                 return Ok(());
             };
+            let record = self.secrets.record(record);
+            self.last_read = Instant::now();
             see(&self.run, &record)?;
             self.run.results.add(record);
         }
     }
 }
 
-/// Redraws until every job has ended. Without a terminal, it prints a line for each new reading.
+/// Redraws until every log has ended. Without a terminal, it prints a line for each new reading.
 fn follow(logs: &mut [Log]) -> Result<()> {
     const HOME: &str = "\x1b[H";
     const CLEAR_BELOW: &str = "\x1b[J";
@@ -110,7 +138,7 @@ fn follow(logs: &mut [Log]) -> Result<()> {
     loop {
         logs.iter_mut().try_for_each(|log| log.read(false, |_, _| Ok(())))?;
         let runs: Vec<Named> = logs.iter().map(|log| log.run.clone()).collect();
-        let is_over = runs.iter().all(|run| run.results.ending().is_some());
+        let is_over = logs.iter().all(|log| log.run.results.ending().is_some() || log.is_abandoned());
         let text = match (is_terminal, is_over) {
             (true, true) if !shown.is_empty() => format!("{HOME}{CLEAR_BELOW}"),
             (_, true) => String::new(),

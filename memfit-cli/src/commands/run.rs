@@ -1,5 +1,6 @@
 //! `memfit run`.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use super::{Answer, track};
 use crate::batch::{Remembered, Template};
 use crate::card::Card;
 use crate::flags::{PatternFlags, WatchFlags, units};
-use crate::job::{self, Plan, Target, Tracked};
+use crate::job::{self, Input, Plan, Target, Tracked};
 use crate::{cause, render};
 
 const DEFAULT_START: u64 = 32;
@@ -22,7 +23,7 @@ Examples:
   memfit run --start 64 -- python train.py --batch {batch}
   memfit run --start 256 --limit 32GiB -- ./train.sh {batch}
 
-{batch} is replaced in any argument, and is also in $MEMFIT_BATCH. The job starts over, so what a failed try \
+{batch} is replaced in any argument, and is also in $MEMFIT_BATCH. The job starts over with the same input, and what a failed try \
 wrote stays. Its standard error is read on the way through, and so is no terminal; its standard output is not.
 
 Exit status: that of the last try; 127 or 126 if it cannot be started; 2 if memfit's own flags are wrong.")]
@@ -79,8 +80,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let retry = Retry::when(start, |setback| {
         matches!(setback, Setback::OutOfMemory(_)) && job::interruption().is_none()
     });
+    let input = RefCell::new(Input::of_this_process());
     let mut failed = None;
     let last = retry.min(args.min).key(remembered.key.clone()).cache(Some(&cache)).run(|batch| {
+        let is_first = failed.is_none();
         render::progress(&match failed.replace(batch) {
             Some(failed) => {
                 format!("memfit: batch {failed} ran out of memory; starting again with batch {batch}")
@@ -93,7 +96,13 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
             }
             None => format!("memfit: running with batch {batch}"),
         });
-        attempt(args, &command, &card, &diagnoser, batch)
+        attempt(args, &command, &card, &diagnoser, &input, batch).map_err(|setback| match setback {
+            // Only the first try still has all of its input without our help.
+            Setback::Error(error) if is_first => {
+                Setback::Error(track::without_memfit(error, &command.words(batch), &[Template::variable(batch)]))
+            }
+            other => other,
+        })
     });
     let results = match last {
         Ok(results) => {
@@ -128,6 +137,7 @@ fn attempt(
     command: &Template,
     card: &Card,
     diagnoser: &Diagnoser,
+    input: &RefCell<Input>,
     batch: u64,
 ) -> Result<Results, Setback> {
     let (words, watch) = (command.words(batch), WatchFlags { capture: true, ..args.watch.clone() });
@@ -135,6 +145,7 @@ fn attempt(
         gpus: Some(card.watched.clone()),
         variables: vec![Template::variable(batch)],
         diagnoser: diagnoser.clone(),
+        input: Some(input),
         ..Plan::new(Target::Command(&words), &watch)
     };
     let begin = || Tracker::builder().run(job::describe(&plan.target));
@@ -150,5 +161,11 @@ fn attempt(
     }
     // Workers that live on would hold the memory that the next try needs.
     job::end(&tree, watch.grace);
+    if !input.borrow_mut().rewind() {
+        render::progress(
+            "memfit: the job is not started again, since what it read from its input could not be kept; give it a file",
+        );
+        return Ok(results);
+    }
     Err(Setback::OutOfMemory(Box::new(results)))
 }

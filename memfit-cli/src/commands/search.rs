@@ -9,9 +9,10 @@ use serde::Serialize;
 use super::Answer;
 use super::rehearse::StageFlags;
 use crate::batch::{Budgets, Remembered, Template, Trials, Tried, Verdict};
-use crate::flags::{CardFlags, GoalFlags, PatternFlags, TrialFlags, WatchFlags, units};
+use crate::flags::{CardFlags, GoalFlags, PatternFlags, ProtectionFlags, TrialFlags, WatchFlags, units};
+use crate::protection::{Protection, Shelter};
 use crate::render::Progress;
-use crate::{job, machine};
+use crate::{job, machine, rehearse};
 
 /// A remembered batch stands unless its peak has fallen by more than one part in this many.
 const PEAK_DRIFT: u64 = 50;
@@ -25,9 +26,8 @@ Examples:
   batch=$(memfit search --limit 16GiB --trial-time 30s -- ./train.sh {batch})
 
 {batch} is replaced in any argument, and is also in $MEMFIT_BATCH. Each trial is a real run of the command, \
-with MEMFIT_TRIAL=1, no input and experiment trackers switched off. A PyTorch trial saves no checkpoint. \
-Anything else that the command does still happens: it downloads, writes logs, and clears its output folder. \
-A trial sees only the first steps, so a later evaluation pass or a longer batch can need more.
+with MEMFIT_TRIAL=1 and no input. What it writes is discarded, but for new downloads, and its uploads and \
+experiment logs are held back. A trial sees only the first steps, so a later evaluation pass or a longer batch can need more.
 
 Exit status: 0 with a batch, 1 if nothing fits, 2 on an error.")]
 pub(crate) struct Args {
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 
-    /// The host memory that the job may have [default: what is available now]
+    /// The host memory that the job may have [default: what is available now; half of it with --rehearse]
     #[arg(long, value_name = "SIZE", value_parser = units::limit)]
     limit: Option<u64>,
 
@@ -65,6 +65,9 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     card: CardFlags,
+
+    #[command(flatten)]
+    protection: ProtectionFlags,
 }
 
 /// The command's JSON, and what its last words are made from.
@@ -79,6 +82,7 @@ pub(crate) struct Found {
     pub(crate) complete: bool,
     gpu_budget_bytes: Option<u64>,
     host_budget_bytes: Option<u64>,
+    protection: Protection,
     pub(crate) trials: Vec<Tried>,
 }
 
@@ -91,11 +95,15 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         bail!("--rehearse needs a card of known size; name one with --gpu");
     }
     if !args.rehearse && args.stage.is_given() {
-        bail!("--gpus and --protect are for rehearsed trials; add --rehearse, or leave them out");
+        bail!("--gpus is for rehearsed trials; add --rehearse, or leave it out");
     }
     let stage = args.rehearse.then(|| args.stage.stage(budget.clone(), args.trials.steps)).transpose()?;
     let budget = stage.as_ref().map_or(budget, |stage| stage.budget.clone());
-    let limit = args.limit.or_else(|| machine::probe().host().available.bytes());
+    let limit = if args.rehearse {
+        rehearse::host_limit(args.limit)
+    } else {
+        args.limit.or_else(|| machine::probe().host().available.bytes())
+    };
     let budgets = Budgets {
         gpu: budget.usable_bytes(),
         // This host is not the one that a rehearsed job will run on.
@@ -122,6 +130,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         gpus: if args.rehearse { Vec::new() } else { card.watched.clone() },
         diagnoser: args.patterns.diagnoser()?,
         budgets,
+        shelter: Shelter::new(&args.protection.wishes(), &args.command)?,
         stage,
     };
 
@@ -136,11 +145,12 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         Some(entry) if args.goal.is_largest() => search.start(entry.batch),
         _ => search,
     };
-    let mut run =
-        Run { trials, progress: Progress::start(&budgets, &card, args.trials.verbose), tried: Vec::new() };
+    let progress = Progress::start(&budgets, &card, trials.shelter.protection, args.trials.verbose);
+    let mut run = Run { trials, progress, tried: Vec::new() };
     let found = run.find(&search, known.filter(|entry| entry.settings.as_ref() == Some(&settings)));
     if let Some(signal) = job::interruption() {
         run.progress.interrupted(&run.tried);
+        drop(run);
         return Ok(Answer::silent(job::die_as(signal)));
     }
     let mut found = found?;
@@ -225,6 +235,7 @@ impl Run<'_> {
             complete,
             gpu_budget_bytes,
             host_budget_bytes,
+            protection: self.trials.shelter.protection,
             trials,
         }
     }

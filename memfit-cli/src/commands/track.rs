@@ -4,13 +4,13 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 use memfit_track::{Memory, Results, Run, Tracker};
 
 use super::Answer;
-use crate::files::{NewLog, Output};
+use crate::files::{self, Output};
 use crate::flags::WatchFlags;
-use crate::job::{self, NotStarted, Plan, Target};
+use crate::job::{self, Interrupted, NewLog, NoRoom, NotStarted, Plan, Target};
 use crate::{export, render};
 
 /// Jobs grow as they warm up, so growth is not announced before this.
@@ -65,19 +65,18 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let run = job::describe(&target);
     let [log, summary, prometheus] =
         [&args.log, &args.summary, &args.prometheus].map(|path| path.as_ref().map(|path| named(path, &run)));
-    if let Some(path) = [(&log, &summary), (&log, &prometheus), (&summary, &prometheus)]
-        .into_iter()
-        .find_map(|(a, b)| same(a, b))
-    {
-        bail!("{} is named for two outputs; give each its own file", path.display());
-    }
+    files::ensure_distinct([&log, &summary, &prometheus])?;
     let summary = summary.map(|path| Output::new("--summary", path)).transpose()?;
     let mut prometheus = prometheus.map(|path| Output::new("--prometheus", path)).transpose()?;
     let log = log.map(|path| NewLog::open(path, args.overwrite)).transpose()?;
+    let mut last_lines = None;
     let begin = || {
         let builder = Tracker::builder().run(run.clone());
         match log.map(|log| log.begin(run)).transpose().inspect_err(render::error) {
-            Ok(Some(writer)) => builder.log(writer),
+            Ok(Some((writer, guard))) => {
+                last_lines = Some(guard);
+                builder.log(writer)
+            }
             _ => builder,
         }
     };
@@ -95,9 +94,11 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         publish(results);
         warn_of_growth(results, &mut has_warned);
     });
+    drop(last_lines);
     let results = match tracked {
         Ok(tracked) => tracked.results,
-        Err(error) => return not_started(error),
+        Err(error) if args.pid.is_some() => return Err(error),
+        Err(error) => return not_started(without_memfit(error, &args.command, &[])),
     };
 
     // The job has run, so nothing that fails from here on may change its status.
@@ -114,8 +115,27 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     Ok(Answer::silent(results.ending().and_then(job::pass_on).unwrap_or(unknown)))
 }
 
+/// If memfit has no room to follow a real job, the job runs without it. Returns only any other error.
+pub(super) fn without_memfit(
+    error: anyhow::Error,
+    words: &[OsString],
+    variables: &[(&str, OsString)],
+) -> anyhow::Error {
+    if !error.is::<NoRoom>() {
+        return error;
+    }
+    if let Some(signal) = job::interruption() {
+        return Interrupted(signal).into();
+    }
+    render::progress(&format!("memfit: the job runs untracked, with no log, limit or retry: {error}"));
+    job::become_job(words, variables).into()
+}
+
 /// A command that cannot start exits as in a shell. Any other error is memfit's own.
 pub(super) fn not_started(error: anyhow::Error) -> Result<Answer> {
+    if let Some(&Interrupted(signal)) = error.downcast_ref() {
+        return Ok(Answer::silent(job::die_as(signal)));
+    }
     let Some(status) = error.downcast_ref().map(NotStarted::status) else { return Err(error) };
     render::error(&error);
     Ok(Answer::silent(status))
@@ -126,11 +146,6 @@ fn named(path: &Path, run: &Run) -> PathBuf {
     let (host, rank) = (run.hostname.as_deref().unwrap_or_default(), run.rank.unwrap_or(0).to_string());
     path.to_str()
         .map_or_else(|| path.to_owned(), |text| text.replace("{host}", host).replace("{rank}", &rank).into())
-}
-
-fn same<'a>(a: &'a Option<PathBuf>, b: &Option<PathBuf>) -> Option<&'a PathBuf> {
-    let absolute = |path: &Option<PathBuf>| std::path::absolute(path.as_ref()?).ok();
-    a.as_ref().filter(|_| absolute(a) == absolute(b))
 }
 
 fn warn_of_growth(results: &Results, has_warned: &mut [bool; 2]) {

@@ -1,12 +1,12 @@
 //! Every sample as a row.
 
-use std::borrow::Cow;
 use std::io::Write;
 
 use anyhow::Result;
 use memfit_track::Record;
 
 use crate::comparison::Named;
+use crate::render::words;
 
 const COLUMNS: [&str; 9] = [
     "log",
@@ -43,8 +43,9 @@ impl<W: Write> Csv<W> {
     }
 }
 
-/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first.
-fn text(cell: &str) -> Cow<'_, str> {
+/// A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first. A terminal acts on
+/// control characters, when the file is printed.
+fn text(cell: &str) -> String {
     let is_formula = cell.starts_with(['\t', '\r']) || cell.trim_start().starts_with(['=', '+', '-', '@']);
-    if is_formula { format!("'{cell}").into() } else { cell.into() }
+    format!("{}{}", if is_formula { "'" } else { "" }, words::harmless(cell))
 }

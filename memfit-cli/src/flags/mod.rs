@@ -3,6 +3,8 @@
 mod card;
 mod job;
 mod patterns;
+#[cfg(target_os = "linux")]
+mod protection;
 mod search;
 mod sleap;
 pub(crate) mod units;
@@ -11,6 +13,8 @@ mod watch;
 pub(crate) use card::CardFlags;
 pub(crate) use job::JobFlags;
 pub(crate) use patterns::PatternFlags;
+#[cfg(target_os = "linux")]
+pub(crate) use protection::ProtectionFlags;
 pub(crate) use search::{GoalFlags, TrialFlags};
 pub(crate) use sleap::SleapFlags;
 pub(crate) use watch::{Threshold, WatchFlags};

@@ -26,10 +26,11 @@ pub(super) struct Captured {
 }
 
 impl Capture {
-    pub(super) fn start(pipe: PipeReader, scan: Scan, is_shown: bool) -> Option<Self> {
+    pub(super) fn start(pipe: PipeReader, scan: Scan, is_shown: bool) -> std::io::Result<Self> {
         let is_over = Arc::new(AtomicBool::new(false));
         let flag = is_over.clone();
-        Some(Self { is_over, thread: super::spawn(move || copy(pipe, scan, is_shown, &flag))? })
+        let thread = std::thread::Builder::new().spawn(move || copy(pipe, scan, is_shown, &flag))?;
+        Ok(Self { is_over, thread })
     }
 
     /// Reads what is left.

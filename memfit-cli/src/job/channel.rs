@@ -10,34 +10,33 @@ use std::thread::JoinHandle;
 
 use anyhow::Result;
 use memfit_track::{Event, Inbox};
-use tempfile::TempDir;
 
-use super::{Plan, spawn, warn};
+use super::{Plan, PrivateFolder, threads, warn};
 
 const EVENTS: &str = "events.jsonl";
 const REQUESTS: &str = "cleanup";
 
 /// The folder is removed when this is dropped.
 pub(super) struct Channel {
-    folder: TempDir,
+    folder: PrivateFolder,
     inbox: Option<Inbox>,
 }
 
 impl Channel {
     /// Makes the folder, and tells `command` of it.
     pub(super) fn open(command: &mut Command, plan: &Plan) -> Result<Self> {
-        // The job may change its working folder.
-        let folder = tempfile::Builder::new()
-            .prefix("memfit-")
-            .tempdir_in(std::path::absolute(std::env::temp_dir())?)?;
+        let folder = PrivateFolder::new_in(&std::env::temp_dir())?;
         let [events, requests, python] = [EVENTS, REQUESTS, "python"].map(|name| folder.path().join(name));
         let inbox = Inbox::create(&events)?;
         File::create_new(&requests)?;
         if !plan.watch.no_hook {
-            let python = super::python::write(&python)?;
+            let hook = super::python::write(&python)?;
             let existing = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
-            let paths = [python].into_iter().chain(existing.iter().flat_map(std::env::split_paths));
+            let paths = [hook.clone()].into_iter().chain(existing.iter().flat_map(std::env::split_paths));
             command.env("PYTHONPATH", std::env::join_paths(paths)?);
+            if plan.trial.is_some() {
+                command.env("MEMFIT_HOOK", hook.join("sitecustomize.py"));
+            }
         }
         command.env("MEMFIT_EVENTS", events).env_remove("MEMFIT_CLEANUP");
         if plan.trial.is_some() {
@@ -47,6 +46,15 @@ impl Channel {
             command.env("MEMFIT_CLEANUP", requests);
         }
         Ok(Self { folder, inbox: Some(inbox) })
+    }
+
+    pub(super) fn path(&self) -> &Path {
+        self.folder.path()
+    }
+
+    /// Leaves the folder for somebody else to remove.
+    pub(super) fn keep(self) {
+        self.folder.keep();
     }
 
     /// What asks the job for a cleanup.
@@ -59,10 +67,16 @@ impl Channel {
     pub(super) fn listen(&mut self, mut take: impl FnMut(Event) + Send + 'static) -> Option<Listener> {
         let (mut inbox, is_over) = (self.inbox.take()?, Arc::new(AtomicBool::new(false)));
         let flag = is_over.clone();
-        let thread = spawn(move || {
+        let thread = threads::optional(move || {
             loop {
                 let (is_last, was_clean) = (flag.load(Ordering::SeqCst), inbox.skipped() == 0);
+                let was_whole = !inbox.was_overwritten();
                 inbox.drain(is_last, &mut take);
+                if was_whole && inbox.was_overwritten() {
+                    warn(
+                        "the job has overwritten $MEMFIT_EVENTS, so events may be lost; append to it, as with >>",
+                    );
+                }
                 if was_clean && inbox.skipped() > 0 {
                     warn(
                         r#"skipping lines of $MEMFIT_EVENTS that are over 64 KiB or not events such as {"stage": "name"}"#,

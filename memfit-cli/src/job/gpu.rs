@@ -8,7 +8,7 @@ use memfit_probe::{Gpu, GpuMonitor};
 use memfit_track::{Level, Memory, ProcessTree, Source};
 
 use super::responses::Responses;
-use super::{spawn, warn};
+use super::{threads, warn};
 use crate::machine;
 
 /// Listing a card's processes takes milliseconds.
@@ -46,7 +46,7 @@ impl Reading {
         if chosen.as_ref().is_some_and(Vec::is_empty) {
             return responses.learn_capacity(Memory::Gpu, None);
         }
-        spawn(move || {
+        threads::optional(move || {
             let probe = machine::probe();
             let gpus = chosen.unwrap_or_else(|| probe.hardware_gpus().visible().to_vec());
             responses.learn_capacity(Memory::Gpu, gpus.iter().filter_map(|gpu| gpu.total.bytes()).min());

@@ -2,27 +2,42 @@
 
 mod capture;
 mod channel;
+mod folder;
 mod gpu;
+mod heir;
+mod input;
+mod log;
 mod plan;
 mod python;
 mod responses;
 mod signals;
 mod start;
+mod supervisor;
+mod threads;
+mod witness;
 
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use memfit_search::Exit;
-use memfit_track::{Child, Ending, Event, Level, Memory, ProcessTree, Results, Source, TrackerBuilder};
+use memfit_track::{Child, Ending, Event, Memory, ProcessTree, Results, Size, Tracker, TrackerBuilder};
 
+pub(crate) use folder::{PrivateFolder, remove_tree};
+pub(crate) use heir::{Heir, Inheritance};
+pub(crate) use input::{Feeder, Input};
+pub(crate) use log::NewLog;
 pub(crate) use plan::{Plan, Stop, Target, Trial, describe};
 use responses::Responses;
 pub(crate) use signals::{die_as, interruption};
 use start::Started;
-pub(crate) use start::{NotStarted, cannot_run};
+pub(crate) use start::{Interrupted, NotStarted, become_job, cannot_run};
+use supervisor::{Limited, Message, Notice, Supervisor};
+pub(crate) use threads::NoRoom;
+use witness::Witness;
 
+use crate::secrets::Secrets;
 use crate::{machine, render};
 
 /// How often the caller gets the results so far.
@@ -37,15 +52,8 @@ pub(crate) struct Tracked {
     pub(crate) tree: ProcessTree,
 }
 
-enum Message {
-    Ended(Ending),
-    OverLimit,
-    Signal { number: i32, from_keyboard: bool },
-    Stop(Stop),
-}
-
-/// Runs or watches a job until it ends. Once the job has started, `begin` is called, and nothing
-/// here fails any more: a part of the tracking that cannot be had is a warning.
+/// Runs or watches a job until it ends. Once the job has started, `begin` is called. From then on nothing
+/// fails a real job: a part of the tracking that cannot be had is a warning.
 pub(crate) fn track(
     plan: &Plan,
     begin: impl FnOnce() -> TrackerBuilder,
@@ -58,15 +66,8 @@ pub(crate) fn track(
     };
     let probe = machine::probe();
     let (host_total, earlier_kills) = (probe.host().total.bytes(), probe.oom_kills());
-    let (sender, messages) = channel();
-    signals::send_to(sender.clone());
-    let (tree, mut started) = match plan.target {
-        Target::Command(words) => {
-            Started::spawn(words, plan).map(|started| (started.child.tree(), Some(started)))?
-        }
-        Target::Process(pid) => (ProcessTree::of(pid)?, None),
-    };
-    let child = started.as_ref().map(|started| started.child.clone());
+    let secrets = plan.target.secrets();
+    let Supervised { tree, mut started, sender, notices } = supervise(plan)?;
 
     let host = Limited { tree: tree.clone(), limit: flags.limit, sender: sender.clone() };
     let gpu = gpu::Reading::default();
@@ -76,106 +77,122 @@ pub(crate) fn track(
     let host_capacity = [flags.limit, host_total].into_iter().flatten().min();
     let channel = started.as_mut().and_then(|started| started.channel.as_mut());
     let responses = Responses::new(&tracker, flags, channel.as_deref(), host_capacity);
-    tracker.start().unwrap_or_else(warn);
-    gpu.watch(gpus, tree.clone(), flags.interval, responses.clone());
-    let listener = channel.and_then(|channel| {
-        let (tracker, sender, diagnoser) = (tracker.clone(), sender.clone(), plan.diagnoser.clone());
-        channel.listen(move |event| {
-            let stop = match &event {
-                Event::Done => Some(Stop::Done),
-                Event::Exception(text) if diagnoser.text(text, Exit::default()).is_worth_retrying => {
-                    Some(Stop::OutOfMemory)
-                }
-                _ => None,
-            };
-            tracker.record(event);
-            stop.into_iter().for_each(|stop| drop(sender.send(Message::Stop(stop))));
-        })
-    });
-    if let Some(child) = child.clone() {
-        spawn(move || drop(sender.send(Message::Ended(child.wait()))));
+    let is_sampled = tracker.start().map_err(warn).is_ok();
+    let listener = channel.and_then(|it| it.listen(recorder(plan, &tracker, &secrets, sender.clone())));
+    // A trial that nobody limits or listens to would run as long as the real job.
+    let is_in_hand = plan.trial.is_none() || is_sampled && listener.is_some();
+    if !is_in_hand {
+        let _ = sender.send(Message::Stop(Stop::Interrupted));
     }
+    gpu.watch(gpus, tree.clone(), flags.interval, responses.clone());
 
-    let (mut ending, stop) = wait(&messages, &tree, child.as_deref(), plan, || heartbeat(&tracker.results()));
+    let (mut ending, stop) = loop {
+        heartbeat(&tracker.results());
+        match notices.recv_timeout(HEARTBEAT) {
+            Ok(Notice::Over(ending, stop)) => break (ending, stop),
+            Ok(Notice::EndingForLimit) if plan.trial.is_none() => {
+                warn(format!("host memory passed --limit {}; ending the job", Size(flags.limit)));
+            }
+            Ok(Notice::EndingForLimit) | Err(RecvTimeoutError::Timeout) => {}
+            Err(RecvTimeoutError::Disconnected) => break (Ending::default(), None),
+        }
+    };
     if plan.trial.is_some() {
         end(&tree, Duration::ZERO);
     }
+    ensure!(is_in_hand, "the trial was ended, since memfit could not follow it; check ulimit -u");
     listener.into_iter().for_each(channel::Listener::finish);
-    let captured = started.as_mut().and_then(|started| started.capture.take()?.finish());
-    let (tail, clue) = captured.map_or((None, None), |it| (it.tail, it.clue));
-    ending.stderr_clue = clue;
+    if let Some(captured) = started.and_then(Started::finish) {
+        ending.stderr_clue = captured.clue;
+        ending.stderr_tail = captured.tail.filter(|_| ending.is_failure());
+    }
     if ending.is_failure() {
-        ending.stderr_tail = tail;
         ending.oom_kills =
             probe.oom_kills().zip(earlier_kills).and_then(|(now, before)| now.checked_sub(before));
     }
     responses.finish(tracker.stop().alert_count());
-    tracker.record(Event::End(ending));
+    tracker.record(secrets.event(Event::End(ending)));
     Ok(Tracked { results: tracker.results(), stop, tree })
 }
 
-fn wait(
-    messages: &Receiver<Message>,
-    tree: &ProcessTree,
-    child: Option<&Child>,
+/// A job that has started, with the two ends of its supervisor.
+struct Supervised {
+    tree: ProcessTree,
+    /// `None` for a process that is only watched.
+    started: Option<Started>,
+    sender: Sender<Message>,
+    notices: Receiver<Notice>,
+}
+
+/// All that is needed to signal the job and to learn of its end is started first.
+fn supervise(plan: &Plan) -> Result<Supervised> {
+    let is_command = matches!(plan.target, Target::Command(_));
+    if is_command {
+        threads::ensure_room().map_err(NoRoom)?;
+    }
+    let (sender, messages) = channel();
+    let (notifier, notices) = channel();
+    let ended = sender.clone();
+    let waiter = threads::standby(move |child: Arc<Child>| drop(ended.send(Message::Ended(child.wait()))));
+    let waiter = waiter.map_err(NoRoom)?;
+    let supervisor = threads::standby(move |it: Supervisor| it.run(messages, &notifier)).map_err(NoRoom)?;
+    let witness = (is_command && plan.trial.is_none()).then(Witness::start);
+    signals::send_to(sender.clone()).map_err(NoRoom)?;
+
+    let (tree, started) = match plan.target {
+        Target::Command(words) => Started::spawn(words, plan).map(|it| (it.child.tree(), Some(it)))?,
+        Target::Process(pid) => (ProcessTree::of(pid)?, None),
+    };
+    let child = started.as_ref().map(|started| started.child.clone());
+    if let Some(child) = child.clone() {
+        waiter.begin(child);
+    }
+    supervisor.begin(Supervisor {
+        tree: tree.clone(),
+        child,
+        trial: plan.trial,
+        witness,
+        limit: plan.watch.limit,
+        grace: plan.watch.grace,
+        interval: plan.watch.interval,
+    });
+    Ok(Supervised { tree, started, sender, notices })
+}
+
+/// Records a job's events, and tells the supervisor of those that end a trial.
+fn recorder(
     plan: &Plan,
-    mut heartbeat: impl FnMut(),
-) -> (Ending, Option<Stop>) {
-    let flags = plan.watch;
-    // Nothing announces the end of a process that is only watched.
-    let pause = if child.is_none() { flags.interval.min(HEARTBEAT) } else { HEARTBEAT };
-    let (start, mut last_beat) = (Instant::now(), None::<Instant>);
-    let (mut passed_limit_bytes, mut stop) = (None, None);
-    loop {
-        if last_beat.is_none_or(|beat| beat.elapsed() >= HEARTBEAT) {
-            last_beat = Some(Instant::now());
-            heartbeat();
-        }
-        let is_open_trial = plan.trial.is_some() && stop.is_none() && passed_limit_bytes.is_none();
-        let time_left = plan
-            .trial
-            .filter(|_| is_open_trial)
-            .map(|trial| trial.time_limit.saturating_sub(start.elapsed()));
-        let mut stop_trial = |why| {
-            stop = Some(why);
-            end(tree, Duration::ZERO);
+    tracker: &Arc<Tracker>,
+    secrets: &Secrets,
+    supervisor: Sender<Message>,
+) -> impl FnMut(Event) + use<> {
+    let (tracker, diagnoser, secrets) = (tracker.clone(), plan.diagnoser.clone(), secrets.clone());
+    move |event| {
+        let stop = match &event {
+            Event::Done => Some(Stop::Done),
+            Event::Exception(text) if diagnoser.text(text, Exit::default()).is_worth_retrying => {
+                Some(Stop::OutOfMemory)
+            }
+            _ => None,
         };
-        let mut ending = None;
-        match (messages.recv_timeout(time_left.map_or(pause, |left| left.min(pause))), child) {
-            (Ok(Message::Ended(how)), _) => ending = Some(how),
-            (Ok(Message::OverLimit), _) if !tree.pids().is_empty() => {
-                passed_limit_bytes = flags.limit;
-                if plan.trial.is_none() {
-                    warn(format!(
-                        "host memory passed --limit {}; ending the job",
-                        memfit_track::Size(flags.limit)
-                    ));
-                }
-                end(tree, flags.grace);
-            }
-            (Ok(Message::Stop(why)), _) if is_open_trial => stop_trial(why),
-            (Ok(Message::Signal { number, .. }), _)
-                if is_open_trial && signals::ENDINGS.contains(&number) =>
-            {
-                stop_trial(Stop::Interrupted)
-            }
-            // The terminal has sent the others to the job already, and a second Ctrl-C means more than the first.
-            (Ok(Message::Signal { number, from_keyboard: false }), Some(child)) if plan.trial.is_none() => {
-                child.signal(number)
-            }
-            // A signal ends the watching, and leaves the process alone.
-            (Ok(Message::Signal { .. }), None) | (Err(RecvTimeoutError::Disconnected), _) => {
-                ending = Some(Ending::default())
-            }
-            (_, None) if tree.pids().is_empty() => ending = Some(Ending::default()),
-            (Err(_), _) if time_left.is_some_and(|left| left <= pause) => stop_trial(Stop::TimeUp),
-            _ => {}
-        }
-        if let Some(mut ending) = ending {
-            ending.passed_limit_bytes = passed_limit_bytes;
-            return (ending, stop);
+        tracker.record(secrets.event(event));
+        if let Some(stop) = stop {
+            let _ = supervisor.send(Message::Stop(stop));
         }
     }
+}
+
+/// What the job's processes have told the user, each text once.
+pub(crate) fn notes(results: &Results) -> Vec<String> {
+    let mut notes = Vec::new();
+    for (_, event) in results.events() {
+        if let Event::Note(text) = event
+            && !notes.contains(text)
+        {
+            notes.push(text.clone());
+        }
+    }
+    notes
 }
 
 /// Ends every process of a job.
@@ -190,31 +207,6 @@ pub(crate) fn pass_on(ending: &Ending) -> Option<u8> {
     ending.exit_code.map(|code| code as u8).or_else(|| ending.signal.map(die_as))
 }
 
-/// The tree as a source that speaks up, once, when it passes the limit. A spike counts, as it would
-/// under a cgroup.
-struct Limited {
-    tree: ProcessTree,
-    limit: Option<u64>,
-    sender: Sender<Message>,
-}
-
-impl Source for Limited {
-    fn read(&mut self) -> Option<Level> {
-        let level = self.tree.read()?;
-        if self.limit.take_if(|&mut limit| level.bytes.max(level.spike) > Some(limit)).is_some() {
-            let _ = self.sender.send(Message::OverLimit);
-        }
-        Some(level)
-    }
-}
-
 fn warn(text: impl std::fmt::Display) {
     render::progress(&format!("memfit: {text}"));
-}
-
-fn spawn<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<std::thread::JoinHandle<T>> {
-    std::thread::Builder::new()
-        .spawn(work)
-        .map_err(|error| warn(format!("cannot start a thread: {error}")))
-        .ok()
 }

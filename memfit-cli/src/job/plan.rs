@@ -1,5 +1,6 @@
 //! What to run or watch, and when to stop it.
 
+use std::cell::RefCell;
 use std::ffi::OsString;
 use std::time::{Duration, SystemTime};
 
@@ -7,7 +8,9 @@ use memfit_probe::Gpu;
 use memfit_search::Diagnoser;
 use memfit_track::Run;
 
+use super::{Heir, Input};
 use crate::flags::WatchFlags;
+use crate::secrets::Secrets;
 
 /// The variables in which torchrun, Slurm, Open MPI and MPICH give a process its rank.
 const RANK_VARIABLES: [&str; 4] = ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
@@ -19,6 +22,13 @@ pub(crate) enum Target<'a> {
     Process(u32),
 }
 
+impl Target<'_> {
+    pub(super) fn secrets(&self) -> Secrets {
+        Secrets::of(if let Self::Command(words) = self { words } else { &[] })
+    }
+}
+
+#[derive(Clone)]
 pub(crate) struct Plan<'a> {
     pub(crate) target: Target<'a>,
     pub(crate) watch: &'a WatchFlags,
@@ -30,6 +40,10 @@ pub(crate) struct Plan<'a> {
     pub(crate) diagnoser: Diagnoser,
     /// Without one, the job is the user's real one, and runs to its own end.
     pub(crate) trial: Option<Trial>,
+    /// What ends a trial if memfit is killed.
+    pub(crate) heir: Option<&'a Heir>,
+    /// For a job that may be started again.
+    pub(crate) input: Option<&'a RefCell<Input>>,
 }
 
 /// A job that is only run to be measured. It has no input, all its output is captured, and none of its
@@ -37,6 +51,8 @@ pub(crate) struct Plan<'a> {
 #[derive(Clone, Copy)]
 pub(crate) struct Trial {
     pub(crate) time_limit: Duration,
+    /// Whether running until then is a success.
+    pub(crate) is_meant_to_time_out: bool,
     pub(crate) shows_output: bool,
 }
 
@@ -53,11 +69,20 @@ pub(crate) enum Stop {
 
 impl<'a> Plan<'a> {
     pub(crate) fn new(target: Target<'a>, watch: &'a WatchFlags) -> Self {
-        Self { target, watch, gpus: None, variables: Vec::new(), diagnoser: Diagnoser::new(), trial: None }
+        Self {
+            target,
+            watch,
+            gpus: None,
+            variables: Vec::new(),
+            diagnoser: Diagnoser::new(),
+            trial: None,
+            heir: None,
+            input: None,
+        }
     }
 }
 
-/// The head of a log for a job that starts now.
+/// The head of a log for a job that starts now, without the command's secrets.
 pub(crate) fn describe(target: &Target) -> Run {
     let mut run = Run::default();
     run.command = match target {
@@ -67,5 +92,5 @@ pub(crate) fn describe(target: &Target) -> Run {
     run.hostname = Some(rustix::system::uname().nodename().to_string_lossy().into_owned());
     run.rank = RANK_VARIABLES.iter().find_map(|name| std::env::var(name).ok()?.parse().ok());
     run.started_unix_ms = SystemTime::UNIX_EPOCH.elapsed().ok().map(|time| time.as_millis() as u64);
-    run
+    target.secrets().run(run)
 }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use memfit_track::{Alert, Event, Memory, Size, Tracker, Watchdog};
 
 use super::channel::Channel;
-use super::{spawn, warn};
+use super::{threads, warn};
 use crate::flags::{Threshold, WatchFlags};
 
 /// How long the job's last alerts get to be announced, once it has ended.
@@ -128,7 +128,7 @@ fn run(line: &str, alert: &Alert) {
         ("MEMFIT_ALERT_BYTES", alert.bytes.to_string()),
     ]);
     match command.spawn() {
-        Ok(mut child) => drop(spawn(move || {
+        Ok(mut child) => drop(threads::optional(move || {
             if let Some(status) = child.wait().ok().filter(|status| !status.success()) {
                 warn(format!("the --on-alert command failed ({status})"));
             }

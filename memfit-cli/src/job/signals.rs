@@ -1,64 +1,103 @@
 //! Signals reach the job as they would without memfit, and end memfit only by ending the job.
 
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::io;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
-use std::sync::{Mutex, Once, PoisonError};
+use std::sync::{Arc, LazyLock, Mutex, PoisonError};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGKILL, SIGPIPE, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGXFSZ};
+use libc::{
+    SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGIO, SIGKILL, SIGPIPE, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGUSR1,
+    SIGUSR2, SIGVTALRM, SIGXCPU, SIGXFSZ,
+};
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
+use signal_hook::low_level::emulate_default_handler;
 
-use super::{Message, spawn, warn};
+use super::supervisor::Message;
+use super::threads;
 
-/// Those by which a person or a scheduler asks for the end.
-pub(super) const ENDINGS: [i32; 4] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM];
+/// Those by which a person, a timer or a scheduler asks for the end.
+pub(super) const ENDINGS: [i32; 6] = [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGALRM, SIGXCPU];
+/// The others that would end memfit, and mean whatever the job makes of them. The real-time signals are such too.
+const NOTICES: [i32; 7] = [SIGUSR1, SIGUSR2, SIGABRT, SIGVTALRM, SIGPROF, SIGIO, SIGPWR];
 
+/// `None` until the first job, when listening starts.
 static LATEST_JOB: Mutex<Option<Sender<Message>>> = Mutex::new(None);
-static INTERRUPTION: AtomicI32 = AtomicI32::new(0);
+/// Set in the handler itself, so that it is known before the listening thread has woken.
+static INTERRUPTION: LazyLock<Arc<AtomicUsize>> = LazyLock::new(Arc::default);
 
 /// From now on, signals become messages to this job.
-pub(super) fn send_to(sender: Sender<Message>) {
-    static LISTEN: Once = Once::new();
-    *LATEST_JOB.lock().unwrap_or_else(PoisonError::into_inner) = Some(sender);
-    LISTEN.call_once(listen);
+pub(super) fn send_to(sender: Sender<Message>) -> io::Result<()> {
+    let mut latest = LATEST_JOB.lock().unwrap_or_else(PoisonError::into_inner);
+    if latest.is_none() {
+        listen()?;
+    }
+    *latest = Some(sender);
+    Ok(())
 }
 
 /// The signal that asked for the end, if one has. No further job may start then.
 pub(crate) fn interruption() -> Option<i32> {
-    Some(INTERRUPTION.load(Ordering::SeqCst)).filter(|&signal| signal != 0)
+    Some(INTERRUPTION.load(Ordering::SeqCst) as i32).filter(|&signal| signal != 0)
 }
 
-fn listen() {
+/// Whether a signal is in one of the sets that `/proc/PROCESS/status` lists.
+pub(super) fn has_signal(process: &str, set: &str, signal: i32) -> bool {
+    signals_in(process, set)(signal)
+}
+
+fn signals_in(process: &str, set: &str) -> impl Fn(i32) -> bool + use<> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+    let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix(set)?.trim(), 16).ok());
+    move |signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 1
+}
+
+fn listen() -> io::Result<()> {
+    // The thread comes first: a signal that is caught, and that nobody acts on, would be lost.
+    let listener = threads::standby(pass_to_latest_job)?;
     // What we were told to ignore, as by `nohup`, is left alone, so that jobs inherit that.
-    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
-    let wanted = ENDINGS.into_iter().chain([SIGUSR1, SIGUSR2, SIGXFSZ]);
-    let wanted = wanted.filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 0);
-    let mut signals = match SignalsInfo::<WithRawSiginfo>::new(wanted) {
-        Ok(signals) => signals,
-        Err(error) => return warn(format!("signals will not be passed on: {error}")),
-    };
-    spawn(move || {
-        // SIGXFSZ means that our own log has outgrown `ulimit -f`, and the write that failed reports it.
-        for info in signals.forever().filter(|info| info.si_signo != SIGXFSZ) {
-            let number = info.si_signo;
-            if ENDINGS.contains(&number) {
-                INTERRUPTION.store(number, Ordering::SeqCst);
-            }
-            let from_keyboard = matches!(number, SIGINT | SIGQUIT) && info.si_code > 0;
-            if let Some(job) = &*LATEST_JOB.lock().unwrap_or_else(PoisonError::into_inner) {
-                let _ = job.send(Message::Signal { number, from_keyboard });
-            }
+    let is_ignored = signals_in("self", "SigIgn:");
+    let all = ENDINGS.into_iter().chain(NOTICES).chain([SIGXFSZ]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
+    let signals = SignalsInfo::<WithRawSiginfo>::new([0; 0])?;
+    for signal in all.filter(|&signal| !is_ignored(signal)) {
+        // Our own processor time running out is no reason to end a job, so that signal is judged first.
+        if ENDINGS.contains(&signal) && signal != SIGXCPU {
+            signal_hook::flag::register_usize(signal, INTERRUPTION.clone(), signal as usize)?;
         }
-    });
+        // An emulator or a debugger may keep one for itself.
+        let _ = signals.add_signal(signal);
+    }
+    listener.begin(signals);
+    Ok(())
+}
+
+fn pass_to_latest_job(mut signals: SignalsInfo<WithRawSiginfo>) {
+    let mut is_ending = false;
+    for info in signals.forever() {
+        let (number, is_from_kernel) = (info.si_signo, info.si_code > 0);
+        // These are about memfit's own limits. A write that outgrows `ulimit -f` reports that itself.
+        if number == SIGXFSZ || number == SIGXCPU && is_from_kernel {
+            continue;
+        }
+        if number == SIGXCPU {
+            INTERRUPTION.store(number as usize, Ordering::SeqCst);
+        }
+        let message =
+            Message::Signal { number, from_keyboard: matches!(number, SIGINT | SIGQUIT) && is_from_kernel };
+        let latest = LATEST_JOB.lock().unwrap_or_else(PoisonError::into_inner);
+        let has_job = latest.as_ref().is_some_and(|job| job.send(message).is_ok());
+        // With no job left, memfit is writing its last words. If those are stuck, asking twice ends it.
+        if ENDINGS.contains(&number) && !has_job && std::mem::replace(&mut is_ending, true) {
+            std::process::exit(die_as(number).into());
+        }
+    }
 }
 
 /// Ends this process by the signal that ended the job, since a shell leaves a loop on Ctrl-C only if its
 /// command died of it. For a signal that would dump our core beside the job's, it returns a shell's status.
 pub(crate) fn die_as(signal: i32) -> u8 {
-    if matches!(signal, SIGHUP | SIGINT | SIGTERM | SIGKILL | SIGPIPE | SIGUSR1 | SIGUSR2) {
-        let _ = signal_hook::low_level::emulate_default_handler(signal);
+    if matches!(signal, SIGHUP | SIGINT | SIGTERM | SIGKILL | SIGPIPE | SIGUSR1 | SIGUSR2 | SIGALRM) {
+        let _ = emulate_default_handler(signal);
     }
     (128 + signal) as u8
 }

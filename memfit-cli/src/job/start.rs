@@ -2,6 +2,7 @@
 
 use std::ffi::{OsStr, OsString};
 use std::io::ErrorKind;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use memfit_track::Child;
 
-use super::capture::Capture;
+use super::capture::{Capture, Captured};
 use super::channel::Channel;
-use super::{Plan, warn};
+use super::{Heir, NoRoom, Plan, interruption, warn};
 
 /// The job's command could not be started.
 #[derive(Debug)]
@@ -50,10 +51,23 @@ pub(crate) fn cannot_run(program: &OsStr, cause: &dyn std::fmt::Display) -> Stri
 
 impl std::error::Error for NotStarted {}
 
+/// A signal asked for the end before the job was started.
+#[derive(Debug, thiserror::Error)]
+#[error("interrupted")]
+pub(crate) struct Interrupted(pub(crate) i32);
+
+/// Makes this process the job, which takes no thread or process more than the job would by itself.
+pub(crate) fn become_job(words: &[OsString], variables: &[(&str, OsString)]) -> NotStarted {
+    let cause = Command::new(&words[0]).args(&words[1..]).envs(variables.iter().cloned()).exec();
+    NotStarted { program: words[0].clone(), cause: cause.into() }
+}
+
 pub(super) struct Started {
     pub(super) child: Arc<Child>,
     pub(super) channel: Option<Channel>,
-    pub(super) capture: Option<Capture>,
+    capture: Option<Capture>,
+    /// A real job's own. Trials share one.
+    heir: Option<Heir>,
 }
 
 impl Started {
@@ -73,18 +87,55 @@ impl Started {
                 None
             }
         };
-        let pipe = (plan.watch.capture || plan.trial.is_some()).then(std::io::pipe).transpose()?;
-        let mut output = None;
-        if let Some((reader, writer)) = pipe {
-            if plan.trial.is_some() {
-                command.stdin(Stdio::null()).stdout(writer.try_clone()?);
+        let (mut capture, mut heir) = (None, None);
+        if let Some(trial) = plan.trial {
+            let (reader, writer) = std::io::pipe()?;
+            command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
+            capture =
+                Some(Capture::start(reader, plan.diagnoser.scan(), trial.shows_output).map_err(NoRoom)?);
+        } else {
+            let (reader, writer) = plan.watch.capture.then(std::io::pipe).transpose()?.unzip();
+            heir = Some(Heir::of_job(reader.as_ref()).map_err(NoRoom)?);
+            if let Some((reader, writer)) = reader.zip(writer) {
+                command.stderr(writer);
+                capture = Some(Capture::start(reader, plan.diagnoser.scan(), true).map_err(NoRoom)?);
             }
-            command.stderr(writer);
-            output = Some(reader);
         }
-        let child = Child::spawn(command).map_err(|cause| NotStarted { program: words[0].clone(), cause })?;
-        let is_shown = plan.trial.is_none_or(|trial| trial.shows_output);
-        let capture = output.and_then(|pipe| Capture::start(pipe, plan.diagnoser.scan(), is_shown));
-        Ok(Self { child: Arc::new(child), channel, capture })
+        let input = plan.input.map(|input| input.borrow_mut().next()).transpose().map_err(NoRoom)?;
+        if let Some(input) = input.flatten() {
+            command.stdin(input);
+        }
+        let in_charge = heir.as_ref().or(plan.heir);
+        if let Some((heir, channel)) = in_charge.zip(channel.as_ref()) {
+            heir.leave_folder(channel.path());
+        }
+
+        if let Some(signal) = interruption() {
+            return Err(Interrupted(signal).into());
+        }
+        let child = Child::spawn(command).map_err(|cause| match cause {
+            memfit_track::Error::Io(error) if error.kind() == ErrorKind::WouldBlock => NoRoom(error).into(),
+            cause => anyhow::Error::from(NotStarted { program: words[0].clone(), cause }),
+        })?;
+        in_charge.iter().for_each(|heir| heir.leave_job(&child));
+        // Ctrl-C while the job was being made has not reached it.
+        if let Some(signal) = interruption().filter(|_| plan.trial.is_none()) {
+            child.signal(signal);
+        }
+        Ok(Self { child: Arc::new(child), channel, capture, heir })
+    }
+
+    /// Once the job's first process has ended. Others that live on still need their standard error and our folder.
+    pub(super) fn finish(self) -> Option<Captured> {
+        let has_survivors = !self.child.tree().pids().is_empty();
+        let captured = self.capture.and_then(Capture::finish);
+        match self.heir {
+            Some(heir) if has_survivors => {
+                self.channel.into_iter().for_each(Channel::keep);
+                heir.leave_in_charge();
+            }
+            _ => drop(self.channel),
+        }
+        captured
     }
 }

@@ -1,8 +1,7 @@
-//! Runs a PyTorch script on the null GPU, out of reach of the user's files, and gathers what it found.
+//! Runs a PyTorch script on the null GPU, and gathers what it found.
 
 mod findings;
 mod null_gpu;
-mod protection;
 
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
@@ -10,47 +9,51 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Budget, Verdict};
 use memfit_track::Results;
-use tempfile::TempDir;
 
 pub(crate) use findings::{Measured, Origin};
 pub(crate) use null_gpu::NullGpu;
-pub(crate) use protection::Protection;
 
-use crate::job::{Stop, Tracked};
+use crate::job::{PrivateFolder, Stop, Tracked};
+use crate::machine;
 
 /// The variable that names the folder for the script's findings. The hook rehearses when it is set.
 const FOLDER: &str = "MEMFIT_REHEARSAL";
+
+/// The host memory at which a rehearsal is ended. Unless one is `given`, it is half of what is available, since
+/// a rehearsal often runs on a machine that others share.
+pub(crate) fn host_limit(given: Option<u64>) -> Option<u64> {
+    given.or_else(|| Some(machine::probe().host().available.bytes()? / 2))
+}
 
 /// What stays the same from one rehearsal of a command to the next.
 pub(crate) struct Stage {
     pub(crate) budget: Budget,
     pub(crate) gpus: u16,
     pub(crate) steps: u64,
-    pub(crate) protection: Protection,
     pub(crate) wants_snapshot: bool,
 }
 
 /// One rehearsal, ready to be run as a trial. Its folder is removed when it is dropped.
 pub(crate) struct Rehearsal {
-    pub(crate) words: Vec<OsString>,
     pub(crate) variables: Vec<(&'static str, OsString)>,
-    folder: TempDir,
+    folder: PrivateFolder,
 }
 
 impl Stage {
-    pub(crate) fn new(budget: Budget, gpus: u16, steps: u64, protection: Option<Protection>) -> Result<Self> {
+    pub(crate) fn new(budget: Budget, gpus: u16, steps: u64) -> Result<Self> {
         budget.check()?;
         let budget = budget.for_job(&memfit_estimate::Job::train().gpus(gpus.into()));
-        Ok(Self { budget, gpus, steps, protection: Protection::choose(protection)?, wants_snapshot: false })
+        Ok(Self { budget, gpus, steps, wants_snapshot: false })
     }
 
-    pub(crate) fn prepare(&self, command: &[OsString]) -> Result<Rehearsal> {
-        let folder = temporary_folder()?;
+    pub(crate) fn prepare(&self) -> Result<Rehearsal> {
+        let parent = std::env::temp_dir();
+        let folder = PrivateFolder::new_in(&parent)
+            .with_context(|| format!("cannot make a folder in {}; check TMPDIR", parent.display()))?;
         let card = NullGpu { budget: &self.budget, count: self.gpus, is_limited: false };
         let mut variables = card.install(folder.path())?;
         variables.push((FOLDER, folder.path().into()));
         let mut set = |name, value: Option<String>| variables.extend(value.map(|value| (name, value.into())));
-        set("MEMFIT_REHEARSAL_PROTECTION", Some(self.protection.to_string()));
         set("MEMFIT_REHEARSAL_STEPS", Some(self.steps.to_string()));
         set("MEMFIT_REHEARSAL_LIMIT", self.budget.limit_bytes().map(|bytes| bytes.to_string()));
         set("MEMFIT_REHEARSAL_USABLE", self.budget.usable_bytes().map(|bytes| bytes.to_string()));
@@ -58,7 +61,7 @@ impl Stage {
         // A shell on a cluster may have a rank of its own, and the hook ends every rank but the first.
         set("RANK", (self.gpus == 1 && std::env::var_os("RANK").is_some()).then(|| "0".to_owned()));
         variables.extend(self.as_under_torchrun().map(|(name, value)| (name, value.into())));
-        Ok(Rehearsal { words: self.protection.around(command)?, variables, folder })
+        Ok(Rehearsal { variables, folder })
     }
 
     /// With these, a framework starts no processes of its own.
@@ -73,6 +76,11 @@ impl Stage {
 }
 
 impl Rehearsal {
+    /// Where the script leaves its findings.
+    pub(crate) fn folder(&self) -> &Path {
+        self.folder.path()
+    }
+
     /// What the script needs on the card. `None` if it broke off before that was settled.
     ///
     /// # Errors
@@ -94,7 +102,7 @@ impl Rehearsal {
             }
             None if has_ended_well => bail!(
                 "the command put nothing on the GPU through PyTorch. Check that it moves its model to \"cuda\", and \
-                 that it neither replaces PYTHONPATH nor runs python with -I, -E or -S"
+                 that it does not clear Python's environment"
             ),
             _ => Ok(None),
         }
@@ -113,10 +121,4 @@ impl Rehearsal {
 fn cut_short(results: &Results) -> String {
     let why = results.exception().map(|text| format!(" ({})", memfit_track::printable(text, 200)));
     format!("The script failed later{}, so it may need still more.", why.unwrap_or_default())
-}
-
-fn temporary_folder() -> Result<TempDir> {
-    let parent = std::env::temp_dir();
-    let make = |parent: &Path| tempfile::Builder::new().prefix("memfit-").tempdir_in(parent.canonicalize()?);
-    make(&parent).with_context(|| format!("cannot make a folder in {}; check TMPDIR", parent.display()))
 }

@@ -7,6 +7,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use memfit_estimate::Budget;
 
+use crate::folders::first_in;
+
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
 const NAME: &str = "libcuda.so.1";
 /// Whoever looks for the driver or NVML by these names finds the null runtime first.
@@ -68,12 +70,4 @@ fn write(folder: &Path) -> std::io::Result<()> {
     draft.persist(folder.join(NAME))?;
     let missing = OTHER_NAMES.map(|name| folder.join(name)).into_iter().filter(|link| !link.exists());
     missing.into_iter().try_for_each(|link| std::os::unix::fs::symlink(NAME, link))
-}
-
-fn first_in(variable: &'static str, path: &Path) -> (&'static str, OsString) {
-    let mut list = OsString::from(path);
-    if let Some(rest) = std::env::var_os(variable).filter(|rest| !rest.is_empty()) {
-        list.extend([":".into(), rest]);
-    }
-    (variable, list)
 }

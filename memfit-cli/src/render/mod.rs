@@ -46,7 +46,7 @@ fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
 }
 
-/// A paragraph that hangs from its label, and breaks only between `items`.
+/// A paragraph that hangs from its label, and breaks only between `items`. Those may quote a user's file.
 fn labelled<'a>(
     label: &str,
     style: Style,
@@ -55,7 +55,10 @@ fn labelled<'a>(
 ) -> Vec<String> {
     let lines = wrap(items, separator, WIDTH - LABEL_WIDTH);
     let labels = std::iter::once(label).chain(std::iter::repeat(""));
-    labels.zip(lines).map(|(label, line)| paint(style, format!("{label:LABEL_WIDTH$}")) + &line).collect()
+    labels
+        .zip(lines)
+        .map(|(label, line)| paint(style, format!("{label:LABEL_WIDTH$}")) + &words::harmless(&line))
+        .collect()
 }
 
 fn wrap<'a>(items: impl Iterator<Item = &'a str>, separator: &str, width: usize) -> Vec<String> {
@@ -77,7 +80,11 @@ fn wrap<'a>(items: impl Iterator<Item = &'a str>, separator: &str, width: usize)
 
 /// Prints an error, with its causes, on standard error.
 pub(crate) fn error(error: &anyhow::Error) {
-    progress(&format!("{} {}", paint(BAD.bold(), "error:"), in_terms_of_flags(&format!("{error:#}"))));
+    progress(&format!(
+        "{} {}",
+        paint(BAD.bold(), "error:"),
+        words::harmless(&in_terms_of_flags(&format!("{error:#}")))
+    ));
 }
 
 /// Prints a line on standard error. If that fails, there is nowhere left to say so.

@@ -3,15 +3,16 @@
 use std::time::Duration;
 
 use memfit_estimate::{Phase, Verdict};
-use memfit_track::{Event, Results, Size, printable};
+use memfit_track::{Results, Size, printable};
 
 use super::live::LiveLine;
 use super::peak::{self, verdict_style};
 use super::run::paragraphs;
 use super::{BAD, BOLD, DATA, DIM, WARNING, labelled, paint, size, words};
 use crate::commands::rehearse::Findings;
-use crate::job::{Stop, Tracked};
-use crate::rehearse::{Measured, Origin, Protection};
+use crate::job::{self, Stop, Tracked};
+use crate::protection::Protection;
+use crate::rehearse::{Measured, Origin};
 
 const KINDS: [&str; 5] = ["weights", "gradients", "optimizer state", "activations", "temporaries"];
 const MOST_LINES: usize = 8;
@@ -128,9 +129,8 @@ fn facts(findings: &Findings) -> Vec<String> {
         format!("{} of host memory", Size(findings.host_peak_bytes)),
     ];
     let files = match findings.protection {
-        Protection::Overlay => "What the script wrote was discarded.",
-        Protection::Landlock => "The kernel refused the script's writes.",
-        Protection::None => "Not protected; only checkpoints were skipped.",
+        Protection::None => "Not protected: what the script wrote is still there.",
+        _ => "What the script wrote was discarded, but for new downloads.",
     };
     let mut assumed = findings.assumed.clone();
     let is_described = findings.gpu.multiprocessors.is_some() && findings.gpu.compute_capability.is_some();
@@ -152,35 +152,46 @@ pub(crate) fn failure(tracked: &Tracked, notes: &[String]) -> String {
     let ending = tracked.results.ending().cloned().unwrap_or_default();
     let output = ending.stderr_tail.as_deref().or(tracked.results.exception());
     let says = |word| output.is_some_and(|text| text.to_lowercase().contains(word));
-    let (how, advice) = if tracked.stop == Some(Stop::TimeUp) {
-        (
-            "hit --timeout".to_owned(),
-            "If it is slow to start, raise --timeout. --verbose shows how far it gets.",
-        )
+    let how = match tracked.stop {
+        Some(Stop::TimeUp) => "hit --timeout".to_owned(),
+        _ if ending.passed_limit_bytes.is_some() => "reached the limit on host memory".to_owned(),
+        _ => words::outcome(&tracked.results),
+    };
+    let advice = if tracked.stop == Some(Stop::TimeUp) {
+        "If it is slow to start, raise --timeout. --verbose shows how far it gets.".to_owned()
     } else if ending.passed_limit_bytes.is_some() {
-        (
-            "took all free host memory".to_owned(),
-            "Give it less data, or rehearse on a machine with more memory.",
-        )
+        limit_advice(ending.passed_limit_bytes)
+    } else if let Some(advice) = refusal_advice(output) {
+        advice.to_owned()
     } else if says("cusolver") || says("cusparse") {
-        (
-            words::outcome(&tracked.results),
-            "cuSOLVER and cuSPARSE need a real GPU. Use \"memfit track\" on one.",
-        )
+        "cuSOLVER and cuSPARSE need a real GPU. Use \"memfit track\" on one.".to_owned()
     } else {
-        let advice = "--verbose shows all output. If the script works on a real GPU, it may rely on computed values, \
-                      which are 0 here, or on a library that needs a driver.";
-        (words::outcome(&tracked.results), advice)
+        "--verbose shows all output. If the script works on a real GPU, it may rely on computed values, which are 0 \
+         here, or on a library that needs a driver."
+            .to_owned()
     };
     let mut remarks: Vec<_> = output.map(|text| ("Output", words::lines(text))).into_iter().collect();
-    let from_script = tracked.results.events().filter_map(|(_, event)| match event {
-        Event::Note(text) => Some(text),
-        _ => None,
-    });
-    remarks.extend(from_script.chain(notes).map(|note| ("Note", words::cut(note))));
-    remarks.push(("Try", advice.to_owned()));
+    remarks.extend(job::notes(&tracked.results).iter().chain(notes).map(|note| ("Note", words::cut(note))));
+    remarks.push(("Try", advice));
     let headline = format!("{} no verdict, because the script {how}", paint(BAD.bold(), "error:"));
     [vec![headline], paragraphs(remarks)].concat().join("\n")
+}
+
+pub(super) fn limit_advice(limit: Option<u64>) -> String {
+    format!(
+        "The rehearsal was ended at {} of this machine's RAM, which says nothing about the card. Give the script \
+         less data, or raise --limit.",
+        Size(limit)
+    )
+}
+
+/// For a trial whose last words may be about a write that the protection refused.
+pub(super) fn refusal_advice(output: Option<&str>) -> Option<&'static str> {
+    let output = output?.to_lowercase();
+    ["read-only file system", "permission denied"].iter().any(|words| output.contains(words)).then_some(
+        "If the script can write there without memfit, the protection of your files has refused it. Point it at \
+         another folder, or work in a copy of your project with --protect none.",
+    )
 }
 
 /// A line on a terminal while the script runs. It is erased when this is dropped.

@@ -12,6 +12,7 @@ use super::{BAD, BOLD, GOOD, WARNING, paint, progress, size, words};
 use crate::batch::{Budgets, Tried, Verdict};
 use crate::card::Card;
 use crate::commands::search::Found;
+use crate::protection::Protection;
 
 pub(crate) struct Progress {
     line: LiveLine,
@@ -21,14 +22,18 @@ pub(crate) struct Progress {
 }
 
 impl Progress {
-    pub(crate) fn start(budgets: &Budgets, card: &Card, is_verbose: bool) -> Self {
+    pub(crate) fn start(budgets: &Budgets, card: &Card, protection: Protection, is_verbose: bool) -> Self {
         let gpu = budgets.gpu.map_or("no GPU to judge by".to_owned(), |bytes| {
             format!("{} on {}", size(bytes), card.gpu.name.as_deref().unwrap_or("the GPU"))
         });
         let host = budgets
             .host
             .map_or("host memory not judged".to_owned(), |bytes| format!("{} on the host", size(bytes)));
-        let mut lines = paragraphs(vec![("Budget", format!("{gpu}, {host}"))]);
+        let files = match protection {
+            Protection::None => "not protected: each trial really changes them".to_owned(),
+            _ => format!("protected ({protection}): what a trial writes is discarded"),
+        };
+        let mut lines = paragraphs(vec![("Budget", format!("{gpu}, {host}")), ("Files", files)]);
         lines.push(paint(
             BOLD,
             format!("{:>7}{:>12}{:>12}{:>13}  outcome", "batch", "GPU peak", "host peak", "time"),
@@ -166,7 +171,13 @@ fn failure(tried: &Tried) -> Vec<(&'static str, String)> {
     let mut remarks = Vec::new();
     let tail = tried.results.ending().and_then(|ending| ending.stderr_tail.as_deref());
     remarks.extend(tail.or(tried.results.exception()).map(|text| ("Output", words::lines(text))));
+    let passed_limit = tried.results.ending().and_then(|ending| ending.passed_limit_bytes);
     match &tried.diagnosis {
+        // Only a rehearsal stops a search that way.
+        _ if passed_limit.is_some() => remarks.push(("Try", super::rehearse::limit_advice(passed_limit))),
+        _ if let Some(advice) = super::rehearse::refusal_advice(tail) => {
+            remarks.push(("Try", advice.to_owned()))
+        }
         Some(found) if found.cause == Cause::ShmExhausted => remarks.extend(words::cause(found)),
         _ if tried.timed_out => {
             let advice = "If the command is not meant to end by itself, give --trial-time. If it is slow, raise --timeout.";

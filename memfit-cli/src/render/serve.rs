@@ -105,7 +105,7 @@ pub(crate) fn variants(comparison: &Comparison) -> String {
         let name = name.split_once("-00001-of-").map_or(name, |(start, _)| start);
         let weights = row.file_bytes.map(size).unwrap_or_default();
         [
-            name.to_owned(),
+            super::words::harmless(name),
             weights,
             size(row.required_bytes),
             verdict.to_owned(),

@@ -39,7 +39,12 @@ pub(crate) fn cut(text: &str) -> String {
     printable(text, LONGEST_TEXT)
 }
 
-/// The same for several lines.
+/// Text of any length and any number of lines, with nothing that a terminal would act on.
+pub(crate) fn harmless(text: &str) -> String {
+    text.split('\n').map(|line| printable(line, line.len())).collect::<Vec<_>>().join("\n")
+}
+
+/// As [`cut`], for several lines.
 pub(crate) fn lines(text: &str) -> String {
     text.lines().map(|line| printable(line, 200)).collect::<Vec<_>>().join("\n")
 }

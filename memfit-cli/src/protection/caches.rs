@@ -1,0 +1,160 @@
+//! Which of a trial's new files are downloads or prepared data, and so worth more than the trial.
+//!
+//! A variable may name any folder as a cache, even one that holds the user's results. So an entry is known by
+//! its library's layout, and not only by where it lies.
+
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use anyhow::{Context, Result, ensure};
+
+use crate::folders;
+
+/// From huggingface_hub's `repo_folder_name`.
+const REPOSITORY_PREFIXES: [&str; 4] = ["models--", "datasets--", "spaces--", "kernels--"];
+/// What libraries call a file that is not whole yet, or that only has a meaning while they run.
+const PASSING_SUFFIXES: [&str; 5] = [".incomplete", ".partial", ".tmp", ".lock", ".locks"];
+/// Caches of Triton, Keras, NLTK and TensorFlow, which are not among the user's other caches.
+const IN_HOME: [&str; 5] =
+    [".triton", ".keras/datasets", ".keras/models", "nltk_data", "tensorflow_datasets"];
+const DATA_SET_INFO: &str = "dataset_info.json";
+
+/// What becomes of a file that a trial has added.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    /// It goes into the real cache.
+    Kept,
+    /// The later trials of this command see it, and then it vanishes.
+    Carried,
+    Discarded,
+}
+
+/// How a trial ended, as far as its files are concerned.
+pub(super) struct Finish {
+    /// If false, a file may be half written.
+    pub(super) is_orderly: bool,
+    /// When a rehearsal first ran its model. What it prepared later may be made of meaningless values.
+    pub(super) computed_at: Option<SystemTime>,
+}
+
+/// The caches' folders, with links resolved. They need not exist.
+pub(super) struct Caches {
+    hub: Option<PathBuf>,
+    torch: Option<PathBuf>,
+    data_sets: Option<PathBuf>,
+    /// Those that the user has named with `--keep`.
+    named: Vec<PathBuf>,
+    /// Caches of any layout.
+    others: Vec<PathBuf>,
+}
+
+impl Caches {
+    pub(super) fn find(named: &[PathBuf]) -> Result<Self> {
+        let working = std::env::current_dir().context("the working folder is gone")?;
+        let named: Vec<PathBuf> = named.iter().map(|folder| folders::resolved(folder)).collect();
+        for folder in &named {
+            ensure!(
+                !working.starts_with(folder) && !folder.is_file(),
+                "--keep {}: give the folder that the script downloads into, and nothing else writes to",
+                folder.display()
+            );
+        }
+        let data_sets = folders::hugging_face(&["HF_DATASETS_CACHE"], "datasets");
+        let in_home = IN_HOME.map(|name| Some(std::env::home_dir()?.join(name)));
+        let others = [
+            // XDG_CACHE_HOME, too, may name a whole scratch space.
+            folders::user_caches().filter(|folder| name_of(folder).to_lowercase().contains("cache")),
+            data_sets.as_ref().map(|folder| folder.join("downloads")),
+        ];
+        let resolved = |folder: Option<PathBuf>| Some(folders::resolved(&folder?));
+        let others = others.into_iter().chain(in_home).filter_map(resolved);
+        Ok(Self {
+            hub: resolved(folders::hub_models()),
+            torch: resolved(folders::cache("TORCH_HOME", "torch").map(|folder| folder.join("hub"))),
+            data_sets: resolved(data_sets),
+            named,
+            others: others.filter(|folder| !working.starts_with(folder)).collect(),
+        })
+    }
+
+    /// Those that can gain entries.
+    pub(super) fn folders(&self) -> Vec<PathBuf> {
+        [&self.hub, &self.torch, &self.data_sets].into_iter().flatten().chain(&self.named).cloned().collect()
+    }
+
+    /// `path` is where the script saw the new file, and `written` is where it really is.
+    pub(super) fn fate(&self, path: &Path, written: &Path, finish: &Finish) -> Fate {
+        if names(path).any(|name| PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))) {
+            return Fate::Discarded;
+        }
+        let is_in = |folder: &Option<PathBuf>| folder.as_ref().is_some_and(|folder| path.starts_with(folder));
+        let is_in_any = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
+        let is_real =
+            || finish.computed_at.is_none_or(|start| finished_at(written).is_some_and(|end| end < start));
+
+        // These libraries give a file its name only when it is whole, so how the trial ended does not matter.
+        let is_download = is_hub_entry(path, written);
+        let is_data_set = is_data_set_entry(path);
+        if is_download && is_in(&self.hub) || is_data_set && is_in(&self.data_sets) && is_real() {
+            return Fate::Kept;
+        }
+        // A folder called `hub` is its library's own, whatever the variable above it names.
+        let is_in_hub = [&self.hub, &self.torch]
+            .into_iter()
+            .any(|folder| is_in(folder) && folder.as_deref().is_some_and(|folder| name_of(folder) == "hub"));
+        let is_own = is_in_hub && !names(path).any(is_repository);
+        let is_weights = self.torch.as_ref().is_some_and(|hub| path.starts_with(hub.join("checkpoints")));
+        if is_weights || finish.is_orderly && (is_own || is_in_any(&self.named) && is_real()) {
+            return Fate::Kept;
+        }
+        let is_cached = is_in_any(&self.others) || is_in_any(&self.named);
+        let is_compiled = names(path).any(|name| name.starts_with("torchinductor_"));
+        if is_download || is_data_set || finish.is_orderly && (is_cached || is_compiled) {
+            return Fate::Carried;
+        }
+        Fate::Discarded
+    }
+}
+
+fn names(path: &Path) -> impl DoubleEndedIterator<Item = &str> {
+    path.iter().filter_map(|name| name.to_str())
+}
+
+fn name_of(path: &Path) -> &str {
+    names(path).next_back().unwrap_or_default()
+}
+
+fn is_repository(name: &str) -> bool {
+    REPOSITORY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
+}
+
+/// The layouts of huggingface_hub's `file_download.py` and `utils/_shared_blobs.py`.
+fn is_hub_entry(path: &Path, written: &Path) -> bool {
+    let Some(repository) = path.ancestors().skip(1).find(|folder| is_repository(name_of(folder))) else {
+        let last: Vec<&str> = names(path).rev().take(3).collect();
+        return match last[..] {
+            [".huggingface-shared-blobs", "blobs", ..] => true,
+            [hash, prefix, "blobs"] => prefix.len() == 2 && hash.len() >= 64 && hash.starts_with(prefix),
+            _ => false,
+        };
+    };
+    // A download only adds links to a snapshot. A plain file there is a script's own save.
+    let snapshots = repository.join("snapshots");
+    let snapshot = path.ancestors().find(|folder| folder.parent() == Some(&snapshots));
+    written.is_symlink() || !snapshot.is_some_and(Path::exists)
+}
+
+/// The layout of datasets' `builder.py`, `name/config/1.0.0/hash/`, and the results of `map` beside any data set.
+fn is_data_set_entry(path: &Path) -> bool {
+    let name = name_of(path);
+    let is_version = |name: &str| name.split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]);
+    let is_built = names(path).rev().skip(1).take(2).any(is_version);
+    let is_beside_one = name.starts_with("cache-") && path.with_file_name(DATA_SET_INFO).exists();
+    (name == DATA_SET_INFO || name.ends_with(".arrow")) && (is_built || is_beside_one)
+}
+
+/// The shards of a data set stand or fall together, and its description is written last.
+fn finished_at(written: &Path) -> Option<SystemTime> {
+    let time = |path: &Path| path.symlink_metadata().and_then(|metadata| metadata.modified()).ok();
+    time(written).max(time(&written.with_file_name(DATA_SET_INFO)))
+}

@@ -1,0 +1,126 @@
+//! A trial's first program: it confines itself, and becomes the user's command.
+
+use std::ffi::OsString;
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Result, anyhow};
+use rustix::process::{Signal, set_parent_process_death_signal};
+
+use super::scratch::Layout;
+use super::{Protection, landlock, overlay};
+use crate::{folders, job, machine};
+
+/// The status with which a try-out says that the files are safe, but only under read-only mounts.
+pub(super) const NO_OVERLAYS: u8 = 3;
+
+/// What the confining process is told.
+#[derive(clap::Args)]
+pub(crate) struct Entry {
+    #[arg(long)]
+    pub(super) protection: Protection,
+    #[arg(long)]
+    pub(super) scratch: PathBuf,
+    /// Under Landlock, the folder that stands in for /dev/shm.
+    #[arg(long)]
+    pub(super) shared_memory: Option<PathBuf>,
+    #[arg(long)]
+    pub(super) most_shared_bytes: Option<u64>,
+    /// The folder for a rehearsal's findings. With one, the GPUs are hidden.
+    #[arg(long)]
+    pub(super) rehearsal: Option<PathBuf>,
+    #[arg(long = "cache")]
+    pub(super) caches: Vec<PathBuf>,
+    /// Empty if the protection is only tried out.
+    #[arg(last = true)]
+    pub(super) command: Vec<OsString>,
+}
+
+impl Entry {
+    /// The hidden command.
+    pub(crate) const NAME: &str = "__enter";
+
+    pub(super) fn words(&self) -> Vec<OsString> {
+        let mut words = vec![machine::OWN_PROGRAM.into(), Self::NAME.into()];
+        let mut add = |flag: &str, value: OsString| words.extend([flag.into(), value]);
+        add("--protection", self.protection.to_string().into());
+        add("--scratch", self.scratch.clone().into());
+        self.shared_memory.iter().for_each(|folder| add("--shared-memory", folder.into()));
+        self.most_shared_bytes.iter().for_each(|bytes| add("--most-shared-bytes", bytes.to_string().into()));
+        self.rehearsal.iter().for_each(|folder| add("--rehearsal", folder.into()));
+        self.caches.iter().for_each(|folder| add("--cache", folder.into()));
+        words.push("--".into());
+        words.extend(self.command.iter().cloned());
+        words
+    }
+
+    /// Returns only after a try-out, or if it fails. Then it leaves word of why.
+    pub(crate) fn run(&self) -> Result<u8> {
+        self.confine_and_run().inspect_err(|error| {
+            let _ = std::fs::write(Layout(&self.scratch).refusal(), format!("{error:#}"));
+        })
+    }
+
+    fn confine_and_run(&self) -> Result<u8> {
+        let writable = self.writable_folders();
+        if self.rehearsal.is_none() && self.protection != Protection::None && !self.command.is_empty() {
+            make_gpu_devices();
+        }
+        let has_all = match self.protection {
+            Protection::Overlay => overlay::enter(self, &writable)?,
+            Protection::Landlock => landlock::enter(self, &writable).map(|()| true)?,
+            Protection::None => true,
+        };
+        let [program, arguments @ ..] = &self.command[..] else {
+            return Ok(if has_all { 0 } else { NO_OVERLAYS });
+        };
+        // The heir ends a trial whose memfit is killed. This covers a kill of the keeper as well.
+        set_parent_process_death_signal(Some(Signal::KILL))?;
+        let error = Command::new(program).args(arguments).envs(self.variables(&writable)).exec();
+        Err(anyhow!(job::cannot_run(program, &error)))
+    }
+
+    /// The folders in which writes are real. All are memfit's own.
+    fn writable_folders(&self) -> Vec<PathBuf> {
+        let events = folders::named_by("MEMFIT_EVENTS").and_then(|file| file.parent()?.canonicalize().ok());
+        let others = [events, self.rehearsal.clone(), self.shared_memory.clone()];
+        [Layout(&self.scratch).open()].into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    /// What the preloaded library needs to know. It is described in `preload/lib.rs`.
+    fn variables(&self, writable: &[PathBuf]) -> Vec<(&'static str, OsString)> {
+        let layout = Layout(&self.scratch);
+        let mut variables = Vec::new();
+        if layout.library().exists() {
+            variables.push(folders::first_in("LD_PRELOAD", &layout.library()));
+        }
+        if self.protection != Protection::None {
+            variables.extend([
+                ("MEMFIT_PROTECTION", self.protection.to_string().into()),
+                ("MEMFIT_STAND_INS", layout.stand_ins().into()),
+                ("MEMFIT_WRITABLE", std::env::join_paths(writable).unwrap_or_default()),
+            ]);
+        }
+        if self.protection == Protection::Landlock {
+            variables.push(("TMPDIR", layout.temporary().into()));
+        }
+        variables.extend(self.shared_memory.iter().map(|folder| ("MEMFIT_SHM", folder.into())));
+        variables
+    }
+}
+
+/// The first CUDA program after a boot has this setuid helper make a device. A confined one could not.
+fn make_gpu_devices() {
+    if Path::new("/dev/nvidiactl").exists() && !Path::new("/dev/nvidia-uvm").exists() {
+        let _ = Command::new("nvidia-modprobe")
+            .args(["--unified-memory", "--create-nvidia-device-file=0"])
+            .output();
+    }
+}
+
+/// NVIDIA's devices, and the one through which WSL reaches them.
+pub(super) fn is_gpu(device: &std::fs::DirEntry) -> bool {
+    let name = device.file_name();
+    name.as_encoded_bytes().starts_with(b"nvidia") || name == "dxg"
+}

@@ -1,0 +1,35 @@
+//! Landlock, for where a mount namespace is not allowed: the kernel refuses every change outside a few folders.
+
+use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use landlock::{
+    ABI, AccessFs, CompatLevel, Compatible, Ruleset, RulesetAttr, RulesetCreatedAttr, path_beneath_rules,
+};
+
+use super::enter::{Entry, is_gpu};
+
+/// The first version that also guards against truncation: Linux 6.2.
+const VERSION: ABI = ABI::V3;
+/// Folders that hold devices alone: terminals, graphics cards, MIG slices and network cards.
+const DEVICE_FOLDERS: [&str; 6] =
+    ["pts", "dri", "accel", "nvidia-caps", "nvidia-caps-imex-channels", "infiniband"];
+
+pub(super) fn enter(entry: &Entry, writable: &[PathBuf]) -> Result<()> {
+    // A GPU's device files are opened for writing, so leaving them out keeps a rehearsal from the card.
+    let devices = std::fs::read_dir("/dev")?.flatten().filter(|device| {
+        let is_device = device.file_type().is_ok_and(|kind| kind.is_char_device())
+            || DEVICE_FOLDERS.iter().any(|name| device.file_name() == *name);
+        is_device && !(is_gpu(device) && entry.rehearsal.is_some())
+    });
+    let system = devices.map(|device| device.path()).chain([Path::new("/proc").to_owned()]);
+
+    let changes = AccessFs::from_write(VERSION);
+    let ruleset = Ruleset::default().set_compatibility(CompatLevel::HardRequirement).handle_access(changes);
+    let ruleset = ruleset.ok().context("it needs Linux 6.2 or later, with Landlock switched on")?.create()?;
+    ruleset
+        .add_rules(path_beneath_rules(writable.iter().cloned().chain(system), changes))?
+        .restrict_self()?;
+    Ok(())
+}

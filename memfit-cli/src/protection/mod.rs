@@ -1,0 +1,215 @@
+//! How the kernel keeps a trial or a rehearsal from the user's files.
+//!
+//! A process can only confine itself. So a trial's first program is memfit again, which does that and then
+//! becomes the user's command. What the trial writes lands in a scratch folder, which is sifted afterwards.
+
+mod caches;
+mod enter;
+mod landlock;
+mod mounts;
+mod overlay;
+mod scratch;
+mod sift;
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use clap::ValueEnum;
+use memfit_track::{Results, Tracker};
+use serde::Serialize;
+
+use caches::{Caches, Finish};
+pub(crate) use enter::Entry;
+use scratch::Scratch;
+
+use crate::job::{self, Heir, Plan, Stop, Target, Tracked};
+use crate::{cause, machine, render};
+
+/// These have a server start the job, so nothing that memfit does to their process reaches it.
+const REMOTE_STARTERS: [&str; 9] =
+    ["srun", "sbatch", "salloc", "qsub", "bsub", "ssh", "docker", "podman", "kubectl"];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Protection {
+    /// Every mount is read-only, under an overlay that vanishes
+    Overlay,
+    /// The kernel refuses every change, and the script gets stand-ins for its files
+    Landlock,
+    /// The script really changes and removes files; use a copy of your project
+    None,
+}
+
+impl std::fmt::Display for Protection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// What the user has said about the protection.
+pub(crate) struct Wishes<'a> {
+    pub(crate) protection: Option<Protection>,
+    /// Folders that are to be treated as caches.
+    pub(crate) kept: &'a [PathBuf],
+    /// Servers that a trial may change.
+    pub(crate) allowed_hosts: &'a [String],
+}
+
+/// Runs the trials of one command, one after another, each from the same files.
+pub(crate) struct Shelter {
+    pub(crate) protection: Protection,
+    caches: Caches,
+    allowed_hosts: String,
+    // Fields are dropped in order, and the heir must outlast the folder that it stands in for.
+    scratch: Scratch,
+    heir: Heir,
+}
+
+impl Shelter {
+    /// Takes the protection that was asked for, or else the best that works here. It is never `None` unasked.
+    pub(crate) fn new(wishes: &Wishes, command: &[OsString]) -> Result<Self> {
+        if wishes.protection != Some(Protection::None) {
+            ensure_local(command)?;
+        }
+        let caches = Caches::find(wishes.kept)?;
+        let heir = Heir::of_trials().context("cannot start a process; check ulimit -u")?;
+        let try_out = |protection| Ok((protection, scratch_that_works(protection, &heir)?));
+        let (protection, scratch) = match wishes.protection {
+            Some(asked) => try_out(asked).with_context(|| format!("--protect {asked} does not work here"))?,
+            None => try_out(Protection::Overlay).or_else(|no_overlay: anyhow::Error| {
+                try_out(Protection::Landlock).map_err(|no_landlock| {
+                    anyhow::anyhow!(
+                        "nothing was run, because the script cannot be kept from your files here (overlay: \
+                         {no_overlay:#}; landlock: {no_landlock:#}). Use a machine that allows user namespaces or \
+                         Landlock, or work in a copy of your project, with output folders of its own, and add \
+                         --protect none"
+                    )
+                })
+            })?,
+        };
+        if protection != Protection::None && scratch.is_in_memory() {
+            render::progress(
+                "memfit: what the script writes will take RAM; set TMPDIR to a folder on a disk",
+            );
+        }
+        Ok(Self { protection, caches, allowed_hosts: wishes.allowed_hosts.join(","), scratch, heir })
+    }
+
+    /// Runs a trial and clears up after it. A rehearsal names the folder for its findings.
+    pub(crate) fn track(
+        &self,
+        plan: &Plan,
+        rehearsal: Option<&Path>,
+        heartbeat: impl FnMut(&Results),
+    ) -> Result<Tracked> {
+        let Target::Command(command) = plan.target else { bail!("a running process cannot be protected") };
+        rehearsal.into_iter().for_each(|folder| self.heir.leave_folder(folder));
+        let shared_memory = self.scratch.begin(self.protection, &self.heir)?;
+        let entry = Entry {
+            protection: self.protection,
+            scratch: self.scratch.path().to_owned(),
+            shared_memory: shared_memory.as_ref().map(|folder| folder.path().to_owned()),
+            // Files in /dev/shm are in no process's resident size, so a rehearsal's limit would miss them.
+            most_shared_bytes: plan.watch.limit.filter(|_| rehearsal.is_some()),
+            rehearsal: rehearsal.map(Path::to_owned),
+            caches: self.caches.folders(),
+            command: command.to_vec(),
+        };
+        let words = entry.words();
+        let mut variables = plan.variables.clone();
+        variables.push(("MEMFIT_ALLOWED_HOSTS", self.allowed_hosts.clone().into()));
+        let sheltered =
+            Plan { target: Target::Command(&words), variables, heir: Some(&self.heir), ..plan.clone() };
+        let tracked = job::track(&sheltered, Tracker::builder, heartbeat)?;
+        if let Some(reason) = self.scratch.refusal() {
+            bail!(reason);
+        }
+
+        let finish = Finish {
+            is_orderly: is_orderly(&tracked, plan),
+            computed_at: rehearsal
+                .and_then(|folder| folder.join("computed").metadata().ok()?.modified().ok()),
+        };
+        for error in sift::sift(&self.scratch, &self.caches, &finish, &self.heir) {
+            render::progress(&format!("memfit: {error:#}"));
+        }
+        self.scratch.clear().context("cannot discard what the script wrote")?;
+        Ok(tracked)
+    }
+}
+
+/// Whether the trial came as far as its work. Otherwise it may have been cut off halfway through a file.
+fn is_orderly(tracked: &Tracked, plan: &Plan) -> bool {
+    let ending = tracked.results.ending().cloned().unwrap_or_default();
+    let is_gpu_oom = || {
+        cause::from_words(&tracked.results, &plan.diagnoser, Default::default()).cause
+            == memfit_search::Cause::GpuOom
+    };
+    match tracked.stop {
+        _ if ending.passed_limit_bytes.is_some() => false,
+        Some(Stop::Done) => true,
+        Some(Stop::TimeUp) => plan.trial.is_some_and(|trial| trial.is_meant_to_time_out),
+        _ => ending.exit_code == Some(0) || is_gpu_oom(),
+    }
+}
+
+fn ensure_local(command: &[OsString]) -> Result<()> {
+    let is_shell_line = command.get(1).is_some_and(|word| word == "-c");
+    let start = command.get(if is_shell_line { 2 } else { 0 }).and_then(|word| word.to_str());
+    let program = start.and_then(|start| start.split_whitespace().next()?.rsplit('/').next());
+    if let Some(program) = program.filter(|program| REMOTE_STARTERS.contains(program)) {
+        bail!(
+            "{program} starts the job where memfit cannot protect your files. Have {program} start memfit instead, \
+             as in: {program} … memfit search -- python train.py"
+        );
+    }
+    Ok(())
+}
+
+/// Not every file system can hold an overlay's changes, so each place is tried.
+fn scratch_that_works(protection: Protection, heir: &Heir) -> Result<Scratch> {
+    let mut first_failure = None;
+    let mut without_overlays = None;
+    for place in scratch::places() {
+        match Scratch::new(&place, heir)
+            .and_then(|scratch| Ok((try_out(protection, &scratch, heir)?, scratch)))
+        {
+            // Stand-ins on a disk are better than overlays that fill the RAM.
+            Ok((_, scratch)) if scratch.is_in_memory() => return Ok(without_overlays.unwrap_or(scratch)),
+            Ok((true, scratch)) => return Ok(scratch),
+            Ok((false, scratch)) => drop(without_overlays.get_or_insert(scratch)),
+            Err(error) => drop(first_failure.get_or_insert(error)),
+        }
+    }
+    without_overlays.ok_or_else(|| first_failure.unwrap_or_else(|| anyhow::anyhow!("check TMPDIR")))
+}
+
+/// A failure halfway cannot be undone, so it is met in a process of its own. Returns false if the files are
+/// safe, but the scratch folder could hold no overlay.
+fn try_out(protection: Protection, scratch: &Scratch, heir: &Heir) -> Result<bool> {
+    if protection == Protection::None {
+        return Ok(true);
+    }
+    let shared_memory = scratch.begin(protection, heir)?;
+    let entry = Entry {
+        protection,
+        scratch: scratch.path().to_owned(),
+        shared_memory: shared_memory.as_ref().map(|folder| folder.path().to_owned()),
+        most_shared_bytes: None,
+        rehearsal: None,
+        caches: Vec::new(),
+        command: Vec::new(),
+    };
+    let mut command = machine::memfit_again();
+    command.args(&entry.words()[1..]).env_remove("MEMFIT_EVENTS").stdin(Stdio::null());
+    let status = command.output().context("cannot start memfit again")?.status;
+    let refusal = scratch.refusal();
+    scratch.clear()?;
+    match status.code() {
+        Some(0) => Ok(true),
+        Some(code) if code == i32::from(enter::NO_OVERLAYS) => Ok(false),
+        _ => bail!(refusal.unwrap_or_else(|| status.to_string())),
+    }
+}

@@ -1,0 +1,114 @@
+//! Takes what is worth keeping out of a trial's changes. Nothing that exists is ever replaced or removed.
+
+use std::fs::{self, DirBuilder};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use walkdir::WalkDir;
+
+use super::caches::{Caches, Fate, Finish};
+use super::scratch::Scratch;
+use crate::job::{Heir, PrivateFolder};
+
+const ROOT: &str = "/";
+
+/// Returns what could not be kept, which only costs the next trial a download.
+pub(super) fn sift(scratch: &Scratch, caches: &Caches, finish: &Finish, heir: &Heir) -> Vec<anyhow::Error> {
+    // Gathered first, so that a new folder reaches the cache whole or not at all.
+    let gains = scratch.layout().trial().join("gains");
+    let mut results = Vec::new();
+    for (changes, carried) in scratch.layout().changes() {
+        let fate = |file: &Path| caches.fate(&Path::new(ROOT).join(file), &changes.join(file), finish);
+        // One file's fate can depend on another, so none moves before all are judged.
+        let judged: Vec<(Fate, PathBuf)> = new_files(&changes).map(|file| (fate(&file), file)).collect();
+        let moved = judged.iter().try_for_each(|(fate, file)| match fate {
+            Fate::Kept => shift(file, &changes, &gains),
+            Fate::Carried => shift(file, &changes, &carried),
+            Fate::Discarded => Ok(()),
+        });
+        if let Err(error) = moved {
+            return vec![anyhow::Error::new(error).context("cannot keep this trial's downloads")];
+        }
+    }
+    if gains.exists() {
+        merge(&gains, Path::new(ROOT), heir, &mut results);
+    }
+    results.into_iter().filter_map(Result::err).collect()
+}
+
+/// The files and links in a tree of changes that the real tree lacks, relative to both.
+fn new_files(changes: &Path) -> impl Iterator<Item = PathBuf> {
+    let entries = WalkDir::new(changes).into_iter().flatten();
+    let files = entries.filter(|entry| entry.file_type().is_file() || entry.file_type().is_symlink());
+    let files = files.filter_map(move |entry| Some(entry.path().strip_prefix(changes).ok()?.to_owned()));
+    files.filter(|file| is_missing(&Path::new(ROOT).join(file)))
+}
+
+fn is_missing(path: &Path) -> bool {
+    path.symlink_metadata().is_err_and(|error| error.kind() == ErrorKind::NotFound)
+}
+
+/// Moves a file from one tree to the same place in another, under folders of the same modes.
+fn shift(file: &Path, from: &Path, to: &Path) -> io::Result<()> {
+    let missing: Vec<&Path> =
+        file.ancestors().skip(1).take_while(|folder| !to.join(folder).exists()).collect();
+    for folder in missing.into_iter().rev() {
+        DirBuilder::new().mode(from.join(folder).metadata()?.mode() | 0o700).create(to.join(folder))?;
+    }
+    fs::rename(from.join(file), to.join(file))
+}
+
+fn merge(from: &Path, to: &Path, heir: &Heir, results: &mut Vec<anyhow::Result<()>>) {
+    if is_missing(to) {
+        return results.push(add(from, to, heir).with_context(|| format!("cannot keep {}", to.display())));
+    }
+    // If the script has replaced a link by a folder, what it put there is not meant for the link's target.
+    if !to.is_symlink() && to.is_dir() && !from.is_symlink() {
+        for entry in fs::read_dir(from).into_iter().flatten().flatten() {
+            merge(&entry.path(), &to.join(entry.file_name()), heir, results);
+        }
+    }
+}
+
+/// From another file system, it is first copied to beside its place.
+fn add(from: &Path, to: &Path, heir: &Heir) -> io::Result<()> {
+    match put(from, to) {
+        Err(error) if error.kind() == ErrorKind::CrossesDevices => {
+            let beside = PrivateFolder::new_in(to.parent().unwrap_or(to))?;
+            heir.leave_folder(beside.path());
+            let draft = beside.path().join("draft");
+            copy(from, &draft)?;
+            put(&draft, to)
+        }
+        result => result,
+    }
+}
+
+/// Neither call replaces what another program has made meanwhile, and network file systems have both.
+fn put(from: &Path, to: &Path) -> io::Result<()> {
+    let result =
+        if from.symlink_metadata()?.is_dir() { fs::rename(from, to) } else { fs::hard_link(from, to) };
+    match result {
+        Err(error) if matches!(error.kind(), ErrorKind::AlreadyExists | ErrorKind::DirectoryNotEmpty) => {
+            Ok(())
+        }
+        result => result,
+    }
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let kind = from.symlink_metadata()?.file_type();
+    if kind.is_symlink() {
+        symlink(fs::read_link(from)?, to)
+    } else if kind.is_dir() {
+        fs::create_dir(to)?;
+        fs::read_dir(from)?.try_for_each(|entry| {
+            let name = entry?.file_name();
+            copy(&from.join(&name), &to.join(&name))
+        })
+    } else {
+        fs::copy(from, to).map(drop)
+    }
+}
