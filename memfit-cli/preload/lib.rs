@@ -12,6 +12,13 @@
 //!
 //! Apart from all that, `python` starts memfit's hook in CPython.
 //!
+//! memfit says what to do in variables, which are read once:
+//! - `MEMFIT_STAND_INS`: the folder for stand-ins and deletions. Without it, there are none.
+//! - `MEMFIT_SHM`: a folder in RAM for the stand-ins of `/dev/shm`.
+//! - `MEMFIT_PROTECTION`: `landlock` or `overlay`.
+//! - `MEMFIT_WRITABLE`: the folders in which writes are real, with colons between them.
+//! - `MEMFIT_HOOK`: the file that CPython is to run first.
+//!
 //! `build.rs` compiles this folder with rustc alone, so it has no dependencies.
 //!
 //! # Safety
