@@ -42,10 +42,13 @@ export! {
         |next| target(path).status(modified(status), |path| next(version, path, status));
     [__lxstat, __lxstat64](version: c_int, path: Text, status: *mut Stat) -> c_int =
         |next| entry(path).status(modified(status), |path| next(version, path, status));
-    [__fxstatat, __fxstatat64](version: c_int, folder: c_int, path: Text, status: *mut Stat, flags: c_int) -> c_int =
-        |next| at(folder, path, flags).status(modified(status), |path| next(version, folder, path, status, flags));
-    [statx](folder: c_int, path: Text, flags: c_int, mask: c_uint, status: *mut Statx) -> c_int =
-        |next| at(folder, path, flags).status(modified(status), |path| next(folder, path, flags, mask, status));
+    [__fxstatat, __fxstatat64](version: c_int, folder: c_int, path: Text, status: *mut Stat, flags: c_int)
+        -> c_int = |next| {
+        at(folder, path, flags).status(modified(status), |path| next(version, folder, path, status, flags))
+    };
+    [statx](folder: c_int, path: Text, flags: c_int, mask: c_uint, status: *mut Statx) -> c_int = |next| {
+        at(folder, path, flags).status(modified(status), |path| next(folder, path, flags, mask, status))
+    };
     [statfs, statfs64, statvfs, statvfs64](path: Text, status: Pointer) -> c_int =
         |next| target(path).look(|path| next(path, status));
     [pathconf](path: Text, name: c_int) -> isize = |next| target(path).look(|path| next(path, name));
@@ -91,10 +94,11 @@ export! {
     [execvp](name: Text, words: Pointer) -> c_int = |next| program(name, |name| next(name, words));
     [execvpe](name: Text, words: Pointer, variables: Pointer) -> c_int =
         |next| program(name, |name| next(name, words, variables));
-    [posix_spawn](id: Pointer, path: Text, files: Pointer, options: Pointer, words: Pointer, variables: Pointer) -> c_int =
-        |next| error_number(target(path).look(|path| next(id, path, files, options, words, variables)));
-    [posix_spawnp](id: Pointer, name: Text, files: Pointer, options: Pointer, words: Pointer, variables: Pointer) -> c_int =
-        |next| error_number(program(name, |name| next(id, name, files, options, words, variables)));
+    [posix_spawn](id: Pointer, path: Text, files: Pointer, how: Pointer, words: Pointer, variables: Pointer)
+        -> c_int =
+        |next| error_number(target(path).look(|path| next(id, path, files, how, words, variables)));
+    [posix_spawnp](id: Pointer, name: Text, files: Pointer, how: Pointer, words: Pointer, variables: Pointer)
+        -> c_int = |next| error_number(program(name, |name| next(id, name, files, how, words, variables)));
 }
 
 // Creating
@@ -124,7 +128,8 @@ export! {
         -1 if errno() == EISDIR => rmdir(path),
         result => result,
     };
-    [rename](from: Text, to: Text) -> c_int = |next| entry(from).pair(entry(to), Place::rename, || next(from, to));
+    [rename](from: Text, to: Text) -> c_int =
+        |next| entry(from).pair(entry(to), Place::rename, || next(from, to));
     [renameat](old: c_int, from: Text, new: c_int, to: Text) -> c_int =
         |next| entry_at(old, from).pair(entry_at(new, to), Place::rename, || next(old, from, new, to));
     [renameat2](old: c_int, from: Text, new: c_int, to: Text, flags: c_uint) -> c_int = |next| {
@@ -136,7 +141,8 @@ export! {
         };
         entry_at(old, from).pair(entry_at(new, to), rename, || next(old, from, new, to, flags))
     };
-    [link](from: Text, to: Text) -> c_int = |next| entry(from).pair(entry(to), Place::link, || next(from, to));
+    [link](from: Text, to: Text) -> c_int =
+        |next| entry(from).pair(entry(to), Place::link, || next(from, to));
     [linkat](old: c_int, from: Text, new: c_int, to: Text, flags: c_int) -> c_int = |next| {
         let source = if flags & AT_SYMLINK_FOLLOW == 0 { entry_at(old, from) } else { at(old, from, 0) };
         source.pair(entry_at(new, to), Place::link, || next(old, from, new, to, flags))
@@ -160,9 +166,11 @@ export! {
         |next| adjust_open(file, |file| next(file, user, group));
     [fchownat](folder: c_int, path: Text, user: c_uint, group: c_uint, flags: c_int) -> c_int =
         |next| adjust_at(folder, path, flags, |folder, path| next(folder, path, user, group, flags));
-    [utime, utimes](path: Text, times: Pointer) -> c_int = |next| target(path).adjust(|path| next(path, times));
+    [utime, utimes](path: Text, times: Pointer) -> c_int =
+        |next| target(path).adjust(|path| next(path, times));
     [lutimes](path: Text, times: Pointer) -> c_int = |next| entry(path).adjust(|path| next(path, times));
-    [futimes, futimens](file: c_int, times: Pointer) -> c_int = |next| adjust_open(file, |file| next(file, times));
+    [futimes, futimens](file: c_int, times: Pointer) -> c_int =
+        |next| adjust_open(file, |file| next(file, times));
     [futimesat](folder: c_int, path: Text, times: Pointer) -> c_int =
         |next| adjust_at(folder, path, 0, |folder, path| next(folder, path, times));
     [utimensat](folder: c_int, path: Text, times: Pointer, flags: c_int) -> c_int =

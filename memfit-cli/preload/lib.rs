@@ -42,6 +42,10 @@ mod raw_rename;
 mod route;
 mod shared_memory;
 
+// std would load the system's libgcc_s into every process, ahead of a newer one that conda's libraries need.
+#[link(name = "gcc_eh", kind = "static", modifiers = "-bundle")]
+unsafe extern "C" {}
+
 at_load!({
     route::start();
     python::start();

@@ -58,7 +58,8 @@ export! {
     [fdopendir](folder: c_int) -> Pointer = |next| merge(next(folder));
     [readdir, readdir64](stream: Pointer) -> *mut Dirent =
         |next| listing(stream).map_or_else(|| next(stream), Listing::read);
-    [readdir_r, readdir64_r](stream: Pointer, buffer: *mut Dirent, result: *mut *mut Dirent) -> c_int = |next| {
+    [readdir_r, readdir64_r](stream: Pointer, buffer: *mut Dirent, result: *mut *mut Dirent) -> c_int =
+    |next| {
         let Some(entry) = listing(stream).map(Listing::read) else { return next(stream, buffer, result) };
         *result = if entry.is_null() { entry } else { buffer };
         if !entry.is_null() {
@@ -77,7 +78,8 @@ export! {
         listing.entries = merged_entries(listing.stream).unwrap_or_default();
         listing.position = 0;
     };
-    [closedir](stream: Pointer) -> c_int = |next| next(listing(stream).map_or(stream, |it| Box::from_raw(it).stream));
+    [closedir](stream: Pointer) -> c_int =
+        |next| next(listing(stream).map_or(stream, |it| Box::from_raw(it).stream));
 }
 
 unsafe fn listing<'a>(stream: Pointer) -> Option<&'a mut Listing> {

@@ -30,5 +30,8 @@ unsafe extern "C" fn dlopen(path: Text, flags: c_int) -> Pointer {
     #[cfg(target_arch = "x86_64")]
     naked_asm!("push rsi", "call {}", "pop rsi", "mov rdi, rax", "jmp rdx", sym prepare);
     #[cfg(target_arch = "aarch64")]
-    naked_asm!("stp x1, x30, [sp, #-16]!", "bl {}", "mov x16, x1", "ldp x1, x30, [sp], #16", "br x16", sym prepare);
+    naked_asm!(
+        "stp x1, x30, [sp, #-16]!", "bl {}", "mov x16, x1", "ldp x1, x30, [sp], #16", "br x16",
+        sym prepare
+    );
 }

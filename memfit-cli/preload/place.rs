@@ -90,7 +90,7 @@ impl Place {
     }
 }
 
-/// Resolves a path as the kernel does, but in the view: a link may lead from a stand-in to a real file, or back.
+/// Resolves a path as the kernel does, but in the view, where links lead between stand-ins and real files.
 pub(crate) struct Walk {
     layout: &'static Layout,
     /// Whether the way led over something that the kernel would see differently.

@@ -13,8 +13,8 @@ type Object = *mut c_void;
 /// Calls a function of the interpreter, or returns `None` from the caller if the process has none.
 macro_rules! python {
     ($name:ident($($value:expr => $type:ty),*) $(-> $result:ty)?) => {{
-        let address = symbol(c_name!($name));
-        std::mem::transmute::<*mut c_void, Option<unsafe extern "C" fn($($type),*) $(-> $result)?>>(address)?($($value),*)
+        type Function = Option<unsafe extern "C" fn($($type),*) $(-> $result)?>;
+        std::mem::transmute::<*mut c_void, Function>(symbol(c_name!($name)))?($($value),*)
     }};
 }
 
@@ -53,7 +53,8 @@ unsafe fn run() -> Option<()> {
     // The globals are never released, because functions that the file defines may outlive it.
     let globals = python!(PyDict_New() -> Object);
     python!(PyRun_StringFlags(
-        program => *const c_char, PY_FILE_INPUT => c_int, globals => Object, globals => Object, null_mut() => Object
+        program => *const c_char, PY_FILE_INPUT => c_int,
+        globals => Object, globals => Object, null_mut() => Object
     ) -> Object);
     python!(PyErr_Clear());
     Some(())

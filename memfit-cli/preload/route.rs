@@ -23,7 +23,7 @@ static LAYOUT: OnceLock<(Layout, CString)> = OnceLock::new();
 static HAS_STAND_INS: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
-    /// Set while the view is at work. It uses std, whose calls come back to this library and must go straight on.
+    /// Set while the view is at work. Its calls to std come back to this library, and must go straight on.
     static IN_VIEW: Cell<bool> = const { Cell::new(false) };
 }
 
@@ -134,7 +134,7 @@ impl Name {
         if is_kernels || !has_stand_ins() { None } else { in_view(|layout| self.find(layout)) }
     }
 
-    /// For a call that changes nothing. It is made outside the view, since `exec` after `vfork` never returns.
+    /// For a call that changes nothing. It runs outside the view, as `exec` after `vfork` never returns.
     pub(crate) unsafe fn look<R: Outcome>(self, call: impl FnOnce(Text) -> R) -> R {
         self.look_at(|path, _| call(path))
     }

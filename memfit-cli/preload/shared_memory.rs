@@ -28,14 +28,17 @@ unsafe extern "C" {
 }
 
 export! {
-    [shm_open](name: Text, flags: c_int, mode: c_uint) -> c_int = |_| c_int::of(
-        file_for("", name).and_then(|path| open(text_of(&path).as_ptr(), flags | O_NOFOLLOW | O_CLOEXEC, mode).checked())
-    );
-    [shm_unlink](name: Text) -> c_int = |_| c_int::of(file_for("", name).and_then(fs::remove_file).map(|()| 0));
+    [shm_open](name: Text, flags: c_int, mode: c_uint) -> c_int = |_| {
+        let flags = flags | O_NOFOLLOW | O_CLOEXEC;
+        c_int::of(file_for("", name).and_then(|path| open(text_of(&path).as_ptr(), flags, mode).checked()))
+    };
+    [shm_unlink](name: Text) -> c_int =
+        |_| c_int::of(file_for("", name).and_then(fs::remove_file).map(|()| 0));
     [sem_open](name: Text, flags: c_int, mode: c_uint, value: c_uint) -> Pointer =
         |_| Pointer::of(file_for("sem.", name).and_then(|path| open_semaphore(&path, flags, mode, value)));
     [sem_close](semaphore: Pointer) -> c_int = |_| munmap(semaphore, size_of::<Semaphore>());
-    [sem_unlink](name: Text) -> c_int = |_| c_int::of(file_for("sem.", name).and_then(fs::remove_file).map(|()| 0));
+    [sem_unlink](name: Text) -> c_int =
+        |_| c_int::of(file_for("sem.", name).and_then(fs::remove_file).map(|()| 0));
 }
 
 unsafe fn file_for(prefix: &str, name: Text) -> io::Result<PathBuf> {
