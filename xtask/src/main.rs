@@ -12,6 +12,7 @@ use anyhow::{Context, Result, bail, ensure};
 
 const USAGE: &str = "\
 usage: cargo xtask test-python [PYTEST ARGUMENTS]
+       cargo xtask test-clients [PYTEST ARGUMENTS]
        cargo xtask accuracy [--measure [TEXT]...]
        cargo xtask bench [--quick]
        cargo xtask fuzz MINUTES [TEXT]
@@ -26,7 +27,8 @@ fn main() -> Result<()> {
         std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
     let workspace = Workspace::find()?;
     match &arguments[..] {
-        [task, rest @ ..] if task == "test-python" => test_python(&workspace, rest),
+        [task, rest @ ..] if task == "test-python" => pytest(&workspace, "python", "tests", rest),
+        [task, rest @ ..] if task == "test-clients" => pytest(&workspace, "clients", "client_tests", rest),
         [task] if task == "accuracy" => accuracy::score(&workspace),
         [task, flag, filters @ ..] if task == "accuracy" && flag == "--measure" => {
             accuracy::measure(&workspace, filters).and_then(|()| accuracy::score(&workspace))
@@ -42,11 +44,13 @@ fn main() -> Result<()> {
     }
 }
 
-/// Runs real Python jobs under memfit.
-fn test_python(workspace: &Workspace, arguments: &[String]) -> Result<()> {
-    let mut pytest = Command::new(workspace.python()?);
+/// Runs real Python jobs under memfit: a folder of tests, in an `environment` that has its requirements.
+fn pytest(workspace: &Workspace, environment: &str, folder: &str, arguments: &[String]) -> Result<()> {
+    let folder = format!("memfit-cli/python/{folder}");
+    let programs = workspace.environment(environment, &format!("{folder}/requirements.txt"))?;
+    let mut pytest = Command::new(programs.join("python"));
     pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "-rs"]).args(arguments);
-    run(pytest.current_dir(workspace.root.join("memfit-cli/python/tests")).env("MEMFIT", workspace.memfit()?))
+    run(pytest.current_dir(workspace.root.join(folder)).env("MEMFIT", workspace.memfit()?))
 }
 
 struct Workspace {

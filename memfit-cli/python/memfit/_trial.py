@@ -31,16 +31,31 @@ def _prepare(torch: Any) -> None:
         _hook.report(note="counting steps needs PyTorch 2.0 or later; end trials with --trial-time")
     else:
         register(_after_step)
-    torch.cuda._lazy_call(lambda: _cap(torch.cuda, torch.cuda.current_device()))
+    if os.environ.get("MEMFIT_GPU_BUDGET_BYTES"):
+        _keep_caps_within_budget(torch)
+        torch.cuda._lazy_call(lambda: _cap(torch.cuda, torch.cuda.current_device()))
+
+
+def _keep_caps_within_budget(torch: Any) -> None:
+    """The lower of the job's own cap and the budget holds, whichever is set last."""
+    set_fraction = getattr(torch._C, "_cuda_setMemoryFraction", None)
+    if set_fraction is None:  # A build without CUDA.
+        return
+
+    def set_within_budget(fraction: float, device: int) -> None:
+        _capped.add(device)
+        total = torch.cuda.get_device_properties(device).total_memory
+        set_fraction(min(fraction, int(os.environ["MEMFIT_GPU_BUDGET_BYTES"]) / total), device)
+
+    torch._C._cuda_setMemoryFraction = set_within_budget
 
 
 def _cap(cuda: Any, device: int) -> None:
     """Under a cap the allocator fails as on a card of that size, so fragmentation counts too."""
-    budget = os.environ.get("MEMFIT_GPU_BUDGET_BYTES")
-    if budget and device not in _capped:
-        _capped.add(device)
-        total = cuda.get_device_properties(device).total_memory
-        cuda.set_per_process_memory_fraction(min(1.0, int(budget) / total), device)
+    if os.environ.get("MEMFIT_GPU_BUDGET_BYTES") and device not in _capped:
+        # PYTORCH_ALLOC_CONF can set a cap too. A PyTorch that cannot tell its cap is older than that setting.
+        own = getattr(cuda, "get_per_process_memory_fraction", lambda device: 1.0)(device)
+        cuda.set_per_process_memory_fraction(float(own), device)
 
 
 def _after_step(optimizer: Any, *_: object) -> None:

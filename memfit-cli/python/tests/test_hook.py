@@ -9,9 +9,9 @@ from pathlib import Path
 def test_it_imports_no_framework_and_starts_no_thread(track):
     done = track("""
         import os, sys
-        print(sorted({"torch", "json", "threading", "memfit"} & set(sys.modules)), len(os.listdir("/proc/self/task")))
+        print(sorted({"torch", "json", "threading", "_memfit"} & set(sys.modules)), len(os.listdir("/proc/self/task")))
     """)
-    assert done.stdout == "['memfit'] 1\n"
+    assert done.stdout == "['_memfit'] 1\n"
     assert done.summary["gpu_peak_bytes"] is None
 
 
@@ -34,7 +34,7 @@ def test_the_package_does_nothing_outside_memfit(tmp_path):
 def test_an_existing_sitecustomize_still_runs(track, tmp_path):
     (tmp_path / "site").mkdir()
     (tmp_path / "site/sitecustomize.py").write_text("print('theirs'); MARK = 1")
-    script = "import sys, sitecustomize; print(sitecustomize.MARK, 'memfit' in sys.modules)"
+    script = "import sys, sitecustomize; print(sitecustomize.MARK, '_memfit' in sys.modules)"
     env = {"PYTHONPATH": str(tmp_path / "site")}
     assert track(script, env=env).stdout == "theirs\n1 True\n"
     assert track(script, "--no-hook", env=env).stdout == "theirs\n1 False\n"
@@ -94,3 +94,23 @@ def test_tensorflow_and_jax_are_read_only_once_started(track):
 def test_an_interrupted_job_still_dies_of_the_signal(track):
     done = track("import memfit; memfit.stage('a \"b\" \\\\ é\\n'); raise KeyboardInterrupt", status=-2)
     assert (done.summary["signal"], done.summary["last_stage"]) == (2, 'a "b" \\ é\n')
+
+
+def test_a_jobs_own_memfit_module_wins_and_a_folder_of_that_name_does_not(track, tmp_path):
+    (tmp_path / "memfit").mkdir()
+    assert track("import memfit; memfit.stage('ours')").summary["last_stage"] == "ours"
+    (tmp_path / "memfit.py").write_text("MINE = 7")
+    done = track("import memfit; print(memfit.MINE); raise MemoryError", status=1)
+    assert (done.stdout, done.summary["exception"]) == ("7\n", "MemoryError")
+
+
+def test_the_hooks_thread_takes_no_signal_that_the_job_waits_for(track):
+    script = """
+        import os, signal, time
+        assert len(os.listdir("/proc/self/task")) == 2
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+        os.kill(os.getpid(), signal.SIGTERM)
+        time.sleep(0.1)
+        print(signal.sigwait([signal.SIGTERM]).name)
+    """
+    assert track(script, "--cleanup-at", "host=100%").stdout == "SIGTERM\n"

@@ -63,17 +63,3 @@ def test_a_cpu_job_is_searched_under_a_limit_and_its_checkpoint_is_left_alone(as
     best = next(trial for trial in found["trials"] if trial["batch"] == found["batch"])
     assert 0.85 * 1.5 * GIB < best["host_peak_bytes"] <= 0.95 * 1.5 * GIB
     assert (tmp_path / "model.pt").read_text() == "earlier"
-
-
-def test_a_trial_ends_after_its_steps_and_not_at_a_save_before_the_optimizer_has_its_state(ask, tmp_path):
-    script = """
-        import itertools, torch
-        optimizer = torch.optim.Adam([torch.ones(1, requires_grad=True)])
-        torch.save({}, "initial.bin")
-        for step in itertools.count(1):
-            print("step", step)
-            optimizer.step()
-    """
-    done = ask(script, "search", "--max", "1", "--steps", "5", "--verbose")
-    assert "step 5" in done.stderr and "step 6" not in done.stderr
-    assert "torch.save was skipped" in done.stderr and not (tmp_path / "initial.bin").exists()

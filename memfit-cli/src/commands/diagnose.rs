@@ -54,7 +54,8 @@ struct Json {
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
     let (diagnoser, exit) = (args.patterns.diagnoser()?, Exit::new(args.exit_code, args.signal));
-    let read = || {
+    let mut command = Vec::new();
+    let mut read = || {
         let source: Box<dyn Read> = if args.log.as_os_str() == "-" {
             Box::new(io::stdin())
         } else {
@@ -75,6 +76,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
             return anyhow::Ok(scan.finish(exit));
         }
         let results = LogReader::new(source)?.results()?;
+        command.clone_from(&results.run().command);
         if results.ending().is_none() {
             render::progress(
                 "memfit: the log has no end; if the job is gone, memfit was killed too, as a whole container can be",
@@ -85,7 +87,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     };
     let mut found =
         read().with_context(|| format!("cannot read {} as a job's output", args.log.display()))?;
-    found.line = found.line.map(|line| Secrets::of(&[""; 0]).text(&line));
+    found.line = found.line.map(|line| Secrets::of(&command).text(&line));
     let text = if args.json {
         serde_json::to_string_pretty(&Json { schema: 1, found })?
     } else {

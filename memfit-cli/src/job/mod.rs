@@ -69,7 +69,12 @@ pub(crate) fn track(
     let secrets = plan.target.secrets();
     let Supervised { tree, mut started, sender, notices } = supervise(plan)?;
 
-    let host = Limited { tree: tree.clone(), limit: flags.limit, sender: sender.clone() };
+    let host = Limited {
+        tree: tree.clone(),
+        limit: flags.limit,
+        files: plan.files_in_memory.clone(),
+        sender: sender.clone(),
+    };
     let gpu = gpu::Reading::default();
     let tracker = Arc::new(
         begin().interval(flags.interval).source(Memory::Host, host).source(Memory::Gpu, gpu.clone()).build(),
@@ -152,6 +157,7 @@ fn supervise(plan: &Plan) -> Result<Supervised> {
         child,
         trial: plan.trial,
         witness,
+        early_signal: interruption(),
         limit: plan.watch.limit,
         grace: plan.watch.grace,
         interval: plan.watch.interval,

@@ -118,10 +118,6 @@ impl Started {
             cause => anyhow::Error::from(NotStarted { program: words[0].clone(), cause }),
         })?;
         in_charge.iter().for_each(|heir| heir.leave_job(&child));
-        // Ctrl-C while the job was being made has not reached it.
-        if let Some(signal) = interruption().filter(|_| plan.trial.is_none()) {
-            child.signal(signal);
-        }
         Ok(Self { child: Arc::new(child), channel, capture, heir })
     }
 

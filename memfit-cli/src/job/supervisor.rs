@@ -1,14 +1,17 @@
 //! Decides when a job is signalled or ended. It has a thread to itself and writes nothing, so that a blocked
 //! terminal or a hung disk cannot hold up a limit or a signal.
 
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
 use memfit_track::{Child, Ending, Level, ProcessTree, Source};
 use rustix::process::{Pid, getpgid, getpgrp};
+use walkdir::WalkDir;
 
-use super::signals::ENDINGS;
+use super::signals::{ENDINGS, has_signal};
 use super::witness::Witness;
 use super::{Stop, Trial};
 
@@ -35,6 +38,8 @@ pub(super) struct Supervisor {
     pub(super) child: Option<Arc<Child>>,
     pub(super) trial: Option<Trial>,
     pub(super) witness: Option<Witness>,
+    /// One that came while the job was being started.
+    pub(super) early_signal: Option<i32>,
     pub(super) limit: Option<u64>,
     pub(super) grace: Duration,
     pub(super) interval: Duration,
@@ -90,7 +95,10 @@ impl Supervisor {
         let went_to_group =
             self.witness.as_mut().is_some_and(|witness| witness.has_seen(signal)) || from_keyboard;
         let is_in_group = getpgid(Pid::from_raw(child.pid() as i32)) == Ok(getpgrp());
-        if !(went_to_group && is_in_group) {
+        // The keeper is made just before the job, and takes no signal, so one that it lacks came too early.
+        let was_too_early = self.early_signal.take_if(|early| *early == signal).is_some()
+            && !has_signal(&child.keeper_pid().to_string(), "ShdPnd:", signal);
+        if was_too_early || !(went_to_group && is_in_group) {
             child.signal(signal);
         }
     }
@@ -101,13 +109,18 @@ impl Supervisor {
 pub(super) struct Limited {
     pub(super) tree: ProcessTree,
     pub(super) limit: Option<u64>,
+    pub(super) files: Option<PathBuf>,
     pub(super) sender: Sender<Message>,
 }
 
 impl Source for Limited {
     fn read(&mut self) -> Option<Level> {
         let level = self.tree.read()?;
-        if self.limit.take_if(|&mut limit| level.bytes.max(level.spike) > Some(limit)).is_some() {
+        let files =
+            self.files.iter().flat_map(WalkDir::new).flatten().filter_map(|file| file.metadata().ok());
+        let bytes =
+            level.bytes.max(level.spike).unwrap_or(0) + files.map(|file| file.blocks() * 512).sum::<u64>();
+        if self.limit.take_if(|&mut limit| bytes > limit).is_some() {
             let _ = self.sender.send(Message::OverLimit);
         }
         Some(level)

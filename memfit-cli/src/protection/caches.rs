@@ -84,7 +84,7 @@ impl Caches {
 
     /// `path` is where the script saw the new file, and `written` is where it really is.
     pub(super) fn fate(&self, path: &Path, written: &Path, finish: &Finish) -> Fate {
-        if names(path).any(|name| PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))) {
+        if names(path).any(is_passing) {
             return Fate::Discarded;
         }
         let is_in = |folder: &Option<PathBuf>| folder.as_ref().is_some_and(|folder| path.starts_with(folder));
@@ -122,6 +122,10 @@ fn names(path: &Path) -> impl DoubleEndedIterator<Item = &str> {
 
 fn name_of(path: &Path) -> &str {
     names(path).next_back().unwrap_or_default()
+}
+
+fn is_passing(name: &str) -> bool {
+    name.starts_with(".memfit-") || PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
 fn is_repository(name: &str) -> bool {

@@ -8,7 +8,7 @@ use std::process::Command;
 use anyhow::{Result, anyhow};
 use rustix::process::{Signal, set_parent_process_death_signal};
 
-use super::scratch::Layout;
+use super::scratch::{Layout, Scratch};
 use super::{Protection, landlock, overlay};
 use crate::{folders, job, machine};
 
@@ -22,11 +22,9 @@ pub(crate) struct Entry {
     pub(super) protection: Protection,
     #[arg(long)]
     pub(super) scratch: PathBuf,
-    /// Under Landlock, the folder that stands in for /dev/shm.
+    /// The scratch folder in RAM.
     #[arg(long)]
-    pub(super) shared_memory: Option<PathBuf>,
-    #[arg(long)]
-    pub(super) most_shared_bytes: Option<u64>,
+    pub(super) in_memory: Option<PathBuf>,
     /// The folder for a rehearsal's findings. With one, the GPUs are hidden.
     #[arg(long)]
     pub(super) rehearsal: Option<PathBuf>,
@@ -41,13 +39,24 @@ impl Entry {
     /// The hidden command.
     pub(crate) const NAME: &str = "__enter";
 
+    /// One that only tries the protection out.
+    pub(super) fn new(protection: Protection, scratch: &Scratch) -> Self {
+        Self {
+            protection,
+            scratch: scratch.on_disk().0.to_owned(),
+            in_memory: scratch.in_memory().map(|layout| layout.0.to_owned()),
+            rehearsal: None,
+            caches: Vec::new(),
+            command: Vec::new(),
+        }
+    }
+
     pub(super) fn words(&self) -> Vec<OsString> {
         let mut words = vec![machine::OWN_PROGRAM.into(), Self::NAME.into()];
         let mut add = |flag: &str, value: OsString| words.extend([flag.into(), value]);
         add("--protection", self.protection.to_string().into());
         add("--scratch", self.scratch.clone().into());
-        self.shared_memory.iter().for_each(|folder| add("--shared-memory", folder.into()));
-        self.most_shared_bytes.iter().for_each(|bytes| add("--most-shared-bytes", bytes.to_string().into()));
+        self.in_memory.iter().for_each(|folder| add("--in-memory", folder.into()));
         self.rehearsal.iter().for_each(|folder| add("--rehearsal", folder.into()));
         self.caches.iter().for_each(|folder| add("--cache", folder.into()));
         words.push("--".into());
@@ -84,8 +93,13 @@ impl Entry {
     /// The folders in which writes are real. All are memfit's own.
     fn writable_folders(&self) -> Vec<PathBuf> {
         let events = folders::named_by("MEMFIT_EVENTS").and_then(|file| file.parent()?.canonicalize().ok());
-        let others = [events, self.rehearsal.clone(), self.shared_memory.clone()];
+        let others = [events, self.rehearsal.clone(), self.shared_memory_stand_in()];
         [Layout(&self.scratch).open()].into_iter().chain(others.into_iter().flatten()).collect()
+    }
+
+    fn shared_memory_stand_in(&self) -> Option<PathBuf> {
+        let folder = self.in_memory.as_ref().filter(|_| self.protection == Protection::Landlock)?;
+        Some(Layout(folder).shared_memory())
     }
 
     /// What the preloaded library needs to know. It is described in `preload/lib.rs`.
@@ -105,7 +119,7 @@ impl Entry {
         if self.protection == Protection::Landlock {
             variables.push(("TMPDIR", layout.temporary().into()));
         }
-        variables.extend(self.shared_memory.iter().map(|folder| ("MEMFIT_SHM", folder.into())));
+        variables.extend(self.shared_memory_stand_in().map(|folder| ("MEMFIT_SHM", folder.into())));
         variables
     }
 }

@@ -22,7 +22,7 @@ use serde::Serialize;
 
 use caches::{Caches, Finish};
 pub(crate) use enter::Entry;
-use scratch::Scratch;
+use scratch::{Layout, Scratch};
 
 use crate::job::{self, Heir, Plan, Stop, Target, Tracked};
 use crate::{cause, machine, render};
@@ -89,7 +89,7 @@ impl Shelter {
                 })
             })?,
         };
-        if protection != Protection::None && scratch.is_in_memory() {
+        if protection != Protection::None && scratch.is_all_in_memory() {
             render::progress(
                 "memfit: what the script writes will take RAM; set TMPDIR to a folder on a disk",
             );
@@ -106,22 +106,19 @@ impl Shelter {
     ) -> Result<Tracked> {
         let Target::Command(command) = plan.target else { bail!("a running process cannot be protected") };
         rehearsal.into_iter().for_each(|folder| self.heir.leave_folder(folder));
-        let shared_memory = self.scratch.begin(self.protection, &self.heir)?;
+        self.scratch.begin()?;
         let entry = Entry {
-            protection: self.protection,
-            scratch: self.scratch.path().to_owned(),
-            shared_memory: shared_memory.as_ref().map(|folder| folder.path().to_owned()),
-            // Files in /dev/shm are in no process's resident size, so a rehearsal's limit would miss them.
-            most_shared_bytes: plan.watch.limit.filter(|_| rehearsal.is_some()),
             rehearsal: rehearsal.map(Path::to_owned),
             caches: self.caches.folders(),
             command: command.to_vec(),
+            ..Entry::new(self.protection, &self.scratch)
         };
         let words = entry.words();
         let mut variables = plan.variables.clone();
         variables.push(("MEMFIT_ALLOWED_HOSTS", self.allowed_hosts.clone().into()));
-        let sheltered =
-            Plan { target: Target::Command(&words), variables, heir: Some(&self.heir), ..plan.clone() };
+        let files_in_memory = self.scratch.in_memory().filter(|_| rehearsal.is_some()).map(Layout::upper);
+        let (target, heir) = (Target::Command(&words), Some(&self.heir));
+        let sheltered = Plan { target, variables, heir, files_in_memory, ..plan.clone() };
         let tracked = job::track(&sheltered, Tracker::builder, heartbeat)?;
         if let Some(reason) = self.scratch.refusal() {
             bail!(reason);
@@ -132,7 +129,7 @@ impl Shelter {
             computed_at: rehearsal
                 .and_then(|folder| folder.join("computed").metadata().ok()?.modified().ok()),
         };
-        for error in sift::sift(&self.scratch, &self.caches, &finish, &self.heir) {
+        for error in self.scratch.layouts().flat_map(|it| sift::sift(it, &self.caches, &finish, &self.heir)) {
             render::progress(&format!("memfit: {error:#}"));
         }
         self.scratch.clear().context("cannot discard what the script wrote")?;
@@ -173,11 +170,9 @@ fn scratch_that_works(protection: Protection, heir: &Heir) -> Result<Scratch> {
     let mut first_failure = None;
     let mut without_overlays = None;
     for place in scratch::places() {
-        match Scratch::new(&place, heir)
-            .and_then(|scratch| Ok((try_out(protection, &scratch, heir)?, scratch)))
-        {
+        match Scratch::new(&place, heir).and_then(|scratch| Ok((try_out(protection, &scratch)?, scratch))) {
             // Stand-ins on a disk are better than overlays that fill the RAM.
-            Ok((_, scratch)) if scratch.is_in_memory() => return Ok(without_overlays.unwrap_or(scratch)),
+            Ok((_, scratch)) if scratch.is_all_in_memory() => return Ok(without_overlays.unwrap_or(scratch)),
             Ok((true, scratch)) => return Ok(scratch),
             Ok((false, scratch)) => drop(without_overlays.get_or_insert(scratch)),
             Err(error) => drop(first_failure.get_or_insert(error)),
@@ -188,20 +183,12 @@ fn scratch_that_works(protection: Protection, heir: &Heir) -> Result<Scratch> {
 
 /// A failure halfway cannot be undone, so it is met in a process of its own. Returns false if the files are
 /// safe, but the scratch folder could hold no overlay.
-fn try_out(protection: Protection, scratch: &Scratch, heir: &Heir) -> Result<bool> {
+fn try_out(protection: Protection, scratch: &Scratch) -> Result<bool> {
     if protection == Protection::None {
         return Ok(true);
     }
-    let shared_memory = scratch.begin(protection, heir)?;
-    let entry = Entry {
-        protection,
-        scratch: scratch.path().to_owned(),
-        shared_memory: shared_memory.as_ref().map(|folder| folder.path().to_owned()),
-        most_shared_bytes: None,
-        rehearsal: None,
-        caches: Vec::new(),
-        command: Vec::new(),
-    };
+    scratch.begin()?;
+    let entry = Entry::new(protection, scratch);
     let mut command = machine::memfit_again();
     command.args(&entry.words()[1..]).env_remove("MEMFIT_EVENTS").stdin(Stdio::null());
     let status = command.output().context("cannot start memfit again")?.status;

@@ -16,13 +16,12 @@ use rustix::mount::{MountFlags, mount, mount_bind};
 
 use super::enter::{Entry, is_gpu};
 use super::mounts::{self, Mount};
-use super::scratch::{Layout, free_bytes};
+use super::scratch::{Layout, SHARED_MEMORY};
 
 /// The kernel's own trees, and the system's sockets.
 const SYSTEM: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
 /// An overlay on these may mount, and then give errors.
 const PARALLEL_FILE_SYSTEMS: [&str; 3] = ["lustre", "gpfs", "panfs"];
-const SHARED_MEMORY: &str = "/dev/shm";
 /// Of a folder with more entries, such as all users' homes, only those that the command leads to are covered.
 const MOST_ENTRIES: usize = 100;
 
@@ -44,20 +43,24 @@ pub(super) fn enter(entry: &Entry, writable: &[PathBuf]) -> Result<bool> {
     let sockets = Opened::all(mounts::sockets().into_iter().filter(is_covered).filter(is_socket));
     let coverable = Opened::all(coverable);
     let shared_memory = Opened::new(SHARED_MEMORY.into()).ok();
-    let trial = Opened::writable(Layout(&entry.scratch).trial())?;
+    let on_disk = Opened::writable(Layout(&entry.scratch).trial())?;
+    let in_memory =
+        entry.in_memory.as_ref().map(|folder| Opened::writable(Layout(folder).trial())).transpose()?;
     let writable = writable.iter().cloned().map(Opened::writable).collect::<Result<Vec<_>>>()?;
 
     for mount in table.iter().filter(|mount| !mount.point.starts_with("/proc")) {
         mount.make_read_only()?;
     }
 
-    let layers = trial.by_handle();
     let mut has_overlay = false;
     for (number, folder) in coverable.iter().enumerate() {
-        has_overlay |= cover(folder, &layers, number, &wanted).is_ok();
+        has_overlay |= cover(folder, &on_disk.by_handle(), number, &wanted).is_ok();
     }
-    if let Some(folder) = &shared_memory {
-        cover_shared_memory(folder, &layers, entry.most_shared_bytes, &wanted)?;
+    if let Some((folder, in_memory)) = shared_memory.zip(in_memory) {
+        // Every DataLoader needs it. Without an overlay, it at least gets an empty folder.
+        if cover(&folder, &in_memory.by_handle(), 0, &wanted).is_err() {
+            mount_bind(in_memory.by_handle().join("upper/dev/shm"), &folder.path)?;
+        }
     }
     for folder in &writable {
         mount_bind(folder.by_handle(), &folder.path).context("cannot reach memfit's own folders")?;
@@ -170,17 +173,4 @@ fn cover(folder: &Opened, layers: &Path, number: usize, wanted: &[PathBuf]) -> R
         work.display()
     );
     Ok(mount("overlay", &folder.path, "overlay", MountFlags::empty(), CString::new(options)?.as_c_str())?)
-}
-
-/// Shared memory stays in RAM, and has as much room as the real job would find.
-fn cover_shared_memory(folder: &Opened, layers: &Path, most: Option<u64>, wanted: &[PathBuf]) -> Result<()> {
-    // A size of 0 would mean no limit.
-    let room = free_bytes(&folder.by_handle()).into_iter().chain(most).min().unwrap_or(u64::MAX >> 1).max(1);
-    let options = CString::new(format!("mode=1777,size={room}"))?;
-    let mount_on = |path: &Path| mount("tmpfs", path, "tmpfs", MountFlags::empty(), options.as_c_str());
-    let memory = layers.join("shm");
-    fs::create_dir(&memory)?;
-    mount_on(&memory).context("cannot mount a tmpfs")?;
-    // Without an overlay, the script does not see the files that were there before.
-    cover(folder, &memory, 0, wanted).or_else(|_| mount_on(&folder.path).context("cannot mount a tmpfs"))
 }

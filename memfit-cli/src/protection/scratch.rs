@@ -1,19 +1,19 @@
-//! The private folder that takes a trial's writes.
+//! The private folders that take a trial's writes: one on a disk, and one in RAM for those to /dev/shm.
 
-use std::fs::{self, DirBuilder};
+use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{StatVfsMountFlags, statfs, statvfs};
 
-use super::Protection;
 use crate::folders;
 use crate::job::{Heir, PrivateFolder, remove_tree};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemfit.so"));
+pub(super) const SHARED_MEMORY: &str = "/dev/shm";
 /// The magic numbers of tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 
@@ -34,6 +34,11 @@ impl Layout<'_> {
     /// The overlays' changes, each under the absolute path that the script used.
     pub(super) fn upper(self) -> PathBuf {
         self.trial().join("upper")
+    }
+
+    /// In the folder in RAM, all that the trial has put into /dev/shm.
+    pub(super) fn shared_memory(self) -> PathBuf {
+        self.upper().join(SHARED_MEMORY.trim_start_matches('/'))
     }
 
     /// The part that the trial's processes write to themselves.
@@ -63,56 +68,62 @@ impl Layout<'_> {
     }
 }
 
-pub(super) struct Scratch(PrivateFolder);
+pub(super) struct Scratch {
+    on_disk: PrivateFolder,
+    /// `None` where there is no /dev/shm to write to.
+    in_memory: Option<PrivateFolder>,
+}
 
 impl Scratch {
     pub(super) fn new(place: &Path, heir: &Heir) -> Result<Self> {
         let failure = || format!("cannot write to {}; check TMPDIR", place.display());
-        let scratch = Self(PrivateFolder::new_in(place).with_context(failure)?);
-        heir.leave_folder(scratch.path());
+        let on_disk = PrivateFolder::new_in(place).with_context(failure)?;
+        let scratch = Self { on_disk, in_memory: PrivateFolder::new_in(Path::new(SHARED_MEMORY)).ok() };
+        scratch.layouts().for_each(|layout| heir.leave_folder(layout.0));
         if !LIBRARY.is_empty() && can_hold_library(place) {
-            fs::write(scratch.layout().library(), LIBRARY).with_context(failure)?;
+            fs::write(scratch.on_disk().library(), LIBRARY).with_context(failure)?;
         }
         Ok(scratch)
     }
 
-    pub(super) fn path(&self) -> &Path {
-        self.0.path()
+    pub(super) fn on_disk(&self) -> Layout<'_> {
+        Layout(self.on_disk.path())
     }
 
-    pub(super) fn layout(&self) -> Layout<'_> {
-        Layout(self.path())
+    pub(super) fn in_memory(&self) -> Option<Layout<'_>> {
+        self.in_memory.as_ref().map(|folder| Layout(folder.path()))
     }
 
-    pub(super) fn is_in_memory(&self) -> bool {
-        is_in_memory(self.path())
+    pub(super) fn layouts(&self) -> impl Iterator<Item = Layout<'_>> {
+        std::iter::once(self.on_disk()).chain(self.in_memory())
     }
 
-    /// Makes ready for a trial. Under Landlock, it returns the folder that stands in for /dev/shm.
-    pub(super) fn begin(&self, protection: Protection, heir: &Heir) -> Result<Option<PrivateFolder>> {
-        let layout = self.layout();
+    /// Whether no disk could be found.
+    pub(super) fn is_all_in_memory(&self) -> bool {
+        is_in_memory(self.on_disk.path())
+    }
+
+    /// Makes ready for a trial.
+    pub(super) fn begin(&self) -> Result<()> {
         let prepare = || {
-            fs::create_dir_all(layout.stand_ins())?;
-            DirBuilder::new().mode(0o700).create(layout.temporary())?;
-            let mut waiting = layout.changes().into_iter().filter(|(_, carried)| carried.exists());
-            waiting.try_for_each(|(changes, carried)| fs::rename(carried, changes))
+            for layout in self.layouts() {
+                fs::create_dir_all(layout.stand_ins())?;
+                let mut waiting = layout.changes().into_iter().filter(|(_, carried)| carried.exists());
+                waiting.try_for_each(|(changes, carried)| fs::rename(carried, changes))?;
+            }
+            self.in_memory().map(|layout| fs::create_dir_all(layout.shared_memory())).transpose()?;
+            fs::create_dir(self.on_disk().temporary())
         };
-        prepare().with_context(|| format!("cannot write to {}; check TMPDIR", self.path().display()))?;
-        if protection != Protection::Landlock {
-            return Ok(None);
-        }
-        let shared_memory = PrivateFolder::new_in(Path::new("/dev/shm")).ok();
-        shared_memory.iter().for_each(|folder| heir.leave_folder(folder.path()));
-        Ok(shared_memory)
+        prepare().with_context(|| format!("cannot write to {}; check TMPDIR", self.on_disk.path().display()))
     }
 
     /// Why the trial's command did not start, if it did not.
     pub(super) fn refusal(&self) -> Option<String> {
-        fs::read_to_string(self.layout().refusal()).ok()
+        fs::read_to_string(self.on_disk().refusal()).ok()
     }
 
     pub(super) fn clear(&self) -> io::Result<()> {
-        remove_tree(&self.layout().trial())
+        self.layouts().try_for_each(|layout| remove_tree(&layout.trial()))
     }
 }
 
@@ -139,7 +150,7 @@ pub(super) fn places() -> Vec<PathBuf> {
     places
 }
 
-pub(super) fn free_bytes(folder: &Path) -> Option<u64> {
+fn free_bytes(folder: &Path) -> Option<u64> {
     statvfs(folder).ok().map(|system| system.f_bavail.saturating_mul(system.f_frsize))
 }
 

@@ -9,17 +9,17 @@ use anyhow::Context;
 use walkdir::WalkDir;
 
 use super::caches::{Caches, Fate, Finish};
-use super::scratch::Scratch;
+use super::scratch::Layout;
 use crate::job::{Heir, PrivateFolder};
 
 const ROOT: &str = "/";
 
 /// Returns what could not be kept, which only costs the next trial a download.
-pub(super) fn sift(scratch: &Scratch, caches: &Caches, finish: &Finish, heir: &Heir) -> Vec<anyhow::Error> {
+pub(super) fn sift(layout: Layout, caches: &Caches, finish: &Finish, heir: &Heir) -> Vec<anyhow::Error> {
     // Gathered first, so that a new folder reaches the cache whole or not at all.
-    let gains = scratch.layout().trial().join("gains");
+    let gains = layout.trial().join("gains");
     let mut results = Vec::new();
-    for (changes, carried) in scratch.layout().changes() {
+    for (changes, carried) in layout.changes() {
         let fate = |file: &Path| caches.fate(&Path::new(ROOT).join(file), &changes.join(file), finish);
         // One file's fate can depend on another, so none moves before all are judged.
         let judged: Vec<(Fate, PathBuf)> = new_files(&changes).map(|file| (fate(&file), file)).collect();

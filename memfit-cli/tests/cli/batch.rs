@@ -20,12 +20,10 @@ fn curve(formula: &str) -> String {
 }
 
 impl Sandbox {
-    /// The script gets the batch as `$b`, and each one is noted in the file `tried`.
+    /// The script gets the batch as `$b`, and each one is noted in the file `tried`, so trials get no protection.
     fn batch_command(&self, line: &str, script: &str) -> Command {
-        let mut command = self.command();
-        command.env("PATH", "/usr/bin:/bin").args(line.split_whitespace());
-        command.args(["--", "sh", "-c", &format!("b={{batch}}; echo $b >> tried; {script}")]);
-        command
+        let line = line.replacen("search", "search --protect none", 1);
+        self.shell(&line, &format!("b={{batch}}; echo $b >> tried; {script}"))
     }
 
     fn with_batches(&self, line: &str, script: &str) -> Outcome {
@@ -94,14 +92,14 @@ fn a_kill_and_a_hang_above_a_batch_that_ran_are_doubtful() {
 #[test]
 fn a_trial_can_end_by_time_or_by_saying_so_and_leaves_no_process() {
     let sandbox = Sandbox::new();
-    let daemon = "(trap '' TERM; setsid sleep 60 & echo $! > pid); echo $MEMFIT_TRIAL $WANDB_MODE $MEMFIT_BATCH > seen";
+    let daemon = "(trap '' TERM; setsid sleep 60 & echo $! > pid); echo $MEMFIT_TRIAL $MEMFIT_BATCH > seen";
     for (flags, ending) in [
         ("", "true"),
         ("--trial-time 1s", "sleep 60"),
         ("", r#"echo '{"done": true}' >> $MEMFIT_EVENTS; sleep 60"#),
     ] {
         let found = sandbox.with_batches(&format!("search --max 1 {flags}"), &format!("{daemon}; {ending}"));
-        assert_eq!((found.stdout.as_str(), sandbox.read("seen").as_str()), ("1\n", "1 disabled 1\n"));
+        assert_eq!((found.stdout.as_str(), sandbox.read("seen").as_str()), ("1\n", "1 1\n"));
         assert!(!is_running(sandbox.read("pid").trim()));
     }
 }
@@ -174,13 +172,13 @@ fn a_command_that_cannot_work_is_refused_before_any_trial() {
     let sandbox = Sandbox::new().with("PATH", "/usr/bin:/bin");
     sandbox.run("search -- true").assert_error("has no {batch}");
     sandbox.run("run -- true").assert_error("has no {batch}");
-    sandbox.run("search -- ./missing {batch}").assert_error("cannot run \"./missing\"");
+    sandbox.run("search --protect none -- ./missing {batch}").assert_error("cannot run \"./missing\"");
     sandbox.run("search python job.py {batch}").assert_error("put -- before the job's command");
     sandbox.write("job.py", "");
-    sandbox.run("search -- job.py {batch}").assert_error("use: python job.py");
+    sandbox.run("search --protect none -- job.py {batch}").assert_error("use: python job.py");
     sandbox.run("search --min 9 --max 8 -- true {batch}").assert_error("--min 9 is above --max 8");
     sandbox.write("job.sh", "[ $MEMFIT_BATCH -le 5 ] || { echo MemoryError; exit 1; }");
-    assert_eq!(sandbox.run("search -- sh job.sh").stdout, "5\n");
+    assert_eq!(sandbox.run("search --protect none -- sh job.sh").stdout, "5\n");
 }
 
 #[test]

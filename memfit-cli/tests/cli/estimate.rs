@@ -268,3 +268,27 @@ fn completions_and_man_pages_know_the_flags() {
             .contains("checkpointing")
     );
 }
+
+#[test]
+fn a_configs_escape_sequences_do_not_reach_the_terminal() {
+    let sandbox = Sandbox::new().with("CLICOLOR_FORCE", "1");
+    let escape = r"\u001b]0;title\u0007\u001b[2J\u009b2J";
+    let fields = [
+        format!(r#""architectures": ["{escape}"]"#),
+        format!(r#""quantization_config": {{"quant_method": "{escape}"}}"#),
+        format!(r#""activation_function": "{escape}""#),
+    ];
+    let mut shown = String::new();
+    for field in fields {
+        sandbox.write("config.json", &TINY_CONFIG.replace('}', &format!(", {field}}}")));
+        for mode in ["train", "serve"] {
+            let outcome = sandbox.run(&format!("estimate config.json --seq 8 --mode {mode}"));
+            shown += &(outcome.stdout + &outcome.stderr);
+        }
+    }
+    assert!(shown.contains("title"), "{shown}");
+    assert!(
+        ["\x1b]", "\x07", "\x1b[2J", "\x1b[2j", "\u{9b}"].iter().all(|raw| !shown.contains(raw)),
+        "{shown:?}"
+    );
+}

@@ -10,8 +10,16 @@ mod hub;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 mod probe;
 #[cfg(target_os = "linux")]
+mod preload;
+#[cfg(target_os = "linux")]
+mod protection;
+#[cfg(target_os = "linux")]
+mod real_job;
+#[cfg(target_os = "linux")]
 mod rehearse;
 mod report;
+#[cfg(target_os = "linux")]
+mod secrets;
 mod serve;
 mod server;
 #[cfg(target_os = "linux")]
@@ -62,7 +70,38 @@ impl Sandbox {
     }
 
     fn command(&self) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_memfit"));
+        self.program(env!("CARGO_BIN_EXE_memfit"))
+    }
+
+    /// Runs memfit's `line` on a shell script, which has the batch as `$0`.
+    #[cfg(target_os = "linux")]
+    fn shell(&self, line: &str, script: &str) -> Command {
+        let mut command = self.command();
+        command
+            .env("PATH", "/usr/bin:/bin")
+            .args(line.split_whitespace())
+            .args(["--", "sh", "-c", script, "{batch}"]);
+        command
+    }
+
+    /// Another program, with memfit's path after its words.
+    #[cfg(target_os = "linux")]
+    fn under(&self, words: &[&str]) -> Command {
+        let mut command = self.program(words[0]);
+        command.env("PATH", "/usr/bin:/bin").args(&words[1..]).arg(env!("CARGO_BIN_EXE_memfit"));
+        command
+    }
+
+    #[cfg(target_os = "linux")]
+    fn compile(&self, name: &str, source: &str) {
+        let source = self.write(format!("{name}.c"), source);
+        let built =
+            Command::new("cc").arg(&source).args(["-ldl", "-o"]).arg(source.with_extension("")).status();
+        assert!(built.unwrap().success());
+    }
+
+    fn program(&self, program: &str) -> Command {
+        let mut command = Command::new(program);
         command
             .current_dir(&self.folder)
             .env_clear()

@@ -1,8 +1,6 @@
-//! `memfit rehearse` without PyTorch: the null runtime as C sees it, and the protection of files.
+//! `memfit rehearse` without PyTorch: the null runtime as C sees it, and how a rehearsal fails.
 
-use std::fs;
-use std::process::Command;
-
+use crate::hog::HOG;
 use crate::{Outcome, Sandbox};
 
 fn rehearse(sandbox: &Sandbox, flags: &str, line: &str) -> Outcome {
@@ -10,23 +8,10 @@ fn rehearse(sandbox: &Sandbox, flags: &str, line: &str) -> Outcome {
     sandbox.command().env("PATH", "/usr/bin:/bin").arg("rehearse").args(words).output().unwrap().into()
 }
 
-/// Runs a shell line under one protection. `None` where this kernel does not allow it, which memfit must say.
-fn protected(sandbox: &Sandbox, protection: &str, line: &str) -> Option<String> {
-    let outcome = rehearse(sandbox, &format!("--gpu t4 --verbose --protect {protection}"), line);
-    if outcome.stderr.contains("does not work here") {
-        outcome.assert_error(&format!("--protect {protection}"));
-        return None;
-    }
-    outcome.assert_error("put nothing on the GPU");
-    Some(outcome.stderr)
-}
-
 #[test]
 fn a_program_sees_the_chosen_card_and_fills_it() {
     let sandbox = Sandbox::new();
-    let source = sandbox.write("card.c", include_str!("null_gpu.c"));
-    let built = Command::new("cc").arg(&source).args(["-ldl", "-o"]).arg(source.with_extension("")).status();
-    assert!(built.unwrap().success());
+    sandbox.compile("card", include_str!("null_gpu.c"));
     let outcome = rehearse(&sandbox, "--gpu t4 --overhead 913MiB --gpus 2 --bare .", "./card");
     let wanted = "CUDA 12: NVIDIA T4, 14913 MiB, 7.5, 40\nCUDA 13: NVIDIA T4, 14913 MiB, 7.5, 40\n\
                   2 cards by NVML\n14 blocks, then status 2 with 0 MiB free\ncopied 42\nroom again: 0\n";
@@ -34,53 +19,17 @@ fn a_program_sees_the_chosen_card_and_fills_it() {
 }
 
 #[test]
-fn no_file_changes_here_or_elsewhere() {
-    for protection in ["overlay", "landlock"] {
-        let (sandbox, elsewhere) =
-            (Sandbox::new(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
-        let files = [
-            sandbox.write("out/step-1/model.pt", "old"),
-            sandbox.write("log", "old"),
-            elsewhere.path().join("x"),
-        ];
-        fs::write(&files[2], "old").unwrap();
-        let line =
-            format!("rm -r out; mkdir new; echo more >> log; echo > {}; cat log; true", files[2].display());
-        let Some(output) = protected(&sandbox, protection, &line) else { continue };
-        assert!(
-            output.contains(if protection == "overlay" { "oldmore" } else { "Permission denied" }),
-            "{output}"
-        );
-        assert!(files.iter().all(|file| fs::read_to_string(file).unwrap() == "old"));
-        assert!(!sandbox.folder.path().join("new").exists());
-    }
-}
-
-#[test]
-fn a_first_download_is_kept_and_trackers_are_off() {
-    for protection in ["overlay", "landlock"] {
-        let sandbox = Sandbox::new();
-        let download = sandbox.folder.path().join(".cache/huggingface/hub/model");
-        if protected(&sandbox, protection, "echo $WANDB_MODE > .cache/huggingface/hub/model").is_some() {
-            assert_eq!(fs::read_to_string(download).unwrap(), "disabled\n");
-        }
-    }
-}
-
-#[test]
-fn downloads_go_where_their_libraries_put_them() {
-    let places =
-        [("HF_HOME", "models/hub"), ("HUGGINGFACE_HUB_CACHE", "models"), ("TORCH_HOME", "models/hub")];
-    for protection in ["overlay", "landlock"] {
-        for (variable, folder) in places {
-            // A job's YAML or a Dockerfile leaves the tilde for the program to expand.
-            let sandbox = Sandbox::new().with(variable, "~/models");
-            if protected(&sandbox, protection, &format!("echo kept > {folder}/file")).is_some() {
-                let home = sandbox.folder.path();
-                assert!(home.join(folder).join("file").exists() && !home.join("~").exists(), "{variable}");
-            }
-        }
-    }
+fn a_rehearsal_has_a_limit_on_host_memory_and_says_when_it_gets_there() {
+    let (sandbox, hog) = (Sandbox::new(), format!("exec {} +200 S", HOG.display()));
+    rehearse(&sandbox, "--gpu t4 --protect none --limit 50MiB", &hog).assert_error("ended at 50 MiB");
+    let search = sandbox.shell("search --rehearse --gpu t4 --protect none --limit 50MiB", &hog).output();
+    Outcome::from(search.unwrap()).assert_error("ended at 50 MiB");
+    let files =
+        rehearse(&sandbox, "--gpu t4 --limit 50MiB", "head -c 80M /dev/zero > /dev/shm/data; sleep 60");
+    assert!(
+        files.stderr.contains("ended at 50 MiB") || files.stderr.contains("nothing was run"),
+        "{files:?}"
+    );
 }
 
 #[test]

@@ -78,7 +78,8 @@ fn a_jobs_text_stays_text_everywhere() {
         .map(Result::unwrap)
         .collect();
     assert_eq!(rows.len(), 3);
-    assert_eq!(rows[1], vec!["log", "node-0", "0", "1.5", &format!("'{HOSTILE}"), "8589934592", "", "", ""]);
+    let cell = format!("'{HOSTILE}").replace('\x1b', "\u{fffd}");
+    assert_eq!(rows[1], vec!["log", "node-0", "0", "1.5", &cell, "8589934592", "", "", ""]);
 }
 
 #[test]

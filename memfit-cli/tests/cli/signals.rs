@@ -8,7 +8,8 @@ use std::process::Command;
 /// depend on how the tests were started: a shell's `&` ignores INT and QUIT, and `nohup` HUP.
 pub(crate) fn start_ignoring(command: &mut Command, ignored: &'static [i32]) {
     let set = move || {
-        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1] {
+        for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2]
+        {
             let action = if ignored.contains(&signal) { libc::SIG_IGN } else { libc::SIG_DFL };
             // SAFETY: neither action is a handler.
             unsafe { libc::signal(signal, action) };

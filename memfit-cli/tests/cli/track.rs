@@ -32,13 +32,13 @@ impl Sandbox {
         std::fs::read_to_string(self.folder.path().join(file)).unwrap_or_default()
     }
 
-    fn summary(&self) -> Value {
+    pub(crate) fn summary(&self) -> Value {
         serde_json::from_str(&self.read("summary.json")).unwrap()
     }
 }
 
 /// Starts a command, and returns with the first line that it prints.
-fn until_first_line(mut command: Command) -> (Child, String) {
+pub(crate) fn until_first_line(mut command: Command) -> (Child, String) {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
     let line = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     (child, line)

@@ -69,6 +69,14 @@ fn split(pipe: RawFd) -> io::Result<()> {
             -1 => Err(io::Error::last_os_error()),
             0 => {
                 libc::signal(libc::SIGCHLD, if on_child == libc::SIG_IGN { on_child } else { libc::SIG_DFL });
+                // Until `exec`, the supervisor's handlers would swallow a signal that is meant for the job.
+                for signal in 1..=libc::SIGRTMAX() {
+                    let mut action: libc::sigaction = std::mem::zeroed();
+                    libc::sigaction(signal, std::ptr::null(), &mut action);
+                    if ![libc::SIG_IGN, libc::SIG_DFL].contains(&action.sa_sigaction) {
+                        libc::signal(signal, libc::SIG_DFL);
+                    }
+                }
                 libc::sigprocmask(libc::SIG_SETMASK, &before, std::ptr::null_mut());
                 Ok(())
             }
