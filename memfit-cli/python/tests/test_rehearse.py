@@ -294,6 +294,7 @@ def test_a_70b_model_that_is_built_on_the_cpu_takes_little_host_memory(rehearse)
     """
     found = rehearse(script, gpu="h200")
     assert found["peak_allocated_bytes"] > 140e9 and found["host_peak_bytes"] < 2 * GIB
+    assert 0 < found["host_limit_bytes"] <= os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2
 
 
 DISTRIBUTED = """

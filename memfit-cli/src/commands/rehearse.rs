@@ -112,6 +112,7 @@ pub(crate) struct Findings {
     pub(crate) protection: Protection,
     /// What the rehearsal itself took.
     pub(crate) host_peak_bytes: Option<u64>,
+    host_limit_bytes: Option<u64>,
     pub(crate) seconds: f64,
     pub(crate) assumed: Vec<String>,
     #[serde(flatten)]
@@ -175,6 +176,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         smallest_gpus: (fails || limit.is_none()).then(|| smallest_gpus(&stage.budget, &measured)),
         protection,
         host_peak_bytes: tracked.results.peak(Memory::Host),
+        host_limit_bytes: watch.limit,
         seconds: tracked.results.duration().as_secs_f64(),
         assumed: settings.into_iter().filter(|(_, is_given)| !is_given).map(|(flag, _)| flag).collect(),
         gpu: stage.budget.gpu,

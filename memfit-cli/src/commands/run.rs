@@ -150,6 +150,9 @@ fn attempt(
     };
     let begin = || Tracker::builder().run(job::describe(&plan.target));
     let Tracked { results, tree, .. } = job::track(&plan, begin, |_| {}).map_err(Setback::Error)?;
+    if tree.pids().is_empty() {
+        input.borrow_mut().settle();
+    }
     if !cause::of(&results, diagnoser).is_some_and(|found| found.is_worth_retrying) {
         return Ok(results);
     }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::thread::JoinHandle;
+use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::Result;
 use memfit_track::{Event, Inbox};
@@ -30,7 +30,9 @@ impl Channel {
         let inbox = Inbox::create(&events)?;
         File::create_new(&requests)?;
         if !plan.watch.no_hook {
-            let hook = super::python::write(&python)?;
+            let hook = plan
+                .hook
+                .map_or_else(|| super::python::write_small_hook(&python), |hook| Ok(hook.to_owned()))?;
             let existing = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
             let paths = [hook.clone()].into_iter().chain(existing.iter().flat_map(std::env::split_paths));
             command.env("PYTHONPATH", std::env::join_paths(paths)?);
@@ -67,7 +69,8 @@ impl Channel {
     pub(super) fn listen(&mut self, mut take: impl FnMut(Event) + Send + 'static) -> Option<Listener> {
         let (mut inbox, is_over) = (self.inbox.take()?, Arc::new(AtomicBool::new(false)));
         let flag = is_over.clone();
-        let thread = threads::optional(move || {
+        let (confirmation, confirmed) = channel();
+        threads::optional(move || {
             loop {
                 let (is_last, was_clean) = (flag.load(Ordering::SeqCst), inbox.skipped() == 0);
                 let was_whole = !inbox.was_overwritten();
@@ -83,19 +86,21 @@ impl Channel {
                     );
                 }
                 if is_last {
-                    return;
+                    // Closing the inbox keeps the kernel busy for milliseconds, and nobody need wait for that.
+                    drop(take);
+                    return confirmation.send(()).is_ok();
                 }
                 inbox.wait();
             }
         })?;
-        Some(Listener { events: self.folder.path().join(EVENTS), is_over, thread })
+        Some(Listener { events: self.folder.path().join(EVENTS), is_over, confirmed })
     }
 }
 
 pub(super) struct Listener {
     events: PathBuf,
     is_over: Arc<AtomicBool>,
-    thread: JoinHandle<()>,
+    confirmed: Receiver<()>,
 }
 
 impl Listener {
@@ -104,7 +109,7 @@ impl Listener {
         self.is_over.store(true, Ordering::SeqCst);
         // A blank line wakes the reader.
         append(&self.events);
-        let _ = self.thread.join();
+        let _ = self.confirmed.recv();
     }
 }
 

@@ -60,6 +60,13 @@ impl Input {
         Ok(Some(reader.into()))
     }
 
+    /// Call it once a try's processes are gone. It returns when the pipe holds just what they did not read.
+    pub(crate) fn settle(&mut self) {
+        if let Self::Stream { feeder: Some(feeder), .. } = self {
+            let _ = feeder.wait();
+        }
+    }
+
     /// Call it once the last try's processes are gone. False if the next could not read what that one did.
     pub(crate) fn rewind(&mut self) -> bool {
         match self {

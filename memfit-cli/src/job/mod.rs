@@ -29,6 +29,7 @@ pub(crate) use heir::{Heir, Inheritance};
 pub(crate) use input::{Feeder, Input};
 pub(crate) use log::NewLog;
 pub(crate) use plan::{Plan, Stop, Target, Trial, describe};
+pub(crate) use python::write_hook;
 use responses::Responses;
 pub(crate) use signals::{die_as, interruption};
 use start::Started;

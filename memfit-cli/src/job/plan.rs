@@ -2,7 +2,7 @@
 
 use std::cell::RefCell;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use memfit_probe::Gpu;
@@ -43,6 +43,8 @@ pub(crate) struct Plan<'a> {
     pub(crate) trial: Option<Trial>,
     /// What ends a trial if memfit is killed.
     pub(crate) heir: Option<&'a Heir>,
+    /// A trial's Python hook. A real job gets one of its own.
+    pub(crate) hook: Option<&'a Path>,
     /// A folder in RAM whose files count against the limit, though they are in no process's resident size.
     pub(crate) files_in_memory: Option<PathBuf>,
     /// For a job that may be started again.
@@ -80,6 +82,7 @@ impl<'a> Plan<'a> {
             diagnoser: Diagnoser::new(),
             trial: None,
             heir: None,
+            hook: None,
             files_in_memory: None,
             input: None,
         }

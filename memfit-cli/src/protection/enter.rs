@@ -94,7 +94,10 @@ impl Entry {
     fn writable_folders(&self) -> Vec<PathBuf> {
         let events = folders::named_by("MEMFIT_EVENTS").and_then(|file| file.parent()?.canonicalize().ok());
         let others = [events, self.rehearsal.clone(), self.shared_memory_stand_in()];
-        [Layout(&self.scratch).open()].into_iter().chain(others.into_iter().flatten()).collect()
+        [Layout(&self.scratch).open(), Layout(&self.scratch).python()]
+            .into_iter()
+            .chain(others.into_iter().flatten())
+            .collect()
     }
 
     fn shared_memory_stand_in(&self) -> Option<PathBuf> {

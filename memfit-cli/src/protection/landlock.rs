@@ -1,6 +1,6 @@
 //! Landlock, for where a mount namespace is not allowed: the kernel refuses every change outside a few folders.
 
-use std::os::unix::fs::FileTypeExt;
+use std::os::unix::fs::{FileTypeExt, symlink};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -9,6 +9,8 @@ use landlock::{
 };
 
 use super::enter::{Entry, is_gpu};
+use super::scratch::Layout;
+use crate::folders;
 
 /// The first version that also guards against truncation: Linux 6.2.
 const VERSION: ABI = ABI::V3;
@@ -17,6 +19,7 @@ const DEVICE_FOLDERS: [&str; 6] =
     ["pts", "dri", "accel", "nvidia-caps", "nvidia-caps-imex-channels", "infiniband"];
 
 pub(super) fn enter(entry: &Entry, writable: &[PathBuf]) -> Result<()> {
+    link_temporary_files(&Layout(&entry.scratch).temporary());
     // A GPU's device files are opened for writing, so leaving them out keeps a rehearsal from the card.
     let devices = std::fs::read_dir("/dev")?.flatten().filter(|device| {
         let is_device = device.file_type().is_ok_and(|kind| kind.is_char_device())
@@ -32,4 +35,14 @@ pub(super) fn enter(entry: &Entry, writable: &[PathBuf]) -> Result<()> {
         .add_rules(path_beneath_rules(writable.iter().cloned().chain(system), changes))?
         .restrict_self()?;
     Ok(())
+}
+
+/// The trial gets a `TMPDIR` of its own, since a socket cannot have a stand-in. Jobs on clusters stage their
+/// data in the real one, so that must still be found.
+fn link_temporary_files(own: &Path) {
+    let real =
+        folders::named_by("TMPDIR").and_then(|folder| folder.canonicalize().and_then(std::fs::read_dir).ok());
+    for entry in real.into_iter().flatten().flatten().filter(|entry| !own.starts_with(entry.path())) {
+        let _ = symlink(entry.path(), own.join(entry.file_name()));
+    }
 }

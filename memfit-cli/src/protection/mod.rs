@@ -23,6 +23,7 @@ use serde::Serialize;
 use caches::{Caches, Finish};
 pub(crate) use enter::Entry;
 use scratch::{Layout, Scratch};
+use sift::Sieve;
 
 use crate::job::{self, Heir, Plan, Stop, Target, Tracked};
 use crate::{cause, machine, render};
@@ -60,8 +61,10 @@ pub(crate) struct Wishes<'a> {
 /// Runs the trials of one command, one after another, each from the same files.
 pub(crate) struct Shelter {
     pub(crate) protection: Protection,
-    caches: Caches,
+    sieve: Sieve,
     allowed_hosts: String,
+    /// The Python hook, which is written out once for all trials.
+    hook: PathBuf,
     // Fields are dropped in order, and the heir must outlast the folder that it stands in for.
     scratch: Scratch,
     heir: Heir,
@@ -94,7 +97,16 @@ impl Shelter {
                 "memfit: what the script writes will take RAM; set TMPDIR to a folder on a disk",
             );
         }
-        Ok(Self { protection, caches, allowed_hosts: wishes.allowed_hosts.join(","), scratch, heir })
+        let hook = job::write_hook(&scratch.on_disk().python())
+            .context("cannot write a temporary file; check TMPDIR")?;
+        Ok(Self {
+            hook,
+            protection,
+            sieve: Sieve::new(caches),
+            allowed_hosts: wishes.allowed_hosts.join(","),
+            scratch,
+            heir,
+        })
     }
 
     /// Runs a trial and clears up after it. A rehearsal names the folder for its findings.
@@ -109,7 +121,7 @@ impl Shelter {
         self.scratch.begin()?;
         let entry = Entry {
             rehearsal: rehearsal.map(Path::to_owned),
-            caches: self.caches.folders(),
+            caches: self.sieve.caches.folders(),
             command: command.to_vec(),
             ..Entry::new(self.protection, &self.scratch)
         };
@@ -118,7 +130,8 @@ impl Shelter {
         variables.push(("MEMFIT_ALLOWED_HOSTS", self.allowed_hosts.clone().into()));
         let files_in_memory = self.scratch.in_memory().filter(|_| rehearsal.is_some()).map(Layout::upper);
         let (target, heir) = (Target::Command(&words), Some(&self.heir));
-        let sheltered = Plan { target, variables, heir, files_in_memory, ..plan.clone() };
+        let sheltered =
+            Plan { target, variables, heir, files_in_memory, hook: Some(&self.hook), ..plan.clone() };
         let tracked = job::track(&sheltered, Tracker::builder, heartbeat)?;
         if let Some(reason) = self.scratch.refusal() {
             bail!(reason);
@@ -129,7 +142,7 @@ impl Shelter {
             computed_at: rehearsal
                 .and_then(|folder| folder.join("computed").metadata().ok()?.modified().ok()),
         };
-        for error in self.scratch.layouts().flat_map(|it| sift::sift(it, &self.caches, &finish, &self.heir)) {
+        for error in self.scratch.layouts().flat_map(|it| self.sieve.sift(it, &finish, &self.heir)) {
             render::progress(&format!("memfit: {error:#}"));
         }
         self.scratch.clear().context("cannot discard what the script wrote")?;

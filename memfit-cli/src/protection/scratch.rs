@@ -1,10 +1,12 @@
 //! The private folders that take a trial's writes: one on a disk, and one in RAM for those to /dev/shm.
 
+use std::cell::RefCell;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::thread::JoinHandle;
 
 use anyhow::{Context, Result};
 use rustix::fs::{StatVfsMountFlags, statfs, statvfs};
@@ -24,6 +26,11 @@ pub(super) struct Layout<'a>(pub(super) &'a Path);
 impl Layout<'_> {
     pub(super) fn library(self) -> PathBuf {
         self.0.join("libmemfit.so")
+    }
+
+    /// The Python hook. Trials may write here, so that only the first compiles it.
+    pub(super) fn python(self) -> PathBuf {
+        self.0.join("python")
     }
 
     /// All that belongs to one trial.
@@ -72,14 +79,18 @@ pub(super) struct Scratch {
     on_disk: PrivateFolder,
     /// `None` where there is no /dev/shm to write to.
     in_memory: Option<PrivateFolder>,
+    /// Removes the last trial's files from the disk while the next one starts.
+    remover: RefCell<Option<JoinHandle<io::Result<()>>>>,
 }
 
 impl Scratch {
     pub(super) fn new(place: &Path, heir: &Heir) -> Result<Self> {
         let failure = || format!("cannot write to {}; check TMPDIR", place.display());
         let on_disk = PrivateFolder::new_in(place).with_context(failure)?;
-        let scratch = Self { on_disk, in_memory: PrivateFolder::new_in(Path::new(SHARED_MEMORY)).ok() };
+        let in_memory = PrivateFolder::new_in(Path::new(SHARED_MEMORY)).ok();
+        let scratch = Self { on_disk, in_memory, remover: RefCell::default() };
         scratch.layouts().for_each(|layout| heir.leave_folder(layout.0));
+        fs::create_dir(scratch.on_disk().python()).with_context(failure)?;
         if !LIBRARY.is_empty() && can_hold_library(place) {
             fs::write(scratch.on_disk().library(), LIBRARY).with_context(failure)?;
         }
@@ -123,7 +134,26 @@ impl Scratch {
     }
 
     pub(super) fn clear(&self) -> io::Result<()> {
-        self.layouts().try_for_each(|layout| remove_tree(&layout.trial()))
+        self.in_memory().map(|layout| remove_tree(&layout.trial())).transpose()?;
+        self.finish_removing()?;
+        let old = self.on_disk.path().join("old");
+        fs::rename(self.on_disk().trial(), &old)?;
+        let for_thread = old.clone();
+        match std::thread::Builder::new().spawn(move || remove_tree(&for_thread)) {
+            Ok(thread) => self.remover.replace(Some(thread)),
+            Err(_) => return remove_tree(&old),
+        };
+        Ok(())
+    }
+
+    fn finish_removing(&self) -> io::Result<()> {
+        self.remover.take().and_then(|thread| thread.join().ok()).unwrap_or(Ok(()))
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let _ = self.finish_removing();
     }
 }
 

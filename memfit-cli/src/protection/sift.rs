@@ -1,5 +1,7 @@
 //! Takes what is worth keeping out of a trial's changes. Nothing that exists is ever replaced or removed.
 
+use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::fs::{self, DirBuilder};
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, symlink};
@@ -14,28 +16,54 @@ use crate::job::{Heir, PrivateFolder};
 
 const ROOT: &str = "/";
 
-/// Returns what could not be kept, which only costs the next trial a download.
-pub(super) fn sift(layout: Layout, caches: &Caches, finish: &Finish, heir: &Heir) -> Vec<anyhow::Error> {
-    // Gathered first, so that a new folder reaches the cache whole or not at all.
-    let gains = layout.trial().join("gains");
-    let mut results = Vec::new();
-    for (changes, carried) in layout.changes() {
-        let fate = |file: &Path| caches.fate(&Path::new(ROOT).join(file), &changes.join(file), finish);
-        // One file's fate can depend on another, so none moves before all are judged.
-        let judged: Vec<(Fate, PathBuf)> = new_files(&changes).map(|file| (fate(&file), file)).collect();
-        let moved = judged.iter().try_for_each(|(fate, file)| match fate {
-            Fate::Kept => shift(file, &changes, &gains),
-            Fate::Carried => shift(file, &changes, &carried),
-            Fate::Discarded => Ok(()),
-        });
-        if let Err(error) = moved {
-            return vec![anyhow::Error::new(error).context("cannot keep this trial's downloads")];
+/// Sifts the trials of one command.
+pub(super) struct Sieve {
+    pub(super) caches: Caches,
+    /// What earlier trials have handed on. It was judged by how they went, and a later trial does not change that.
+    carried: RefCell<BTreeSet<PathBuf>>,
+}
+
+impl Sieve {
+    pub(super) fn new(caches: Caches) -> Self {
+        Self { caches, carried: RefCell::default() }
+    }
+
+    /// Returns what could not be kept, which only costs the next trial a download.
+    pub(super) fn sift(&self, layout: Layout, finish: &Finish, heir: &Heir) -> Vec<anyhow::Error> {
+        // Gathered first, so that a new folder reaches the cache whole or not at all.
+        let gains = layout.trial().join("gains");
+        for (changes, waiting) in layout.changes() {
+            if let Err(error) = self.sort(&changes, finish, &gains, &waiting) {
+                return vec![anyhow::Error::new(error).context("cannot keep this trial's downloads")];
+            }
         }
+        let mut results = Vec::new();
+        if gains.exists() {
+            merge(&gains, Path::new(ROOT), heir, &mut results);
+        }
+        results.into_iter().filter_map(Result::err).collect()
     }
-    if gains.exists() {
-        merge(&gains, Path::new(ROOT), heir, &mut results);
+
+    fn sort(&self, changes: &Path, finish: &Finish, gains: &Path, waiting: &Path) -> io::Result<()> {
+        let mut carried = self.carried.borrow_mut();
+        let fate = |file: &Path| match carried.contains(file) {
+            true => Fate::Carried,
+            false => self.caches.fate(&Path::new(ROOT).join(file), &changes.join(file), finish),
+        };
+        // One file's fate can depend on another, so none moves before all are judged.
+        let judged: Vec<(Fate, PathBuf)> = new_files(changes).map(|file| (fate(&file), file)).collect();
+        for (fate, file) in judged {
+            match fate {
+                Fate::Kept => shift(&file, changes, gains)?,
+                Fate::Carried => {
+                    shift(&file, changes, waiting)?;
+                    carried.insert(file);
+                }
+                Fate::Discarded => {}
+            }
+        }
+        Ok(())
     }
-    results.into_iter().filter_map(Result::err).collect()
 }
 
 /// The files and links in a tree of changes that the real tree lacks, relative to both.

@@ -7,10 +7,10 @@ mod estimate;
 #[path = "../../../memfit-track/tests/track/hog.rs"]
 mod hog;
 mod hub;
-#[cfg(all(feature = "cuda", target_os = "linux"))]
-mod probe;
 #[cfg(target_os = "linux")]
 mod preload;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod probe;
 #[cfg(target_os = "linux")]
 mod protection;
 #[cfg(target_os = "linux")]

@@ -82,7 +82,7 @@ fn shared_memory_and_temporary_files_vanish() {
         let shared = tempfile::tempdir_in("/dev/shm").unwrap();
         fs::write(shared.path().join("data"), "staged").unwrap();
         let script = format!(
-            "set -e; mktemp; mkdir -m 0 $TMPDIR/locked; cd {}; echo found $(cat *); rm data; echo > new",
+            "set -e; test -e $TMPDIR/theirs; mktemp; mkdir -m 0 $TMPDIR/locked; cd {}; echo found $(cat *); rm data; echo > new",
             shared.path().display()
         );
         let Some(output) = sandbox.trials(protection, "", &script) else { continue };
