@@ -36,12 +36,14 @@ def _prepare(torch: Any) -> None:
     if int(torch.version.cuda.split(".")[0]) not in (12, 13) or torch.__version__ < (2, 4):
         notes.refuse(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
 
-    from . import course, fallbacks, runtime, shapes, values, weights
+    from . import computed, course, fallbacks, host, loads, runtime, shapes, values
 
     runtime.check()
     ranks.install(torch)
     fallbacks.install()
     shapes.install()
-    weights.install()
+    host.install()
+    loads.install()
+    computed.install()
     values.install(every_so_often=course.check_length)
     course.install()

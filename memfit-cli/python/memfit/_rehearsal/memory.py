@@ -15,6 +15,10 @@ MOST_INTEGERS = 1 << 22
 MOST_FLOATS = 1 << 18
 
 
+def names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
 def is_small(tensor: Any) -> bool:
     """Whether it is a plain tensor outside autograd, of a size that the host can keep up with."""
     if type(tensor) is not torch.Tensor or tensor.requires_grad or tensor.layout != torch.strided or tensor.is_nested:
@@ -40,6 +44,11 @@ def has_true_memory(tensor: Any) -> bool:
 def set_true(tensor: Any, value: bool) -> None:
     if value or is_small(tensor) or is_index(tensor):
         set_mark(tensor, "_memfit_true", value)
+
+
+def is_weight(tensor: Any) -> bool:
+    """Whether it is on the host, with values that do not matter. `weights` decides."""
+    return has_mark(tensor, "_memfit_weight")
 
 
 def has_mark(tensor: Any, mark: str) -> bool:

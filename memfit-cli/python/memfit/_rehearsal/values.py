@@ -10,33 +10,29 @@ from __future__ import annotations
 import functools
 import threading
 
-from . import notes, shapes, weights
-from .memory import is_index, is_small, is_true, on_host, set_true, tensors_in, torch
+from . import computed, host, moves, notes, shapes, weights
+from .memory import is_index, is_small, is_true, names, on_host, set_true, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
 
-def _names(text: str) -> frozenset[str]:
-    return frozenset(text.split())
-
-
-NO_VALUES = _names(
+NO_VALUES = names(
     "__get__ __set__ __len__ __hash__ __reduce_ex__ __deepcopy__ size dim numel stride data_ptr untyped_storage "
     "is_floating_point is_contiguous is_complex element_size backward grad requires_grad_ record_stream detach_ "
     "register_hook unsqueeze_ squeeze_ t_ transpose_ as_strided_ resize_ set_ share_memory_"
 )
-READS = _names("item tolist __bool__ __int__ __float__ __index__ __format__ __contains__ is_nonzero equal allclose")
+READS = names("item tolist __bool__ __int__ __float__ __index__ __format__ __contains__ is_nonzero equal allclose")
 # These use only their first argument's shape and type.
-SHAPED_LIKE = _names(
+SHAPED_LIKE = names(
     "zeros_like ones_like full_like rand_like randn_like randint_like new_zeros new_ones new_full new_tensor"
 )
-OVERWRITING = _names("fill_ zero_ copy_ uniform_ normal_ random_")
-UNWRITTEN = _names("empty empty_like empty_strided new_empty new_empty_strided")
+OVERWRITING = names("fill_ zero_ copy_ uniform_ normal_ random_")
+UNWRITTEN = names("empty empty_like empty_strided new_empty new_empty_strided")
 # These take a tensor of one element as a size.
-SIZED = _names("arange zeros ones full view reshape expand repeat narrow split pad randperm __getitem__")
-OPERATORS_IN_PLACE = _names(
+SIZED = names("arange zeros ones full view reshape expand repeat narrow split pad randperm __getitem__")
+OPERATORS_IN_PLACE = names(
     "__setitem__ __iadd__ __isub__ __imul__ __itruediv__ __idiv__ __ifloordiv__ __imod__ __ipow__ __iand__ __ior__ "
     "__ixor__ __ilshift__ __irshift__"
 )
@@ -57,6 +53,8 @@ class TrueValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
+        if name in host.RAW:
+            host.expose(name, args, kwargs)
         if name in NO_VALUES:
             return func(*args, **kwargs)
         self._calls += 1
@@ -98,18 +96,15 @@ def install(every_so_often: Callable[[], None] = lambda: None) -> None:
 def _call(func: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     inputs = tensors_in((args, *kwargs.values()))
     on_device = [tensor for tensor in inputs if tensor.is_cuda]
-    if not on_device and inputs and weights.is_weight(inputs[0]):
-        result = weights.without_values(name, args, kwargs)
-        if result is not None:
-            return result
     if on_device and name in READS:
         return _read(func, name, on_device, args, kwargs)
     if on_device and name == "__repr__" and type(args[0]) in (torch.Tensor, torch.nn.Parameter):
         return repr(on_host(args[0]))
     if name in SIZED and any(t.dim() == 0 and is_index(t) and not is_true(t) for t in on_device[name[0] == "_" :]):
+        computed.record()
         notes.note(GUESSED)
 
-    result = func(*args, **kwargs)
+    result = host.call(func, name, inputs, args, kwargs)
     is_in_place = name in OPERATORS_IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     outputs = tensors_in((args[:1] or inputs[:1]) if is_in_place else (result,))
     if outputs and (on_device or outputs[0].is_cuda):
@@ -122,11 +117,11 @@ def _fill(func: Any, name: str, args: Any, kwargs: Any, inputs: list[Any], outpu
     """Give an operation's outputs their values, as far as those can be had."""
     written = outputs if mutates else [output for output in outputs if not any(_shares(output, t) for t in inputs)]
     small = [output for output in written if is_small(output)]
-    if not small:
+    if not small or moves.was_skipped(inputs[name in SHAPED_LIKE :] + outputs):
         for output in written:
             if output.is_cuda and mutates:
                 set_true(output, False)
-            elif not output.is_cuda and not mutates:
+            elif not output.is_cuda and not mutates and name not in SHAPED_LIKE | UNWRITTEN:
                 weights.mark(output)
         return
 
@@ -145,8 +140,10 @@ def _fill(func: Any, name: str, args: Any, kwargs: Any, inputs: list[Any], outpu
     for output in written:
         if output.is_cuda:
             set_true(output, (has_values and are_true) or (is_assumed and is_index(output)))
-        elif not (has_values and are_true) and (is_index(output) or output.numel() > 1):
-            notes.note(GUESSED)
+        elif not (has_values and are_true):
+            computed.record()
+            if is_index(output) or output.numel() > 1:
+                notes.note(GUESSED)
 
 
 def _repeat(func: Any, name: str, args: Any, kwargs: Any, outputs: list[Any], wanted: list[Any]) -> bool:
@@ -196,6 +193,7 @@ def _read(func: Any, name: str, tensors: list[Any], args: Any, kwargs: Any) -> A
     with torch._C.DisableTorchFunction():
         for tensor in tensors:
             if not is_true(tensor):
+                computed.record()
                 # A loss or a norm is read for the log, as a rule. Its memory might hold a stale NaN.
                 is_logged = not is_index(tensor) and name in ("item", "__float__", "__format__")
                 if not is_index(tensor) and tensor.numel() <= 1 << 10:
