@@ -45,8 +45,11 @@ class _Rules:
             return _apply(op, args, kwargs or {})
 
 
+_RULES = _Rules()  # Older PyTorch crashes on popping a mode that nothing else holds.
+
+
 def call(func: Any, /, *args: Any, **kwargs: Any) -> Any:
-    torch._C._push_on_torch_dispatch_stack(_Rules())
+    torch._C._push_on_torch_dispatch_stack(_RULES)
     try:
         return func(*args, **kwargs)
     finally:
