@@ -27,7 +27,8 @@ CLIENTS = {
         [],
     ),
     "httplib2": (
-        "import httplib2; send = lambda method, path, body: httplib2.Http().request(URL + path, method, body)[1]",
+        "import httplib2; client = httplib2.Http(proxy_info=None)\n"
+        "send = lambda method, path, body: client.request(URL + path, method, body)[1]",
         [],
     ),
 }

@@ -11,7 +11,7 @@ import boto3
 import google_crc32c
 import pytest
 from moto.server import DomainDispatcherApplication, create_backend_app
-from stand_ins import Server, run, trial
+from stand_ins import Server, run, self_signed, trial
 
 FSSPEC = """
     assert files.cat("data/old.txt") == b"old"
@@ -98,11 +98,13 @@ GCS = {
 }
 
 
-@pytest.mark.parametrize("client", S3)
-def test_s3(client, wsgi, tmp_path):
-    with Server(wsgi(DomainDispatcherApplication(create_backend_app))) as server:
+# Over TLS, botocore sends a body in chunks, with its checksum after them.
+@pytest.mark.parametrize("client, secure", [*((client, False) for client in S3), ("boto3", True), ("s3fs", True)])
+def test_s3(client, secure, wsgi, tmp_path):
+    tls, certificate = self_signed(tmp_path)
+    with Server(wsgi(DomainDispatcherApplication(create_backend_app)), tls if secure else None) as server:
         keys = {"aws_access_key_id": "test", "aws_secret_access_key": "test"}
-        s3 = boto3.client("s3", endpoint_url=server.url, region_name="us-east-1", **keys)
+        s3 = boto3.client("s3", endpoint_url=server.url, region_name="us-east-1", verify=certificate, **keys)
         for bucket in s3.list_buckets()["Buckets"]:  # moto's state outlives a server.
             for row in s3.list_objects_v2(Bucket=bucket["Name"]).get("Contents", []):
                 s3.delete_object(Bucket=bucket["Name"], Key=row["Key"])
@@ -110,7 +112,8 @@ def test_s3(client, wsgi, tmp_path):
         s3.put_object(Bucket="data", Key="old.txt", Body=b"old")
         server.seen.clear()
         env = {name.upper(): value for name, value in keys.items()}
-        env.update(AWS_ENDPOINT_URL=server.url, AWS_DEFAULT_REGION="us-east-1")
+        env.update(AWS_ENDPOINT_URL=server.url, AWS_DEFAULT_REGION="us-east-1", AWS_CA_BUNDLE=certificate)
+        env.update(REQUESTS_CA_BUNDLE=certificate)
 
         assert "chose awscrt" not in trial(S3[client], tmp_path, server, env)
         assert server.beyond_reads() == ["POST /"] * (client == "boto3")  # Who am I?

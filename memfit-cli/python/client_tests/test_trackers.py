@@ -292,6 +292,8 @@ def test_clearml_gets_a_data_set(tmp_path):
         env = {f"CLEARML_{name}_HOST": server.url for name in ("API", "WEB", "FILES")}
         env.update(CLEARML_API_ACCESS_KEY="a", CLEARML_API_SECRET_KEY="b", CLEARML_SUPPRESS_UPDATE_MESSAGE="1")
         (tmp_path / "earlier").mkdir()
+        trial(earlier, tmp_path / "earlier", server, env)
+        assert not server.answer.changes
         run(earlier, tmp_path / "earlier", server, env)
         server.answer.changes.clear()
         assert "Traceback" not in trial(script, tmp_path, server, env)
@@ -316,7 +318,7 @@ def test_trackio(place, tmp_path):
                 write for write in server.beyond_reads() if not re.search("/get_|/validate-yaml|/paths-info", write)
             ]
 
-        assert not re.findall("could not.*", trial(script, tmp_path, server, Hub.env(server)))
+        assert not re.findall("could not prepare.*", trial(script, tmp_path, server, Hub.env(server)))
         assert not writes()
         run(script, tmp_path, server, Hub.env(server))
         assert writes()

@@ -3,12 +3,10 @@
 import json
 import select
 import socket
-import ssl
-import subprocess
 import textwrap
 
 import pytest
-from stand_ins import HUB_SCRIPT, Hub, Server, run, trial
+from stand_ins import HUB_SCRIPT, Hub, Server, run, self_signed, trial
 
 # Each defines send(method, path, body, headers), which returns the answer's body.
 CLIENTS = {
@@ -191,12 +189,7 @@ def test_a_redirect_or_a_worker_does_not_write_and_what_a_worker_wrote_is_read_b
 
 @pytest.mark.parametrize("client", ["urllib", "httpx"])
 def test_nothing_is_written_through_a_proxy_or_its_tunnel(client, tmp_path):
-    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
-    subject = ["-subj", "/CN=test", "-addext", "subjectAltName=IP:127.0.0.1"]
-    make = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-keyout", key, "-out", certificate, *subject]
-    subprocess.run(make, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = self_signed(tmp_path)
     text = """
         send("POST", "/runs", b"{}")
         assert send("POST", "/search", b"a=b", {"Content-Type": "application/x-www-form-urlencoded"}) == b"real 3"
@@ -213,7 +206,7 @@ def test_nothing_is_written_through_a_proxy_or_its_tunnel(client, tmp_path):
                         ends[end].sendall(data)
 
         proxy.RequestHandlerClass = Tunneling
-        env = {"http_proxy": proxy.url, "https_proxy": proxy.url, "no_proxy": "", "SSL_CERT_FILE": str(certificate)}
+        env = {"http_proxy": proxy.url, "https_proxy": proxy.url, "no_proxy": "", "SSL_CERT_FILE": certificate}
         for target, recorder in (secure, secure), (plain, proxy):
             trial(script(client, text), tmp_path, target, env)
             assert recorder.beyond_reads() == ["POST /search"]

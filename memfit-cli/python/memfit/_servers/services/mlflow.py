@@ -41,6 +41,7 @@ def pretend(request: Request) -> Answer:
     if action == "runs/create":
         run = store.new_id()
         info = {name: value for name, value in fields.items() if name != "tags"}
+        info["run_name"] = fields.get("run_name") or f"memfit-{run[:8]}"
         info.update(run_id=run, run_uuid=run, status="RUNNING", lifecycle_stage="active", artifact_uri=_folder(run))
         return Answer({"run": table.put(run, {"info": info, "data": {"tags": fields.get("tags", [])}})})
     if action.startswith("runs/"):

@@ -28,11 +28,11 @@ def patch(client: Any) -> None:
         gate = self.sock
         if not isinstance(gate, _Gate) or not gate.holds():
             return getresponse(self, *args, **kwargs)
-        try:
-            return getresponse(self, *args, **kwargs)
-        finally:
-            if self.sock is gate:
-                self.sock = gate.real  # The server saw nothing, so the connection can be used again.
+        # If this raises, the gate stays: urllib3 1 first calls it with an argument that only Python 2 takes.
+        response = getresponse(self, *args, **kwargs)
+        if self.sock is gate:
+            self.sock = gate.real  # The server saw nothing, so the connection can be used again.
+        return response
 
     base.endheaders, base.getresponse = gated_endheaders, gated_getresponse
 
