@@ -18,7 +18,7 @@ def _digest(text: str) -> str:
 
 
 _EVENTS = os.environ.get("MEMFIT_EVENTS", "")
-JOB_ID = _digest(_EVENTS)  # As long as a commit's hash.
+JOB_ID = _digest(_EVENTS)
 # memfit removes the folder of its events when the job ends.
 _PARENT = os.path.dirname(_EVENTS) if os.access(os.path.dirname(_EVENTS), os.W_OK) else tempfile.gettempdir()
 _ROOT = os.path.join(_PARENT, f"memfit-pretended-{JOB_ID}")

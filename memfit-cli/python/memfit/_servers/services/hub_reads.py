@@ -11,7 +11,8 @@ from .. import probe, store
 from ..messages import Answer, Request
 
 # A pretended file never carries a real commit's hash, under which the client would cache it.
-COMMIT = store.JOB_ID
+# This one starts with "memfit" in hex, so that its entries can be told from downloads.
+COMMIT = ("6d656d666974" + store.JOB_ID)[:40]
 PULL_REQUEST = 999_999
 API = re.compile(
     r"/api/(?P<kind>models|datasets|spaces|kernels|buckets)/(?P<name>[^/]+/[^/]+)(?:/(?P<action>[^/]+)/?(?P<rest>.*))?$"
