@@ -51,7 +51,7 @@ TRAINER = """
     rows = [{"input_ids": row, "labels": row} for row in torch.randint(4096, (4096, 64))]
     batch, steps = map(int, sys.argv[1:] or (512, 1000))
     arguments = TrainingArguments("out", per_device_train_batch_size=batch, max_steps=steps, save_steps=1,
-                                  save_total_limit=1, push_to_hub=batch == 512, hub_model_id="lab/model")
+                                  save_total_limit=1)
     model = GPT2LMHeadModel(GPT2Config(vocab_size=4096, n_layer=1, n_embd=64, n_head=1))
     Trainer(model, arguments, train_dataset=rows).train(resume_from_checkpoint=os.path.isdir("out/checkpoint-1"))
 """

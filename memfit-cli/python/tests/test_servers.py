@@ -264,6 +264,9 @@ def test_the_hub_is_read_and_what_was_pretended_is_read_back(hub, tmp_path):
     """
     trial(HUB_SCRIPT + more, tmp_path, hub, Hub.env(hub))
     assert hub.beyond_reads() == ["POST /api/models/me/base/paths-info/main"]
+    cache = tmp_path / ".cache/huggingface/hub"
+    assert [path.name for path in cache.glob("models--*")] == ["models--me--base"]
+    assert [path.read_bytes() for path in cache.glob("*/snapshots/*/weights.xet")] == [b"from xet"]
 
     run(HUB_SCRIPT, tmp_path, hub, Hub.env(hub))
     writes = " ".join(hub.beyond_reads())
@@ -287,7 +290,7 @@ def test_a_trainer_that_pushes_its_checkpoints_is_searched_and_rehearsed(hub, tm
     found = json.loads(run(text, tmp_path, hub, Hub.env(hub), search, cuda_python).stdout)
     assert 16 <= found["batch"] < 32
     run(text, tmp_path, hub, Hub.env(hub), ["rehearse", *flags])
-    assert hub.seen and set(hub.beyond_reads()) <= {"POST /api/validate-yaml"} and not (tmp_path / "out").exists()
+    assert hub.seen and not hub.beyond_reads() and not (tmp_path / "out").exists()
 
     run(text, tmp_path, hub, {**Hub.env(hub), "STEPS": "1", "CUDA_VISIBLE_DEVICES": ""})
     assert "model.safetensors" in hub.answer.repos["models/me/out"]

@@ -17,6 +17,8 @@ const PASSING_SUFFIXES: [&str; 5] = [".incomplete", ".partial", ".tmp", ".lock",
 /// Caches of Triton, Keras, NLTK and TensorFlow, which are not among the user's other caches.
 const IN_HOME: [&str; 5] =
     [".triton", ".keras/datasets", ".keras/models", "nltk_data", "tensorflow_datasets"];
+/// How the hashes of commits start that the hook has only pretended to make. See `_servers/services/hub_reads.py`.
+const PRETENDED: &str = "6d656d666974";
 const DATA_SET_INFO: &str = "dataset_info.json";
 
 /// What becomes of a file that a trial has added.
@@ -84,7 +86,7 @@ impl Caches {
 
     /// `path` is where the script saw the new file, and `written` is where it really is.
     pub(super) fn fate(&self, path: &Path, written: &Path, finish: &Finish) -> Fate {
-        if names(path).any(is_passing) {
+        if names(path).any(is_passing) || is_pretended(written) {
             return Fate::Discarded;
         }
         let is_in = |folder: &Option<PathBuf>| folder.as_ref().is_some_and(|folder| path.starts_with(folder));
@@ -126,6 +128,18 @@ fn name_of(path: &Path) -> &str {
 
 fn is_passing(name: &str) -> bool {
     name.starts_with(".memfit-") || PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
+}
+
+/// Whether it comes from a repository that the trial has read back after a pretended upload.
+fn is_pretended(written: &Path) -> bool {
+    let has_pretended = |folder: PathBuf| {
+        let mut entries = folder.read_dir().into_iter().flatten().flatten();
+        entries.any(|entry| name_of(&entry.path()).starts_with(PRETENDED))
+    };
+    let repository = written.ancestors().find(|folder| is_repository(name_of(folder)));
+    names(written).any(|name| name.starts_with(PRETENDED))
+        || repository
+            .is_some_and(|it| ["snapshots", ".no_exist"].iter().any(|part| has_pretended(it.join(part))))
 }
 
 fn is_repository(name: &str) -> bool {

@@ -105,10 +105,11 @@ impl Entry {
         Some(Layout(folder).shared_memory())
     }
 
-    /// What the preloaded library needs to know. It is described in `preload/lib.rs`.
+    /// What the hook and the preloaded library need to know. `preload/lib.rs` describes the library's.
     fn variables(&self, writable: &[PathBuf]) -> Vec<(&'static str, OsString)> {
         let layout = Layout(&self.scratch);
-        let mut variables = Vec::new();
+        // The hook keeps pretended uploads there, and those can be too large for a TMPDIR in RAM.
+        let mut variables = vec![("MEMFIT_SCRATCH", layout.open().into())];
         if layout.library().exists() {
             variables.push(folders::first_in("LD_PRELOAD", &layout.library()));
         }

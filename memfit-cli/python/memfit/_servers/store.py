@@ -17,11 +17,9 @@ def _digest(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:40]
 
 
-_EVENTS = os.environ.get("MEMFIT_EVENTS", "")
-JOB_ID = _digest(_EVENTS)
-# memfit removes the folder of its events when the job ends.
-_PARENT = os.path.dirname(_EVENTS) if os.access(os.path.dirname(_EVENTS), os.W_OK) else tempfile.gettempdir()
-_ROOT = os.path.join(_PARENT, f"memfit-pretended-{JOB_ID}")
+JOB_ID = _digest(os.environ.get("MEMFIT_EVENTS", ""))
+# memfit removes its scratch folder when the trial ends.
+_ROOT = os.path.join(os.environ.get("MEMFIT_SCRATCH") or tempfile.gettempdir(), f"pretended-{JOB_ID}")
 
 
 def new_id() -> str:

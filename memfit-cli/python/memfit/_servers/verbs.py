@@ -9,7 +9,7 @@ from .messages import Request
 READING_METHODS = {"GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND", "QUERY"}
 ASKING = {
     *("get", "mget", "list", "search", "msearch", "query", "info", "describe", "lookup", "find", "fetch", "read"),
-    *("retrieve", "count", "scan", "scroll", "download", "exists", "validate"),
+    *("retrieve", "count", "scan", "scroll", "download", "exists"),
     *("token", "login", "authenticate", "assume", "decrypt"),
 }
 INFERENCE = {
