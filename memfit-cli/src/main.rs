@@ -9,6 +9,8 @@ mod card;
 mod cause;
 mod commands;
 mod comparison;
+#[cfg(target_os = "linux")]
+mod descriptors;
 mod export;
 mod files;
 mod flags;

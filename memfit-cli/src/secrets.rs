@@ -13,13 +13,16 @@ const MASK: &str = "***";
 const SHORTEST_KNOWN: usize = 6;
 
 /// The endings of names whose value is always a secret.
-const SECRET_ENDINGS: &str = "password passwd passphrase secret apikey accesskey secretkey authtoken authorization credential credentials cookie signature";
-/// The last words of names whose value is one, unless it is a number or a switch.
-const SECRET_WORDS: &str = "token pass pwd pw auth pat sig";
-/// What makes a `token` a part of a model's vocabulary.
-const VOCABULARY: &str = "bos eos eot pad unk sep cls mask stop start end special placeholder initializer instance class image per";
+const SECRET_ENDINGS: &str = "password passwd passphrase secret apikey accesskey secretkey authorization credential \
+                              credentials cookie signature";
+/// The last words of names whose value is one, unless it is a small number. So is any word that ends in `token`.
+const SECRET_WORDS: &str = "pass pwd pw auth pat sig";
+/// What makes a `token` a part of a model's vocabulary, and a `pass` a part of its work.
+const MODEL_WORDS: &str = "bos eos eot pad unk sep cls mask stop start end special placeholder initializer instance \
+                           class image trigger per max min num first second forward backward";
 /// What makes a `key` a secret, and not the name of a column.
-const KEY_KINDS: &str = "api access secret private account license auth app wandb encryption master";
+const KEY_KINDS: &str =
+    "api access secret private account license auth app encryption master aws wandb comet openai anthropic";
 
 fn pattern(text: &str) -> Regex {
     Regex::new(text).expect("the pattern is valid")
@@ -29,8 +32,10 @@ static NAME: LazyLock<Regex> = LazyLock::new(|| pattern("-{0,2}[A-Za-z][A-Za-z0-
 /// What follows a name: a sign, a space or the comma of a Python list, and then the value.
 static VALUE: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
-        r#"^(?:(?<sign>[\\'"]* ?[=:] ?)| +|\\?['"], )(?:\\?['"]?(?:Bearer|Basic|token) +)?"#,
-        r#"(?:\\?'(?<single>[^'\\\n]+)|\\?"(?<double>[^"\\\n]+)|(?<bare>[^ \t\r\n'"\\&;,)\]}]+))"#,
+        r#"^(?:(?<sign>[\\'"]* ?[=:] ?)|(?: |\\\n)+|\\?['"], )"#,
+        r#"(?:b?\\?['"]?(?i-u:bearer|basic|token|apikey|bot) +)?"#,
+        r#"(?:b?\\?'(?<single>[^'\n]*[^'\\\n])|b?\\?"(?<double>[^"\n]*[^"\\\n])"#,
+        r#"|(?<bare>(?:\\[^'"\nn]|,[A-Za-z0-9]|[^ \t\r\n'"\\&;,)\]}])+))"#,
     ))
 });
 static IN_URL: LazyLock<Regex> =
@@ -40,7 +45,7 @@ static ISSUED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(concat!(
         r"(?-u:\b)(?:(?:hf|gh[pousr])_[A-Za-z0-9]{30,}|(?:sk-|github_pat_|glpat-|wandb_v1_|xox[a-z]-|AIza|ya29\.)",
         r"[A-Za-z0-9_-]{20,}|A[KS]IA[A-Z0-9]{16}|eyJ[A-Za-z0-9_.=-]{30,})",
-        r"|(?<hook>hooks\.slack\.com/services/|/api/webhooks/)[A-Za-z0-9/_-]+",
+        r"|(?<hook>hooks\.slack\.com/services/|/api/webhooks/|telegram\.org/bot)[A-Za-z0-9/:_-]+",
     ))
 });
 
@@ -60,7 +65,8 @@ impl Secrets {
         for (name, value) in std::env::vars_os() {
             let (name, value) = (name.to_string_lossy(), value.to_string_lossy());
             if is_secret(&name, &value) {
-                known.push(value.into());
+                // A key that was pasted with its newline is the one most likely to turn up in an exception.
+                known.push(value.trim().to_owned());
             }
         }
         known.retain(|secret| secret.len() >= SHORTEST_KNOWN);
@@ -69,11 +75,13 @@ impl Secrets {
     }
 
     pub(crate) fn text(&self, text: &str) -> String {
-        mask_text(&self.without_known(text), &mut Vec::new())
+        mask_text(&without(text, self.known.iter()), &mut Vec::new())
     }
 
     pub(crate) fn words(&self, words: &[String]) -> Vec<String> {
-        mask_words(words, &mut Vec::new()).iter().map(|word| self.without_known(word)).collect()
+        // A password such as `postgres` must not blot out `train_postgres.py`.
+        let unlikely = self.known.iter().filter(|it| it.len() >= 16 || !it.chars().all(char::is_alphabetic));
+        mask_words(words, &mut Vec::new()).iter().map(|word| without(word, unlikely.clone())).collect()
     }
 
     pub(crate) fn run(&self, mut run: Run) -> Run {
@@ -97,10 +105,10 @@ impl Secrets {
         texts.into_iter().for_each(|text| *text = self.text(text));
         event
     }
+}
 
-    fn without_known(&self, text: &str) -> String {
-        self.known.iter().fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
-    }
+fn without<'a>(text: &str, secrets: impl Iterator<Item = &'a String>) -> String {
+    secrets.fold(text.to_owned(), |text, secret| text.replace(secret, MASK))
 }
 
 /// Here the shell has already said where a value ends, so it may have any characters.
@@ -128,9 +136,10 @@ fn mask_words(words: &[String], found: &mut Vec<String>) -> Vec<String> {
 fn mask_text(text: &str, found: &mut Vec<String>) -> String {
     let text = IN_URL.replace_all(text, |url: &Captures| {
         let user = &url["user"];
+        let names_image = text[url.get_match().end()..].starts_with("sha256:");
         let is_port = |text: &str| text.split_once('/').is_some_and(|(port, _)| port.parse::<u16>().is_ok());
         match url.name("password").map(|password| password.as_str()) {
-            Some(password) if !is_port(password) => {
+            Some(password) if !is_port(password) && !names_image => {
                 found.push(password.to_owned());
                 format!("://{}:{MASK}@", if looks_random(user) { MASK } else { user })
             }
@@ -165,13 +174,14 @@ fn mask_named(text: &str, found: &mut Vec<String>) -> String {
 
 /// Whether `value` is a secret, where only a space parts it from `name`.
 fn takes_next_word(name: &str, value: &str) -> bool {
+    let is_flag = value.starts_with("--") || value.starts_with('-') && value.len() == 2;
     match name {
-        _ if value.starts_with("--") => false,
-        // As curl has it.
-        "-u" | "--user" => value.contains(':'),
+        _ if is_flag || value.ends_with(".py") => false,
+        // As in `wandb login KEY`.
+        "login" | "--relogin" | "Bearer" => looks_random(value),
         _ if name.starts_with('-') => is_secret(name, value),
-        // As in `wandb login KEY`, or a server's "invalid token …".
-        _ => (name == "login" || name == "Bearer" || is_secret(name, value)) && looks_random(value),
+        // As in a server's "invalid token …".
+        _ => is_secret(name, value) && looks_random(value),
     }
 }
 
@@ -194,14 +204,25 @@ fn is_secret(name: &str, value: &str) -> bool {
     if SECRET_ENDINGS.split(' ').any(|ending| last.ends_with(ending)) {
         return true;
     }
-    if last == "key" {
-        return is_in(KEY_KINDS, before) || name == "--key" || looks_random(value);
+    if last == "key" || last == "keys" {
+        let has_both_cases = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
+        let is_jumbled = value.len() >= 8 && has_both_cases && value.contains(char::is_numeric);
+        return is_in(KEY_KINDS, before)
+            || name == "--key"
+            || looks_random(value)
+            || earlier.is_empty() && is_jumbled;
+    }
+    // curl's `user:password`, which a module's `package.file:function` is not.
+    if name == "-u" || name == "--user" {
+        return value
+            .split_once(':')
+            .is_some_and(|(user, _)| user.contains('@') || !user.contains(['.', '/']));
     }
     // The shell's own variables hold a folder.
     let is_folder = name == "PWD" || name == "OLDPWD";
-    let is_vocabulary = is_in(VOCABULARY, before) || value.starts_with(['<', '[', '{']);
-    let is_number = value.len() < 8 && value.parse::<f64>().is_ok();
-    is_in(SECRET_WORDS, last) && !is_folder && !is_vocabulary && !is_number
+    let is_vocabulary = is_in(MODEL_WORDS, before) || value.starts_with(['<', '[', '{']);
+    let is_number = value.len() < 6 && value.parse::<f64>().is_ok();
+    (last.ends_with("token") || is_in(SECRET_WORDS, last)) && !is_folder && !is_vocabulary && !is_number
 }
 
 /// `--hub-token`, `HUB_TOKEN` and `hubToken` all have the same two.

@@ -7,7 +7,7 @@ OLD_HUB = ["huggingface_hub==0.34.4", "hf_xet==1.1.9"]
 
 
 def writes(hub):
-    return [write for write in hub.beyond_reads() if "/paths-info/" not in write and "/validate-yaml" not in write]
+    return [write for write in hub.beyond_reads() if "/paths-info/" not in write]
 
 
 @pytest.mark.parametrize("storage", ["xet", "lfs"])

@@ -314,9 +314,7 @@ def test_trackio(place, tmp_path):
     with Server(lambda request: {"api_version": 1} if request.path == "/version" else hub(request)) as server:
 
         def writes():
-            return [
-                write for write in server.beyond_reads() if not re.search("/get_|/validate-yaml|/paths-info", write)
-            ]
+            return [write for write in server.beyond_reads() if not re.search("/get_|/paths-info", write)]
 
         assert not re.findall("could not prepare.*", trial(script, tmp_path, server, Hub.env(server)))
         assert not writes()

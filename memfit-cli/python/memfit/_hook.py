@@ -102,13 +102,17 @@ class _ImportSpy:
 
         others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
         theirs = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
-        # A folder of that name, as for logs, is found too, but has no origin.
-        if theirs is not None and theirs.origin:
+        # A folder of that name, as for logs, is found too, but has no code.
+        if theirs is not None and (theirs.origin or any(map(_has_modules, theirs.submodule_search_locations or ()))):
             return theirs
         return PathFinder.find_spec(name, [os.path.dirname(os.path.dirname(__file__))])
 
     def invalidate_caches(self) -> None:
         pass
+
+
+def _has_modules(folder: str) -> bool:
+    return os.access(folder, os.R_OK) and any(name.endswith(".py") for name in os.listdir(folder))
 
 
 def _watch() -> None:
@@ -117,14 +121,16 @@ def _watch() -> None:
     if _watching:
         return
     _watching = True
-    # A thread inherits this mask. If ours took signals, those that the job blocks or waits for would go astray.
-    before = _signal.pthread_sigmask(_signal.SIG_BLOCK, _signal.valid_signals())
     try:
-        _thread.start_new_thread(_poll, (_request_count(),))
-    except RuntimeError:
+        # A thread inherits this mask. If ours took signals, those that the job blocks or waits for would go astray.
+        every_signal = [*range(1, 32), *range(_signal.SIGRTMIN, _signal.NSIG)]
+        before = _signal.pthread_sigmask(_signal.SIG_BLOCK, every_signal)
+        try:
+            _thread.start_new_thread(_poll, (_request_count(),))
+        finally:
+            _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
+    except Exception:
         pass
-    finally:
-        _signal.pthread_sigmask(_signal.SIG_SETMASK, before)
 
 
 def _request_count() -> int:

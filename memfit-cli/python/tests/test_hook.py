@@ -99,6 +99,8 @@ def test_an_interrupted_job_still_dies_of_the_signal(track):
 def test_a_jobs_own_memfit_module_wins_and_a_folder_of_that_name_does_not(track, tmp_path):
     (tmp_path / "memfit").mkdir()
     assert track("import memfit; memfit.stage('ours')").summary["last_stage"] == "ours"
+    (tmp_path / "memfit/util.py").write_text("print(5)")
+    assert track("import memfit.util").stdout == "5\n"
     (tmp_path / "memfit.py").write_text("MINE = 7")
     done = track("import memfit; print(memfit.MINE); raise MemoryError", status=1)
     assert (done.stdout, done.summary["exception"]) == ("7\n", "MemoryError")

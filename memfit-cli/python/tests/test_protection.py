@@ -115,7 +115,20 @@ def test_a_script_that_changes_files_in_every_way_leaves_them_byte_for_byte(memf
     before = tree(site)
     flags = ["--no-cache", "--start", "1", "--max", "2"] if command == "search" else []
     done = subprocess.run(
-        [memfit, command, *flags, "--gpu", "t4", "--verbose", "--protect", protection, "--", python, "job.py", "{batch}"],
+        [
+            memfit,
+            command,
+            *flags,
+            "--gpu",
+            "t4",
+            "--verbose",
+            "--protect",
+            protection,
+            "--",
+            python,
+            "job.py",
+            "{batch}",
+        ],
         cwd=site / "project",
         env={"PATH": "/usr/bin:/bin", "HOME": site / "home", "TMPDIR": site / "tmp", "BLOCK": site.name},
         capture_output=True,

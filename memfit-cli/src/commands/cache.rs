@@ -1,5 +1,7 @@
 //! `memfit cache`, and where the cache is.
 
+use std::path::Path;
+
 use anyhow::{Context, Result};
 use memfit_search::{Cache, CacheFile, Entry, Key};
 use memfit_track::printable;
@@ -91,26 +93,38 @@ pub(crate) fn name_of(command: &[String]) -> String {
     format!("{} #{short}", words::quoted(masked))
 }
 
-/// What the file holds. An earlier release stored commands as they were, so their secrets are taken out of it.
+/// What the file holds. An earlier release stored commands as they were, for all to read, so it is rewritten.
 pub(crate) fn load(file: &mut CacheFile) -> Result<Cache, memfit_search::Error> {
     let safe_name = |key: &Key| {
         // A name that is masked already ends in a comment, and so does not survive the round trip.
         let command = shlex::split(&key.name).filter(|command| words::quoted(command) == key.name)?;
         Some(name_of(&command)).filter(|name| *name != key.name)
     };
-    let cache = file.load()?;
-    if cache.entries().iter().all(|(key, _)| safe_name(key).is_none()) {
-        return Ok(cache);
-    }
-    file.update(|cache| {
+    let mask = |cache: &Cache| {
         let entries = cache.entries();
         cache.clear();
         for (mut key, entry) in entries {
             key.name = safe_name(&key).unwrap_or(key.name);
             cache.set(key, entry);
         }
-    })?;
-    file.load()
+    };
+    let cache = file.load()?;
+    if cache.entries().iter().any(|(key, _)| safe_name(key).is_some()) || is_open_to_others(file.path()) {
+        // A cache that cannot be written can still be read.
+        let _ = file.update(mask);
+        mask(&cache);
+    }
+    Ok(cache)
+}
+
+#[cfg(unix)]
+fn is_open_to_others(path: &Path) -> bool {
+    path.metadata().is_ok_and(|metadata| std::os::unix::fs::MetadataExt::mode(&metadata) & 0o077 != 0)
+}
+
+#[cfg(not(unix))]
+fn is_open_to_others(_: &Path) -> bool {
+    false
 }
 
 /// Does something with the file, and says so if that found it damaged.

@@ -7,16 +7,18 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read, Write};
 use std::os::fd::AsFd;
+use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Stdio};
 use std::time::Duration;
 
+use memchr::memmem;
 use memfit_track::ProcessTree;
 use serde::{Deserialize, Serialize};
 
 use super::remove_tree;
-use crate::{machine, signal_mask};
+use crate::{descriptors, machine, signal_mask};
 
 const PAUSE: Duration = Duration::from_millis(200);
 
@@ -92,7 +94,8 @@ impl Inheritance {
 
     pub(crate) fn run(&self) -> io::Result<()> {
         let _ = rustix::thread::set_name(c"job-heir");
-        let (mut folders, mut job) = (Vec::new(), None);
+        let _ = descriptors::let_go_of_all();
+        let (mut folders, mut job) = (Vec::<OsString>::new(), None);
         for bequest in
             serde_json::Deserializer::from_reader(io::stdin().lock()).into_iter().map_while(Result::ok)
         {
@@ -104,6 +107,7 @@ impl Inheritance {
 
         if self.ends_job {
             job.iter().for_each(|job| _ = job.end(Duration::ZERO));
+            end_strays(&folders);
         } else {
             relay()?;
             while job.as_ref().is_some_and(|job| !job.pids().is_empty()) {
@@ -112,6 +116,19 @@ impl Inheritance {
         }
         folders.iter().for_each(|folder| _ = remove_tree(folder.as_ref()));
         Ok(())
+    }
+}
+
+/// If the keeper was killed too, a trial's processes are known only by our folders in their environment.
+fn end_strays(folders: &[OsString]) {
+    let is_ours =
+        |environment: Vec<u8>| folders.iter().any(|it| memmem::find(&environment, it.as_bytes()).is_some());
+    let stray = |process: std::fs::DirEntry| {
+        let pid = process.file_name().to_str()?.parse().ok()?;
+        std::fs::read(process.path().join("environ")).is_ok_and(is_ours).then(|| ProcessTree::of(pid).ok())?
+    };
+    for tree in std::fs::read_dir("/proc").into_iter().flatten().flatten().filter_map(stray) {
+        tree.end(Duration::ZERO);
     }
 }
 

@@ -15,7 +15,7 @@ use rustix::io::{Errno, ioctl_fionread};
 use rustix::net::{RecvFlags, recv};
 use rustix::pipe::{SpliceFlags, fcntl_setpipe_size, tee};
 
-use crate::{machine, signal_mask};
+use crate::{descriptors, machine, signal_mask};
 
 /// So much of a pipe is kept, in a temporary file.
 const MOST_KEPT: u64 = 1 << 30;
@@ -89,6 +89,7 @@ impl Feeder {
     /// Returns whether the copy has all that the job has read.
     pub(crate) fn run() -> io::Result<bool> {
         let _ = rustix::thread::set_name(c"job-input");
+        let _ = descriptors::let_go_of_all();
         let (mut from, mut to) = (own(io::stdin().as_fd())?, own(io::stdout().as_fd())?);
         let mut copy = own(io::stderr().as_fd())?;
         fcntl_setpipe_size(&to, PIECE)?;
@@ -119,9 +120,16 @@ fn own(stream: BorrowedFd) -> io::Result<File> {
 
 /// False if the job has closed its input first.
 fn wait_until_read(to: &File) -> io::Result<bool> {
-    let mut waits = [PollFd::new(to, PollFlags::OUT)];
-    poll(&mut waits, None)?;
-    Ok(!waits[0].revents().contains(PollFlags::ERR))
+    loop {
+        let mut waits = [PollFd::new(to, PollFlags::OUT)];
+        poll(&mut waits, None)?;
+        let is_closed = waits[0].revents().contains(PollFlags::ERR);
+        if is_closed || ioctl_fionread(to)? == 0 {
+            return Ok(!is_closed);
+        }
+        // The job has enlarged the pipe, so it is writable before it is empty.
+        std::thread::sleep(std::time::Duration::from_micros(100));
+    }
 }
 
 /// Offers the job the next bytes without taking them from their source. Returns 0 when either side has ended.

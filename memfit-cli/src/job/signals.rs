@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::Sender;
 use std::sync::{Arc, LazyLock, Mutex, PoisonError};
+use std::time::Instant;
 
 use libc::{
     SIGABRT, SIGALRM, SIGHUP, SIGINT, SIGIO, SIGKILL, SIGPIPE, SIGPROF, SIGPWR, SIGQUIT, SIGTERM, SIGUSR1,
@@ -41,25 +42,21 @@ pub(crate) fn interruption() -> Option<i32> {
     Some(INTERRUPTION.load(Ordering::SeqCst) as i32).filter(|&signal| signal != 0)
 }
 
-/// Whether a signal is in one of the sets that `/proc/PROCESS/status` lists.
-pub(super) fn has_signal(process: &str, set: &str, signal: i32) -> bool {
-    signals_in(process, set)(signal)
-}
-
-fn signals_in(process: &str, set: &str) -> impl Fn(i32) -> bool + use<> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).unwrap_or_default();
+/// The signals in one of the sets that `/proc/PID/status` lists.
+pub(super) fn signals_in(pid: u32, set: &str) -> Vec<i32> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
     let mask = status.lines().find_map(|line| u128::from_str_radix(line.strip_prefix(set)?.trim(), 16).ok());
-    move |signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 1
+    (1..=libc::SIGRTMAX()).filter(|signal| mask.unwrap_or(0) >> (signal - 1) & 1 == 1).collect()
 }
 
 fn listen() -> io::Result<()> {
     // The thread comes first: a signal that is caught, and that nobody acts on, would be lost.
     let listener = threads::standby(pass_to_latest_job)?;
     // What we were told to ignore, as by `nohup`, is left alone, so that jobs inherit that.
-    let is_ignored = signals_in("self", "SigIgn:");
+    let ignored = signals_in(std::process::id(), "SigIgn:");
     let all = ENDINGS.into_iter().chain(NOTICES).chain([SIGXFSZ]).chain(libc::SIGRTMIN()..=libc::SIGRTMAX());
     let signals = SignalsInfo::<WithRawSiginfo>::new([0; 0])?;
-    for signal in all.filter(|&signal| !is_ignored(signal)) {
+    for signal in all.filter(|signal| !ignored.contains(signal)) {
         // Our own processor time running out is no reason to end a job, so that signal is judged first.
         if ENDINGS.contains(&signal) && signal != SIGXCPU {
             signal_hook::flag::register_usize(signal, INTERRUPTION.clone(), signal as usize)?;
@@ -82,8 +79,11 @@ fn pass_to_latest_job(mut signals: SignalsInfo<WithRawSiginfo>) {
         if number == SIGXCPU {
             INTERRUPTION.store(number as usize, Ordering::SeqCst);
         }
-        let message =
-            Message::Signal { number, from_keyboard: matches!(number, SIGINT | SIGQUIT) && is_from_kernel };
+        let message = Message::Signal {
+            number,
+            arrival: Instant::now(),
+            from_keyboard: matches!(number, SIGINT | SIGQUIT) && is_from_kernel,
+        };
         let latest = LATEST_JOB.lock().unwrap_or_else(PoisonError::into_inner);
         let has_job = latest.as_ref().is_some_and(|job| job.send(message).is_ok());
         // With no job left, memfit is writing its last words. If those are stuck, asking twice ends it.

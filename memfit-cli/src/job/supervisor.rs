@@ -11,7 +11,7 @@ use memfit_track::{Child, Ending, Level, ProcessTree, Source};
 use rustix::process::{Pid, getpgid, getpgrp};
 use walkdir::WalkDir;
 
-use super::signals::{ENDINGS, has_signal};
+use super::signals::{ENDINGS, signals_in};
 use super::witness::Witness;
 use super::{Stop, Trial};
 
@@ -22,7 +22,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(2);
 pub(super) enum Message {
     Ended(Ending),
     OverLimit,
-    Signal { number: i32, from_keyboard: bool },
+    Signal { number: i32, arrival: Instant, from_keyboard: bool },
     Stop(Stop),
 }
 
@@ -68,8 +68,8 @@ impl Supervisor {
                     None
                 }
                 _ if self.child.is_none() && self.tree.pids().is_empty() => break Ending::default(),
-                Ok(Message::Signal { number, from_keyboard }) if self.trial.is_none() => {
-                    self.pass_on(number, from_keyboard);
+                Ok(Message::Signal { number, arrival, from_keyboard }) if self.trial.is_none() => {
+                    self.pass_on(number, arrival, from_keyboard);
                     None
                 }
                 Ok(Message::Signal { number, .. }) => ENDINGS.contains(&number).then_some(Stop::Interrupted),
@@ -90,14 +90,14 @@ impl Supervisor {
     }
 
     /// A job must get each signal once: to many, a second Ctrl-C or SIGTERM means more than the first.
-    fn pass_on(&mut self, signal: i32, from_keyboard: bool) {
+    fn pass_on(&mut self, signal: i32, arrival: Instant, from_keyboard: bool) {
         let Some(child) = &self.child else { return };
         let went_to_group =
-            self.witness.as_mut().is_some_and(|witness| witness.has_seen(signal)) || from_keyboard;
+            self.witness.as_mut().is_some_and(|witness| witness.has_seen(signal, arrival)) || from_keyboard;
         let is_in_group = getpgid(Pid::from_raw(child.pid() as i32)) == Ok(getpgrp());
         // The keeper is made just before the job, and takes no signal, so one that it lacks came too early.
         let was_too_early = self.early_signal.take_if(|early| *early == signal).is_some()
-            && !has_signal(&child.keeper_pid().to_string(), "ShdPnd:", signal);
+            && !signals_in(child.keeper_pid(), "ShdPnd:").contains(&signal);
         if was_too_early || !(went_to_group && is_in_group) {
             child.signal(signal);
         }

@@ -3,42 +3,55 @@
 //! The kernel does not say which it was. So an idle process of the group has every signal blocked, and those
 //! that it was sent stay pending for us to see. It is `cat`, which nobody kills in place of memfit.
 
+use std::collections::BTreeMap;
 use std::process::{Child, Command, Stdio};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use super::signals::has_signal;
+use super::signals::signals_in;
 use crate::signal_mask;
 
 /// A scheduler signals a job's processes one after another.
 const SENDERS_TIME: Duration = Duration::from_millis(50);
 
-pub(super) struct Witness(Option<Child>);
+pub(super) struct Witness {
+    /// Without `cat`, no signal is ever seen.
+    process: Option<Idle>,
+    /// When each signal was last found pending.
+    seen: BTreeMap<i32, Instant>,
+}
 
 impl Witness {
-    /// Without `cat`, it has never seen a signal.
     pub(super) fn start() -> Self {
-        let mut command = Command::new("cat");
-        // It ends when its input closes, so with memfit at the latest.
-        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        Self(signal_mask::with_all_blocked(|| command.spawn()).ok())
+        Self { process: Idle::start(), seen: BTreeMap::new() }
     }
 
-    pub(super) fn has_seen(&mut self, signal: i32) -> bool {
-        let Some(child) = &self.0 else { return false };
-        std::thread::sleep(SENDERS_TIME);
-        let has_seen = has_signal(&child.id().to_string(), "ShdPnd:", signal);
-        if has_seen {
-            // The signal stays pending in this one.
-            *self = Self::start();
+    /// Whether the group has had a signal that reached memfit at this time.
+    pub(super) fn has_seen(&mut self, signal: i32, arrival: Instant) -> bool {
+        let Some(Idle(child)) = &self.process else { return false };
+        std::thread::sleep(SENDERS_TIME.saturating_sub(arrival.elapsed()));
+        let pending = signals_in(child.id(), "ShdPnd:");
+        if !pending.is_empty() {
+            // They stay pending in this process, so it takes a new one to see them again.
+            self.process = Idle::start();
+            self.seen.extend(pending.into_iter().map(|signal| (signal, Instant::now())));
         }
-        has_seen
+        self.seen.get(&signal).is_some_and(|&seen| seen >= arrival)
     }
 }
 
-impl Drop for Witness {
+struct Idle(Child);
+
+impl Idle {
+    fn start() -> Option<Self> {
+        let mut command = Command::new("cat");
+        // It ends when its input closes, so with memfit at the latest.
+        command.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+        signal_mask::with_all_blocked(|| command.spawn()).ok().map(Self)
+    }
+}
+
+impl Drop for Idle {
     fn drop(&mut self) {
-        if let Some(child) = &mut self.0 {
-            let _ = child.kill().and_then(|()| child.wait());
-        }
+        let _ = self.0.kill().and_then(|()| self.0.wait());
     }
 }

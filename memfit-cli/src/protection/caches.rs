@@ -8,17 +8,14 @@ use std::time::SystemTime;
 
 use anyhow::{Context, Result, ensure};
 
+use super::hub_cache;
 use crate::folders;
 
-/// From huggingface_hub's `repo_folder_name`.
-const REPOSITORY_PREFIXES: [&str; 4] = ["models--", "datasets--", "spaces--", "kernels--"];
 /// What libraries call a file that is not whole yet, or that only has a meaning while they run.
 const PASSING_SUFFIXES: [&str; 5] = [".incomplete", ".partial", ".tmp", ".lock", ".locks"];
 /// Caches of Triton, Keras, NLTK and TensorFlow, which are not among the user's other caches.
 const IN_HOME: [&str; 5] =
     [".triton", ".keras/datasets", ".keras/models", "nltk_data", "tensorflow_datasets"];
-/// How the hashes of commits start that the hook has only pretended to make. See `_servers/services/hub_reads.py`.
-const PRETENDED: &str = "6d656d666974";
 const DATA_SET_INFO: &str = "dataset_info.json";
 
 /// What becomes of a file that a trial has added.
@@ -31,10 +28,19 @@ pub(super) enum Fate {
     Discarded,
 }
 
+/// How far a trial came, which tells whether a download may be half written.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// It ran to its end, or as far as its steps.
+    AtWork,
+    /// It was ended by `--trial-time`, by when the user expects it to be at work.
+    TimeUp,
+    BrokenOff,
+}
+
 /// How a trial ended, as far as its files are concerned.
 pub(super) struct Finish {
-    /// If false, a file may be half written.
-    pub(super) is_orderly: bool,
+    pub(super) progress: Progress,
     /// When a rehearsal first ran its model. What it prepared later may be made of meaningless values.
     pub(super) computed_at: Option<SystemTime>,
 }
@@ -86,7 +92,7 @@ impl Caches {
 
     /// `path` is where the script saw the new file, and `written` is where it really is.
     pub(super) fn fate(&self, path: &Path, written: &Path, finish: &Finish) -> Fate {
-        if names(path).any(is_passing) || is_pretended(written) {
+        if names(path).any(is_passing) {
             return Fate::Discarded;
         }
         let is_in = |folder: &Option<PathBuf>| folder.as_ref().is_some_and(|folder| path.starts_with(folder));
@@ -95,7 +101,7 @@ impl Caches {
             || finish.computed_at.is_none_or(|start| finished_at(written).is_some_and(|end| end < start));
 
         // These libraries give a file its name only when it is whole, so how the trial ended does not matter.
-        let is_download = is_hub_entry(path, written);
+        let is_download = hub_cache::is_entry(path, written);
         let is_data_set = is_data_set_entry(path);
         if is_download && is_in(&self.hub) || is_data_set && is_in(&self.data_sets) && is_real() {
             return Fate::Kept;
@@ -104,62 +110,32 @@ impl Caches {
         let is_in_hub = [&self.hub, &self.torch]
             .into_iter()
             .any(|folder| is_in(folder) && folder.as_deref().is_some_and(|folder| name_of(folder) == "hub"));
-        let is_own = is_in_hub && !names(path).any(is_repository);
-        let is_weights = self.torch.as_ref().is_some_and(|hub| path.starts_with(hub.join("checkpoints")));
-        if is_weights || finish.is_orderly && (is_own || is_in_any(&self.named) && is_real()) {
+        let is_own = is_in_hub && hub_cache::repository_of(path).is_none();
+        if finish.progress == Progress::AtWork && (is_own || is_in_any(&self.named) && is_real()) {
             return Fate::Kept;
         }
         let is_cached = is_in_any(&self.others) || is_in_any(&self.named);
         let is_compiled = names(path).any(|name| name.starts_with("torchinductor_"));
-        if is_download || is_data_set || finish.is_orderly && (is_cached || is_compiled) {
+        if is_download
+            || is_data_set
+            || finish.progress != Progress::BrokenOff && (is_own || is_cached || is_compiled)
+        {
             return Fate::Carried;
         }
         Fate::Discarded
     }
 }
 
-fn names(path: &Path) -> impl DoubleEndedIterator<Item = &str> {
+pub(super) fn names(path: &Path) -> impl DoubleEndedIterator<Item = &str> {
     path.iter().filter_map(|name| name.to_str())
 }
 
-fn name_of(path: &Path) -> &str {
+pub(super) fn name_of(path: &Path) -> &str {
     names(path).next_back().unwrap_or_default()
 }
 
 fn is_passing(name: &str) -> bool {
     name.starts_with(".memfit-") || PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
-}
-
-/// Whether it comes from a repository that the trial has read back after a pretended upload.
-fn is_pretended(written: &Path) -> bool {
-    let has_pretended = |folder: PathBuf| {
-        let mut entries = folder.read_dir().into_iter().flatten().flatten();
-        entries.any(|entry| name_of(&entry.path()).starts_with(PRETENDED))
-    };
-    let repository = written.ancestors().find(|folder| is_repository(name_of(folder)));
-    names(written).any(|name| name.starts_with(PRETENDED))
-        || repository
-            .is_some_and(|it| ["snapshots", ".no_exist"].iter().any(|part| has_pretended(it.join(part))))
-}
-
-fn is_repository(name: &str) -> bool {
-    REPOSITORY_PREFIXES.iter().any(|prefix| name.starts_with(prefix))
-}
-
-/// The layouts of huggingface_hub's `file_download.py` and `utils/_shared_blobs.py`.
-fn is_hub_entry(path: &Path, written: &Path) -> bool {
-    let Some(repository) = path.ancestors().skip(1).find(|folder| is_repository(name_of(folder))) else {
-        let last: Vec<&str> = names(path).rev().take(3).collect();
-        return match last[..] {
-            [".huggingface-shared-blobs", "blobs", ..] => true,
-            [hash, prefix, "blobs"] => prefix.len() == 2 && hash.len() >= 64 && hash.starts_with(prefix),
-            _ => false,
-        };
-    };
-    // A download only adds links to a snapshot. A plain file there is a script's own save.
-    let snapshots = repository.join("snapshots");
-    let snapshot = path.ancestors().find(|folder| folder.parent() == Some(&snapshots));
-    written.is_symlink() || !snapshot.is_some_and(Path::exists)
 }
 
 /// The layout of datasets' `builder.py`, `name/config/1.0.0/hash/`, and the results of `map` beside any data set.

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use anyhow::{Result, anyhow};
-use rustix::process::{Signal, set_parent_process_death_signal};
 
 use super::scratch::{Layout, Scratch};
 use super::{Protection, landlock, overlay};
-use crate::{folders, job, machine};
+use crate::{descriptors, folders, job, machine};
 
 /// The status with which a try-out says that the files are safe, but only under read-only mounts.
 pub(super) const NO_OVERLAYS: u8 = 3;
@@ -84,8 +83,9 @@ impl Entry {
         let [program, arguments @ ..] = &self.command[..] else {
             return Ok(if has_all { 0 } else { NO_OVERLAYS });
         };
-        // The heir ends a trial whose memfit is killed. This covers a kill of the keeper as well.
-        set_parent_process_death_signal(Some(Signal::KILL))?;
+        if self.protection != Protection::None {
+            descriptors::let_go_of_writable_files()?;
+        }
         let error = Command::new(program).args(arguments).envs(self.variables(&writable)).exec();
         Err(anyhow!(job::cannot_run(program, &error)))
     }

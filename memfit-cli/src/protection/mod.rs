@@ -5,9 +5,11 @@
 
 mod caches;
 mod enter;
+mod hub_cache;
 mod landlock;
 mod mounts;
 mod overlay;
+mod remote;
 mod scratch;
 mod sift;
 
@@ -20,17 +22,13 @@ use clap::ValueEnum;
 use memfit_track::{Results, Tracker};
 use serde::Serialize;
 
-use caches::{Caches, Finish};
+use caches::{Caches, Finish, Progress};
 pub(crate) use enter::Entry;
 use scratch::{Layout, Scratch};
 use sift::Sieve;
 
 use crate::job::{self, Heir, Plan, Stop, Target, Tracked};
 use crate::{cause, machine, render};
-
-/// These have a server start the job, so nothing that memfit does to their process reaches it.
-const REMOTE_STARTERS: [&str; 9] =
-    ["srun", "sbatch", "salloc", "qsub", "bsub", "ssh", "docker", "podman", "kubectl"];
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum, Serialize)]
 #[serde(rename_all = "snake_case")]
@@ -74,7 +72,7 @@ impl Shelter {
     /// Takes the protection that was asked for, or else the best that works here. It is never `None` unasked.
     pub(crate) fn new(wishes: &Wishes, command: &[OsString]) -> Result<Self> {
         if wishes.protection != Some(Protection::None) {
-            ensure_local(command)?;
+            remote::ensure_local(command)?;
         }
         let caches = Caches::find(wishes.kept)?;
         let heir = Heir::of_trials().context("cannot start a process; check ulimit -u")?;
@@ -138,7 +136,7 @@ impl Shelter {
         }
 
         let finish = Finish {
-            is_orderly: is_orderly(&tracked, plan),
+            progress: progress(&tracked, plan),
             computed_at: rehearsal
                 .and_then(|folder| folder.join("computed").metadata().ok()?.modified().ok()),
         };
@@ -150,32 +148,17 @@ impl Shelter {
     }
 }
 
-/// Whether the trial came as far as its work. Otherwise it may have been cut off halfway through a file.
-fn is_orderly(tracked: &Tracked, plan: &Plan) -> bool {
+fn progress(tracked: &Tracked, plan: &Plan) -> Progress {
     let ending = tracked.results.ending().cloned().unwrap_or_default();
-    let is_gpu_oom = || {
-        cause::from_words(&tracked.results, &plan.diagnoser, Default::default()).cause
-            == memfit_search::Cause::GpuOom
-    };
+    let cause = || cause::from_words(&tracked.results, &plan.diagnoser, Default::default()).cause;
     match tracked.stop {
-        _ if ending.passed_limit_bytes.is_some() => false,
-        Some(Stop::Done) => true,
-        Some(Stop::TimeUp) => plan.trial.is_some_and(|trial| trial.is_meant_to_time_out),
-        _ => ending.exit_code == Some(0) || is_gpu_oom(),
+        _ if ending.passed_limit_bytes.is_some() => Progress::BrokenOff,
+        Some(Stop::TimeUp) if plan.trial.is_some_and(|trial| trial.is_meant_to_time_out) => Progress::TimeUp,
+        Some(Stop::TimeUp) => Progress::BrokenOff,
+        Some(Stop::Done) => Progress::AtWork,
+        _ if ending.exit_code == Some(0) || cause() == memfit_search::Cause::GpuOom => Progress::AtWork,
+        _ => Progress::BrokenOff,
     }
-}
-
-fn ensure_local(command: &[OsString]) -> Result<()> {
-    let is_shell_line = command.get(1).is_some_and(|word| word == "-c");
-    let start = command.get(if is_shell_line { 2 } else { 0 }).and_then(|word| word.to_str());
-    let program = start.and_then(|start| start.split_whitespace().next()?.rsplit('/').next());
-    if let Some(program) = program.filter(|program| REMOTE_STARTERS.contains(program)) {
-        bail!(
-            "{program} starts the job where memfit cannot protect your files. Have {program} start memfit instead, \
-             as in: {program} … memfit search -- python train.py"
-        );
-    }
-    Ok(())
 }
 
 /// Not every file system can hold an overlay's changes, so each place is tried.

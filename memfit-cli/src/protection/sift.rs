@@ -11,6 +11,7 @@ use anyhow::Context;
 use walkdir::WalkDir;
 
 use super::caches::{Caches, Fate, Finish};
+use super::hub_cache;
 use super::scratch::Layout;
 use crate::job::{Heir, PrivateFolder};
 
@@ -46,12 +47,16 @@ impl Sieve {
 
     fn sort(&self, changes: &Path, finish: &Finish, gains: &Path, waiting: &Path) -> io::Result<()> {
         let mut carried = self.carried.borrow_mut();
-        let fate = |file: &Path| match carried.contains(file) {
-            true => Fate::Carried,
-            false => self.caches.fate(&Path::new(ROOT).join(file), &changes.join(file), finish),
+        let files: Vec<PathBuf> = new_files(changes).collect();
+        let spoiled: BTreeSet<PathBuf> =
+            files.iter().flat_map(|file| hub_cache::spoiled_by(&changes.join(file))).collect();
+        let fate = |file: &Path| match changes.join(file) {
+            written if written.ancestors().any(|path| spoiled.contains(path)) => Fate::Discarded,
+            _ if carried.contains(file) => Fate::Carried,
+            written => self.caches.fate(&Path::new(ROOT).join(file), &written, finish),
         };
         // One file's fate can depend on another, so none moves before all are judged.
-        let judged: Vec<(Fate, PathBuf)> = new_files(changes).map(|file| (fate(&file), file)).collect();
+        let judged: Vec<(Fate, PathBuf)> = files.into_iter().map(|file| (fate(&file), file)).collect();
         for (fate, file) in judged {
             match fate {
                 Fate::Kept => shift(&file, changes, gains)?,

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::os::unix::fs::{MetadataExt, symlink};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -185,6 +186,28 @@ fn a_cache_never_loses_or_changes_an_entry_and_gains_no_results() {
 }
 
 #[test]
+fn a_download_that_the_script_saves_over_or_beside_is_not_kept_as_one() {
+    for protection in PROTECTIONS {
+        let sandbox = Sandbox::new().with("HF_HUB_CACHE", "cache");
+        let script = "set -e; for m in over beside; do m=cache/models--a--$m; mkdir -p $m/blobs $m/snapshots/1 $m/out; \
+                      echo true > $m/blobs/9; ln -sf ../../blobs/9 $m/snapshots/1/w; done; sleep 0.05; \
+                      echo junk | tee cache/models--a--over/snapshots/1/w $m/snapshots/1/saved $m/out/saved";
+        if sandbox.trials(protection, "", script).is_some() {
+            assert!(tree(sandbox.folder.path()).values().all(|(_, content)| content != b"junk\n"));
+            assert_eq!(sandbox.read("cache/models--a--beside/snapshots/1/w"), "true\n");
+        }
+    }
+}
+
+#[test]
+fn a_file_that_the_calling_shell_has_open_is_protected_too() {
+    let sandbox = Sandbox::new();
+    let line = r#""$0" search --no-cache --max 1 -- sh -c 'echo junk >&3' {batch} 3>> results.csv"#;
+    sandbox.under(&["sh", "-c", line]).output().unwrap();
+    assert!(sandbox.has("results.csv") && sandbox.read("results.csv").is_empty());
+}
+
+#[test]
 fn other_caches_last_for_the_search_and_a_named_folder_for_good() {
     for protection in PROTECTIONS {
         let sandbox = Sandbox::new();
@@ -199,6 +222,7 @@ fn other_caches_last_for_the_search_and_a_named_folder_for_good() {
         // What a failed trial leaves there may be half a file.
         let line = format!("{TWO_TRIALS} --protect {protection} --keep data");
         assert_eq!(sandbox.shell(&line, "echo > data/half; exit 3").output().unwrap().status.code(), Some(2));
+        sandbox.trials(protection, "--keep data --trial-time 500ms", "echo > data/half; sleep 60");
         assert!(!sandbox.has("data/half"));
     }
     Sandbox::new().run("search --keep . -- true {batch}").assert_error("--keep");
@@ -254,22 +278,25 @@ fn where_the_kernel_offers_nothing_nothing_runs_unless_that_is_asked_for() {
 fn a_job_that_a_server_would_start_is_refused() {
     let sandbox = Sandbox::new();
     sandbox.run("search -- /usr/bin/srun python train.py {batch}").assert_error("Have srun start memfit");
-    sandbox.run_words(["rehearse", "--", "sh", "-c", "docker run image"]).assert_error("Have docker start");
+    sandbox.run("search -- env A=1 srun -c 8 python train.py {batch}").assert_error("Have srun start memfit");
+    sandbox
+        .run_words(["rehearse", "--", "bash", "-lc", "cd x && docker run image"])
+        .assert_error("Have docker");
 }
 
 #[test]
 fn killing_memfit_ends_its_trial_and_leaves_no_folder() {
     let (sandbox, temporary) = (Sandbox::new(), tempfile::tempdir().unwrap());
     let sandbox = sandbox.with("TMPDIR", temporary.path().to_str().unwrap());
-    for signal in ["KILL", "ALRM", "XCPU"] {
+    for (signal, group) in [("KILL", ""), ("KILL", "-"), ("ALRM", ""), ("XCPU", "")] {
         let mut command: Command =
             sandbox.shell(TWO_TRIALS, "echo > new; setsid sleep 60 & echo pid $!; wait");
-        let mut memfit = command.stderr(Stdio::piped()).spawn().unwrap();
+        let mut memfit = command.process_group(0).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(memfit.stderr.take().unwrap()).lines().map(Result::unwrap);
         let Some(pid) = lines.find_map(|line| line.strip_prefix("pid ").map(str::to_owned)) else {
             return assert_eq!(memfit.wait().unwrap().code(), Some(2), "only a refusal starts no trial");
         };
-        crate::track::kill(signal, memfit.id());
+        crate::track::kill(signal, format!("{group}{}", memfit.id()));
         assert!(!memfit.wait().unwrap().success());
         eventually(|| !is_running(&pid) && fs::read_dir(&temporary).unwrap().count() == 0);
     }

@@ -103,6 +103,20 @@ fn each_signal_arrives_once_whether_memfit_or_its_group_gets_it() {
 }
 
 #[test]
+fn two_signals_to_the_group_arrive_once_each() {
+    let sandbox = Sandbox::new();
+    let traps = "trap 'echo term >> seen' TERM; trap 'echo hup >> seen' HUP; trap exit USR2";
+    let mut command = sandbox.shell("track", &format!("{traps}; echo ready; {UNTIL_GO}"));
+    command.process_group(0);
+    let (mut memfit, _) = until_first_line(command);
+    kill("HUP", format!("-{0}; kill -TERM -{0}", memfit.id()));
+    eventually(|| sandbox.read("seen").lines().count() >= 2);
+    kill("USR2", memfit.id());
+    memfit.wait().unwrap();
+    assert_eq!(sandbox.read("seen").lines().count(), 2);
+}
+
+#[test]
 fn a_signal_just_before_the_job_starts_is_not_lost() {
     let sandbox = Sandbox::new();
     for line in ["track", "run --no-cache"].repeat(8) {

@@ -19,7 +19,19 @@ fn recorded(words: &[&str]) -> Vec<String> {
 #[test]
 fn a_secret_is_masked_however_it_is_given() {
     let (key, token) = ("0123456789abcdef0123456789abcdef01234567", format!("hf_{}", "aB".repeat(17)));
-    let cases: [(&[&str], &[&str]); 14] = [
+    let cases: [(&[&str], &[&str]); 20] = [
+        (
+            &["-H", "authorization: Token abc", "--user=me:abc"],
+            &["-H", "authorization: Token ***", "--user=***"],
+        ),
+        (&["{b'password': b'abc'}", "--hftoken", "abc"], &["{b'password': b'***'}", "--hftoken", "***"]),
+        (
+            &["-c", "a --api_key \\\n  a\\&b,c --db_pass 123456"],
+            &["-c", "a --api_key \\\n  *** --db_pass ***"],
+        ),
+        (&["login", "--relogin", key], &["login", "--relogin", "***"]),
+        (&["https://host/set?key=aB3dE5gH9k"], &["https://host/set?key=***"]),
+        (&["--password", "postgres", "train_postgres.py"], &["--password", "***", "train_postgres.py"]),
         (&["HF_TOKEN=abc", "PGPASSWORD=a b&c"], &["HF_TOKEN=***", "PGPASSWORD=***"]),
         (
             &["--api-key=abc", "--hub_token", "abc", "--lr", "1"],
@@ -51,7 +63,8 @@ fn what_only_sounds_like_a_secret_is_kept() {
     let line = "--max_new_tokens 64 --max_token=64 --tokenizer gpt2 --pad_token <pad> --instance_token sks \
                 --use_auth_token True --token --next --text_key sentence --token-file ./token.txt --num_pass 2 \
                 --credentials ~/key.json hf_model=hf_llama sk-learn git@host:repo ssh://git@host/repo \
-                http://host:8080/model@main --revision 0123456789abcdef0123456789abcdef01234567 --token=$HF_TOKEN";
+                http://host:8080/model@main --revision 0123456789abcdef0123456789abcdef01234567 --token=$HF_TOKEN \
+                --use_auth_token -b 8 -u pkg.mod:main --max_token 32k docker://ubuntu:22.04@sha256:abc";
     let words: Vec<&str> = line.split(' ').collect();
     assert_eq!(recorded(&words), words);
 }

@@ -37,8 +37,6 @@ def asks(request: Request) -> bool:
         return request.method in verbs.READING_METHODS and not _wants_to_upload(request)
     if "/paths-info" in request.path and "paths" in request.fields:
         return True
-    if request.path.endswith("/api/validate-yaml") and "content" in request.fields:
-        return True
     # Most other paths of the API end with a name: of a repository, a branch, a bucket or a user.
     if re.search(r"/api/|^/v2/endpoint/", request.path) and "messages" not in request.fields:
         return False

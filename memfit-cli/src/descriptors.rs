@@ -1,0 +1,32 @@
+//! The files that a process has inherited beyond its three streams, as from a shell's `3>>results.csv`.
+#![allow(unsafe_code)]
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::{AsRawFd, RawFd};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
+
+/// Points them all at `/dev/null`, so that a helper holds no pipe open and no lock. Call it before opening any.
+pub(crate) fn let_go_of_all() -> io::Result<()> {
+    let_go(|_| true)
+}
+
+/// The same for files that are open for writing, which no mount or rule can protect any more.
+pub(crate) fn let_go_of_writable_files() -> io::Result<()> {
+    // The link has the mode that the file was opened with.
+    let_go(|link| link.is_file() && link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0))
+}
+
+fn let_go(is_unwanted: fn(&PathBuf) -> bool) -> io::Result<()> {
+    let links: Vec<PathBuf> = fs::read_dir("/proc/self/fd")?.flatten().map(|entry| entry.path()).collect();
+    // The listing's own descriptor is gone by now.
+    let unwanted = links.into_iter().filter(|link| link.is_symlink()).filter(is_unwanted);
+    let numbers: Vec<RawFd> = unwanted.filter_map(|link| link.file_name()?.to_str()?.parse().ok()).collect();
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    for number in numbers.into_iter().filter(|&number| number > 2) {
+        // SAFETY: no Rust value owns an inherited descriptor, and its number stays taken.
+        unsafe { libc::dup2(null.as_raw_fd(), number) };
+    }
+    Ok(())
+}
