@@ -8,7 +8,11 @@ const MOST_LINKS: usize = 40;
 
 /// A path from the environment, where no shell may have expanded its `~`.
 pub(crate) fn named_by(variable: &str) -> Option<PathBuf> {
-    let path = PathBuf::from(std::env::var_os(variable).filter(|value| !value.is_empty())?);
+    expanded(std::env::var_os(variable).filter(|value| !value.is_empty())?.into())
+}
+
+/// With the home folder in place of a leading `~`.
+pub(crate) fn expanded(path: PathBuf) -> Option<PathBuf> {
     match path.strip_prefix("~") {
         Ok(rest) => Some(std::env::home_dir()?.join(rest)),
         Err(_) => Some(path),

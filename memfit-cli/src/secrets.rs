@@ -207,10 +207,7 @@ fn is_secret(name: &str, value: &str) -> bool {
     if last == "key" || last == "keys" {
         let has_both_cases = value.contains(char::is_uppercase) && value.contains(char::is_lowercase);
         let is_jumbled = value.len() >= 8 && has_both_cases && value.contains(char::is_numeric);
-        return is_in(KEY_KINDS, before)
-            || name == "--key"
-            || looks_random(value)
-            || earlier.is_empty() && is_jumbled;
+        return is_in(KEY_KINDS, before) || name == "--key" || looks_random(value) || is_jumbled;
     }
     // curl's `user:password`, which a module's `package.file:function` is not.
     if name == "-u" || name == "--user" {

@@ -176,11 +176,12 @@ def test_the_lower_of_the_jobs_own_cap_and_the_budget_holds(memfit, project, cud
 
 
 PREPARING = """
-    import datasets, sys, torch
+    import datasets, os, torch
     def tokenize(row):
         print("tokenizing", flush=True)
         return {"length": len(row["text"])}
     rows = datasets.load_dataset("json", data_files="rows.jsonl")["train"].map(tokenize)
+    rows.save_to_disk(os.environ["HF_HOME"] + "/datasets/mine/1.0.0/train")
     model = torch.nn.Linear(1, 1).cuda()
     def embed(row):
         print("embedding", flush=True)

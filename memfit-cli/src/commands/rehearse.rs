@@ -145,7 +145,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     };
     let waiting = Waiting::new(args.verbose);
     let tracked = shelter.track(&plan, Some(rehearsal.folder()), |results| waiting.update(results));
-    let protection = shelter.protection;
+    let (protection, kept) = (shelter.protection, shelter.notes());
     drop((waiting, shelter));
     if let Some(signal) = job::interruption() {
         drop(rehearsal);
@@ -163,7 +163,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     }
 
     measured.notes.splice(..0, card.notes);
-    measured.notes.extend(job::notes(&tracked.results));
+    measured.notes.extend(job::notes(&tracked.results).into_iter().chain(kept));
     let (overhead_bytes, limit) = (stage.budget.overhead(), stage.budget.limit_bytes());
     let settings = args.card.settings(&stage.budget, overhead_bytes);
     let fails = measured.verdict == Verdict::DoesNotFit;

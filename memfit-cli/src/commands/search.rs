@@ -166,7 +166,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         remembered.set(entry);
     }
 
-    run.progress.finish(&found);
+    run.progress.finish(&found, run.trials.shelter.notes());
     let status = if found.complete { u8::from(found.batch.is_none()) } else { crate::ERROR };
     let text = match found.batch {
         _ if args.json => serde_json::to_string_pretty(&found)?,

@@ -65,7 +65,7 @@ pub(crate) fn time(text: &str) -> Result<std::time::Duration, String> {
 pub(crate) fn limit(text: &str) -> Result<u64, String> {
     Some(size(text)?)
         .filter(|&bytes| bytes > 0)
-        .ok_or_else(|| "that would end any job; for no limit, leave the flag out".to_owned())
+        .ok_or_else(|| "that would end any job; give a larger size, or leave the flag out".to_owned())
 }
 
 /// A count that is not 0.

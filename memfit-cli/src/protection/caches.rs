@@ -51,7 +51,7 @@ pub(super) struct Caches {
     torch: Option<PathBuf>,
     data_sets: Option<PathBuf>,
     /// Those that the user has named with `--keep`.
-    named: Vec<PathBuf>,
+    pub(super) named: Vec<PathBuf>,
     /// Caches of any layout.
     others: Vec<PathBuf>,
 }
@@ -59,12 +59,14 @@ pub(super) struct Caches {
 impl Caches {
     pub(super) fn find(named: &[PathBuf]) -> Result<Self> {
         let working = std::env::current_dir().context("the working folder is gone")?;
-        let named: Vec<PathBuf> = named.iter().map(|folder| folders::resolved(folder)).collect();
+        let named = named.iter().filter_map(|folder| folders::expanded(folder.clone()));
+        let named: Vec<PathBuf> = named.map(|folder| folders::resolved(&folder)).collect();
         for folder in &named {
+            let (shown, mend) = (folder.display(), "give the folder that the script downloads into");
+            ensure!(!folder.is_file(), "--keep {shown}: that is a file; {mend}");
             ensure!(
-                !working.starts_with(folder) && !folder.is_file(),
-                "--keep {}: give the folder that the script downloads into, and nothing else writes to",
-                folder.display()
+                !working.starts_with(folder),
+                "--keep {shown}: that would keep the trials' results too; {mend}"
             );
         }
         let data_sets = folders::hugging_face(&["HF_DATASETS_CACHE"], "datasets");
@@ -102,8 +104,12 @@ impl Caches {
 
         // These libraries give a file its name only when it is whole, so how the trial ended does not matter.
         let is_download = hub_cache::is_entry(path, written);
-        let is_data_set = is_data_set_entry(path);
-        if is_download && is_in(&self.hub) || is_data_set && is_in(&self.data_sets) && is_real() {
+        let is_data_set = is_built_data_set(path, written);
+        // The command may set HF_HOME itself, and then only the names of its folders tell of it.
+        let is_under = |name| names(path).any(|folder| folder == name);
+        if is_download && (is_in(&self.hub) || is_under("hub"))
+            || is_data_set && (is_in(&self.data_sets) || is_under("datasets")) && is_real()
+        {
             return Fate::Kept;
         }
         // A folder called `hub` is its library's own, whatever the variable above it names.
@@ -138,13 +144,21 @@ fn is_passing(name: &str) -> bool {
     name.starts_with(".memfit-") || PASSING_SUFFIXES.iter().any(|suffix| name.ends_with(suffix))
 }
 
-/// The layout of datasets' `builder.py`, `name/config/1.0.0/hash/`, and the results of `map` beside any data set.
-fn is_data_set_entry(path: &Path) -> bool {
+/// The layout of datasets' `builder.py`: `name/config/1.0.0/hash/`, with the results of `map` in it.
+fn is_built_data_set(path: &Path, written: &Path) -> bool {
     let name = name_of(path);
     let is_version = |name: &str| name.split('.').map(|part| part.parse::<u32>().is_ok()).eq([true; 3]);
-    let is_built = names(path).rev().skip(1).take(2).any(is_version);
-    let is_beside_one = name.starts_with("cache-") && path.with_file_name(DATA_SET_INFO).exists();
-    (name == DATA_SET_INFO || name.ends_with(".arrow")) && (is_built || is_beside_one)
+    // `save_to_disk` writes much the same, but what it writes is a result.
+    let is_saved = || written.with_file_name("state.json").exists();
+    (name == DATA_SET_INFO || name.ends_with(".arrow"))
+        && names(path).rev().skip(1).take(2).any(is_version)
+        && !is_saved()
+}
+
+/// What `map` caches beside a data set that was loaded from the user's own folder.
+fn is_mapped_data_set(path: &Path) -> bool {
+    let name = name_of(path);
+    name.starts_with("cache-") && name.ends_with(".arrow") && path.with_file_name(DATA_SET_INFO).exists()
 }
 
 /// The shards of a data set stand or fall together, and its description is written last.

@@ -100,6 +100,14 @@ impl Entry {
             .collect()
     }
 
+    /// The path of a socket in it may have only 107 bytes, so a long one is reached through a link.
+    fn temporary_folder(&self) -> PathBuf {
+        const LONGEST: usize = 64;
+        let folder = Layout(&self.scratch).temporary();
+        let link = self.in_memory.as_ref().map(|memory| Layout(memory).temporary());
+        link.filter(|_| folder.as_os_str().len() > LONGEST).unwrap_or(folder)
+    }
+
     fn shared_memory_stand_in(&self) -> Option<PathBuf> {
         let folder = self.in_memory.as_ref().filter(|_| self.protection == Protection::Landlock)?;
         Some(Layout(folder).shared_memory())
@@ -121,7 +129,7 @@ impl Entry {
             ]);
         }
         if self.protection == Protection::Landlock {
-            variables.push(("TMPDIR", layout.temporary().into()));
+            variables.push(("TMPDIR", self.temporary_folder().into()));
         }
         variables.extend(self.shared_memory_stand_in().map(|folder| ("MEMFIT_SHM", folder.into())));
         variables

@@ -107,6 +107,11 @@ impl Shelter {
         })
     }
 
+    /// What the user should know of all trials so far.
+    pub(crate) fn notes(&self) -> Vec<String> {
+        self.sieve.notes()
+    }
+
     /// Runs a trial and clears up after it. A rehearsal names the folder for its findings.
     pub(crate) fn track(
         &self,

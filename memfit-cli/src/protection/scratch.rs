@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::fs;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, symlink};
 use std::path::{Path, PathBuf};
 use std::thread::JoinHandle;
 
@@ -57,7 +57,7 @@ impl Layout<'_> {
         self.open().join("stand-ins")
     }
 
-    /// The names on the way here are short, since the path of a socket in it may have only 107 bytes.
+    /// Under Landlock, the trial's `TMPDIR`. In the folder in RAM, a link to that.
     pub(super) fn temporary(self) -> PathBuf {
         self.open().join("tmp")
     }
@@ -122,7 +122,10 @@ impl Scratch {
                 let mut waiting = layout.changes().into_iter().filter(|(_, carried)| carried.exists());
                 waiting.try_for_each(|(changes, carried)| fs::rename(carried, changes))?;
             }
-            self.in_memory().map(|layout| fs::create_dir_all(layout.shared_memory())).transpose()?;
+            if let Some(layout) = self.in_memory() {
+                fs::create_dir_all(layout.shared_memory())?;
+                symlink(self.on_disk().temporary(), layout.temporary())?;
+            }
             fs::create_dir(self.on_disk().temporary())
         };
         prepare().with_context(|| format!("cannot write to {}; check TMPDIR", self.on_disk.path().display()))

@@ -22,11 +22,28 @@ pub(super) struct Sieve {
     pub(super) caches: Caches,
     /// What earlier trials have handed on. It was judged by how they went, and a later trial does not change that.
     carried: RefCell<BTreeSet<PathBuf>>,
+    kept: RefCell<BTreeSet<PathBuf>>,
 }
 
 impl Sieve {
     pub(super) fn new(caches: Caches) -> Self {
-        Self { caches, carried: RefCell::default() }
+        Self { caches, carried: RefCell::default(), kept: RefCell::default() }
+    }
+
+    /// What has come of each `--keep`, which shows up a typo or a folder that holds more than downloads.
+    pub(super) fn notes(&self) -> Vec<String> {
+        let note = |folder: &PathBuf| match self
+            .kept
+            .borrow()
+            .iter()
+            .filter(|file| file.starts_with(folder))
+            .count()
+        {
+            0 => format!("No new file was kept in {}.", folder.display()),
+            1 => format!("1 new file was kept in {}.", folder.display()),
+            count => format!("{count} new files were kept in {}.", folder.display()),
+        };
+        self.caches.named.iter().map(note).collect()
     }
 
     /// Returns what could not be kept, which only costs the next trial a download.
@@ -59,7 +76,10 @@ impl Sieve {
         let judged: Vec<(Fate, PathBuf)> = files.into_iter().map(|file| (fate(&file), file)).collect();
         for (fate, file) in judged {
             match fate {
-                Fate::Kept => shift(&file, changes, gains)?,
+                Fate::Kept => {
+                    shift(&file, changes, gains)?;
+                    self.kept.borrow_mut().insert(Path::new(ROOT).join(file));
+                }
                 Fate::Carried => {
                     shift(&file, changes, waiting)?;
                     carried.insert(file);

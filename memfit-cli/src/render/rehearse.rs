@@ -189,8 +189,8 @@ pub(super) fn limit_advice(limit: Option<u64>) -> String {
 pub(super) fn refusal_advice(output: Option<&str>) -> Option<&'static str> {
     let output = output?.to_lowercase();
     ["read-only file system", "permission denied"].iter().any(|words| output.contains(words)).then_some(
-        "If the script can write there without memfit, the protection of your files has refused it. Point it at \
-         another folder, or work in a copy of your project with --protect none.",
+        "If the script can write there without memfit, the protection of your files has refused it. If it sets \
+         LD_PRELOAD, have it add to what is there. Otherwise work in a copy of your project with --protect none.",
     )
 }
 

@@ -31,7 +31,7 @@ impl Progress {
             .map_or("host memory not judged".to_owned(), |bytes| format!("{} on the host", size(bytes)));
         let files = match protection {
             Protection::None => "not protected: each trial really changes them".to_owned(),
-            _ => format!("protected ({protection}): what a trial writes is discarded"),
+            _ => format!("protected ({protection}): of what a trial writes, only downloads stay"),
         };
         let mut lines = paragraphs(vec![("Budget", format!("{gpu}, {host}")), ("Files", files)]);
         lines.push(paint(
@@ -90,7 +90,7 @@ impl Progress {
         progress(&format!("\nInterrupted. {}", so_far(best)));
     }
 
-    pub(crate) fn finish(&self, found: &Found) {
+    pub(crate) fn finish(&self, found: &Found, kept: Vec<String>) {
         let (count, last) = (found.trials.len(), found.trials.last());
         let trials = format!("{count} trial{}", if count == 1 { "" } else { "s" });
         let mut remarks = Vec::new();
@@ -130,6 +130,7 @@ impl Progress {
         };
         let notes: BTreeSet<&String> = found.trials.iter().flat_map(|tried| &tried.notes).collect();
         remarks.extend(notes.into_iter().take(5).map(|note| ("Note", printable(note, 200))));
+        remarks.extend(kept.into_iter().map(|note| ("Files", note)));
         progress(&[vec![String::new(), headline], paragraphs(remarks)].concat().join("\n"));
     }
 

@@ -78,12 +78,12 @@ fn a_program_that_does_without_our_library_and_variables_is_held_by_the_kernel()
 fn shared_memory_and_temporary_files_vanish() {
     for protection in PROTECTIONS {
         let sandbox = Sandbox::new();
-        let temporary = sandbox.write("tmp/theirs", "").with_file_name("");
+        let temporary = sandbox.write(format!("{}/theirs", "t".repeat(50)), "").with_file_name("");
         let sandbox = sandbox.with("TMPDIR", temporary.to_str().unwrap());
         let shared = tempfile::tempdir_in("/dev/shm").unwrap();
         fs::write(shared.path().join("data"), "staged").unwrap();
         let script = format!(
-            "set -e; test -e $TMPDIR/theirs; mktemp; mkdir -m 0 $TMPDIR/locked; cd {}; echo found $(cat *); rm data; echo > new",
+            "set -e; test -e $TMPDIR/theirs -a ${{#TMPDIR}} -lt 75; mktemp; mkdir -m 0 $TMPDIR/locked; cd {}; echo found $(cat *); rm data; echo > new",
             shared.path().display()
         );
         let Some(output) = sandbox.trials(protection, "", &script) else { continue };
@@ -132,6 +132,7 @@ fn a_download_is_made_once_and_kept_wherever_the_cache_is() {
         // A job's YAML or a Dockerfile leaves the tilde for the program to expand.
         ("HF_HOME", "~/models", "models/hub"),
         ("HUGGINGFACE_HUB_CACHE", "models", "models"),
+        ("SET_BY_THE_SCRIPT", "", "its-own/hub"),
     ];
     for (protection, (variable, value, cache)) in
         PROTECTIONS.iter().flat_map(|it| places.map(|place| (it, place)))
@@ -216,7 +217,7 @@ fn other_caches_last_for_the_search_and_a_named_folder_for_good() {
         let Some(output) = sandbox.trials(protection, "--keep data", script) else { continue };
         let made = [".cache/whisper", "data", "out"]
             .map(|folder| output.matches(&format!("making {folder}")).count());
-        assert_eq!(made, [1, 1, 2], "{output}");
+        assert!(made == [1, 1, 2] && output.contains("1 new file was kept"), "{output}");
         assert_eq!([".cache", "data/file", "out"].map(|path| sandbox.has(path)), [false, true, false]);
 
         // What a failed trial leaves there may be half a file.

@@ -31,14 +31,17 @@ def is_open_url(url: str) -> bool:
     return is_open(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
 
 
-def tell(host: str) -> None:
+def tell(host: str, port: int | None) -> None:
+    if port not in (None, 80, 443):  # Other services may share the host.
+        host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     if host not in _told:
         _told.add(host)
         _hook.report(note=f"writes to {host} were not sent; `--allow-host {host}` sends them")
 
 
 def tell_url(url: str) -> None:
-    tell(urlsplit(url).hostname or "a server")
+    parts = urlsplit(url)
+    tell(parts.hostname or "a server", parts.port)
 
 
 def _is_the_jobs_own(host: str, port: int) -> bool:

@@ -21,7 +21,7 @@ def holds(request: Request) -> bool:
 
 def pretend(request: Request) -> Answer:
     """The answer to a request that was held back, once all of its body is there."""
-    hosts.tell(request.host)
+    hosts.tell(request.host, request.port)
     with request.body, suppress(Exception):
         return services.of(request).pretend(request)
     return Answer({})

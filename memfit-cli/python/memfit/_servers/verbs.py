@@ -14,12 +14,12 @@ ASKING = {
 }
 INFERENCE = {
     *("completions", "embed", "embeddings", "generate", "predict", "infer", "inference", "invoke", "invocations"),
-    *("converse", "rerank", "classify", "score", "moderations", "tokenize", "detokenize", "transcriptions"),
+    *("converse", "rerank", "classify", "moderations", "tokenize", "detokenize", "transcriptions"),
 }
 # A model's input may be an image or a sound.
 TAKING_A_FILE = {"predict", "infer", "invoke", "invocations", "transcriptions"}
-# These also post to a chat room, so they count only with a model's prompt.
-CONVERSATION = {"chat", "messages", "responses"}
+# These also post to a chat room or a leaderboard, so they count only with a model's prompt.
+WITH_A_PROMPT = {"chat", "messages", "responses", "score"}
 # One of these outweighs an asking word, as in get_or_create.
 CHANGING = {
     *("create", "add", "put", "set", "post", "send", "log", "write", "save", "store", "upload", "insert", "upsert"),
@@ -50,7 +50,7 @@ def asks(request: Request) -> bool:
         return False
     if _carries_a_file(request):
         return last in TAKING_A_FILE
-    if said and said <= CONVERSATION:
+    if said and said <= WITH_A_PROMPT:
         return bool(re.search(rb'"(model|role)"\s*:', request.start()))
     return bool(said & (ASKING | INFERENCE))
 
