@@ -144,7 +144,7 @@ def test_each_http_client_reads_and_asks_but_does_not_write(client, server, tmp_
     """
     output = trial(script(client, text), tmp_path, server)
     assert server.beyond_reads() == ["POST /graphql", "POST /embeddings"] and "read back 3145728" in output
-    assert output.count(f"`--allow-host 127.0.0.1:{server.server_port}`") == 1 and "secret" not in output
+    assert output.count(f"--allow-host 127.0.0.1:{server.server_port}.") == 1 and "secret" not in output
     if "http." in client or "httpx" in client:
         assert len({request.client for request in server.seen}) == 1  # The connection was kept alive.
 

@@ -18,6 +18,16 @@ const IN_HOME: [&str; 5] =
     [".triton", ".keras/datasets", ".keras/models", "nltk_data", "tensorflow_datasets"];
 const DATA_SET_INFO: &str = "dataset_info.json";
 
+/// What a new file is, by its layout or else by its folder.
+enum Kind {
+    Download { is_in_cache: bool },
+    DataSet { is_in_cache: bool },
+    InHubFolder,
+    InNamedFolder,
+    InOtherCache,
+    Other,
+}
+
 /// What becomes of a file that a trial has added.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -94,41 +104,53 @@ impl Caches {
 
     /// `path` is where the script saw the new file, and `written` is where it really is.
     pub(super) fn fate(&self, path: &Path, written: &Path, finish: &Finish) -> Fate {
-        if names(path).any(is_passing) {
-            return Fate::Discarded;
-        }
-        let is_in = |folder: &Option<PathBuf>| folder.as_ref().is_some_and(|folder| path.starts_with(folder));
-        let is_in_any = |folders: &[PathBuf]| folders.iter().any(|folder| path.starts_with(folder));
-        let is_real =
+        let kind = self.kind_of(path, written);
+        let has_true_values =
             || finish.computed_at.is_none_or(|start| finished_at(written).is_some_and(|end| end < start));
+        let is_at_work = finish.progress == Progress::AtWork;
+        match kind {
+            // These libraries give a file its name only when it is whole, so how the trial ended does not matter.
+            Kind::Download { is_in_cache: true } => Fate::Kept,
+            Kind::DataSet { is_in_cache: true } if has_true_values() => Fate::Kept,
+            Kind::InHubFolder if is_at_work => Fate::Kept,
+            Kind::InNamedFolder if is_at_work && has_true_values() => Fate::Kept,
+            Kind::Download { .. } | Kind::DataSet { .. } => Fate::Carried,
+            Kind::Other => Fate::Discarded,
+            _ if finish.progress == Progress::BrokenOff => Fate::Discarded,
+            Kind::InHubFolder | Kind::InNamedFolder | Kind::InOtherCache => Fate::Carried,
+        }
+    }
 
-        // These libraries give a file its name only when it is whole, so how the trial ended does not matter.
-        let is_download = hub_cache::is_entry(path, written);
-        let is_data_set = is_built_data_set(path, written);
+    fn kind_of(&self, path: &Path, written: &Path) -> Kind {
+        let is_in = |folder: &PathBuf| path.starts_with(folder);
+        let is_named = self.named.iter().any(is_in);
         // The command may set HF_HOME itself, and then only the names of its folders tell of it.
-        let is_under = |name| names(path).any(|folder| folder == name);
-        if is_download && (is_in(&self.hub) || is_under("hub"))
-            || is_data_set && (is_in(&self.data_sets) || is_under("datasets")) && is_real()
-        {
-            return Fate::Kept;
-        }
+        let is_in_cache = |cache: &Option<PathBuf>, usual_name: &str| {
+            is_named || cache.iter().any(is_in) || names(path).any(|name| name == usual_name)
+        };
         // A folder called `hub` is its library's own, whatever the variable above it names.
-        let is_in_hub = [&self.hub, &self.torch]
-            .into_iter()
-            .any(|folder| is_in(folder) && folder.as_deref().is_some_and(|folder| name_of(folder) == "hub"));
-        let is_own = is_in_hub && hub_cache::repository_of(path).is_none();
-        if finish.progress == Progress::AtWork && (is_own || is_in_any(&self.named) && is_real()) {
-            return Fate::Kept;
-        }
-        let is_cached = is_in_any(&self.others) || is_in_any(&self.named);
-        let is_compiled = names(path).any(|name| name.starts_with("torchinductor_"));
-        if is_download
-            || is_data_set
-            || finish.progress != Progress::BrokenOff && (is_own || is_cached || is_compiled)
+        let mut hub_folders = self.hub.iter().chain(&self.torch).filter(|folder| name_of(folder) == "hub");
+
+        if names(path).any(is_passing) {
+            Kind::Other
+        } else if hub_cache::is_entry(path, written) {
+            Kind::Download { is_in_cache: is_in_cache(&self.hub, "hub") }
+        } else if hub_cache::repository_of(path).is_some() {
+            Kind::Other
+        } else if is_built_data_set(path, written) {
+            Kind::DataSet { is_in_cache: is_in_cache(&self.data_sets, "datasets") }
+        } else if is_named {
+            Kind::InNamedFolder
+        } else if is_mapped_data_set(path) {
+            Kind::DataSet { is_in_cache: false }
+        } else if hub_folders.any(is_in) {
+            Kind::InHubFolder
+        } else if self.others.iter().any(is_in) || names(path).any(|name| name.starts_with("torchinductor_"))
         {
-            return Fate::Carried;
+            Kind::InOtherCache
+        } else {
+            Kind::Other
         }
-        Fate::Discarded
     }
 }
 

@@ -36,7 +36,7 @@ def tell(host: str, port: int | None) -> None:
         host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
     if host not in _told:
         _told.add(host)
-        _hook.report(note=f"writes to {host} were not sent; `--allow-host {host}` sends them")
+        _hook.report(note=f"Writes to {host} were not sent. To send them, add --allow-host {host}.")
 
 
 def tell_url(url: str) -> None:
