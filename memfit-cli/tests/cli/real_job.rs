@@ -13,7 +13,8 @@ use crate::track::{is_running, kill, until_first_line};
 use crate::{Outcome, Sandbox};
 
 const CAPTURING: [&str; 2] = ["track --quiet --capture", "run --quiet --no-cache"];
-const UNTIL_GO: &str = "for _ in $(seq 3000); do [ -e go ] && break; sleep 0.02; done";
+/// It counts with the shell alone, since a signal to the group would end a `seq` and so the loop.
+const UNTIL_GO: &str = "i=0; while [ ! -e go ] && [ $((i += 1)) -lt 3000 ]; do sleep 0.02 || true; done";
 const OOM_ABOVE_1: &str = "[ $0 = 1 ] || { echo 'CUDA out of memory.' >&2; exit 1; }";
 
 #[test]
