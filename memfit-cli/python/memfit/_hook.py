@@ -100,8 +100,9 @@ class _ImportSpy:
             return None
         from importlib.machinery import PathFinder
 
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        theirs = next(filter(None, (finder.find_spec(name, None) for finder in others)), None)
+        from ._imports import find_without
+
+        theirs = find_without(self, name)
         # A folder of that name, as for logs, is found too, but has no code.
         if theirs is not None and (theirs.origin or any(map(_has_modules, theirs.submodule_search_locations or ()))):
             return theirs

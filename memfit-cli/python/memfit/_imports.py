@@ -18,16 +18,21 @@ def after_import(name: str, callback: Callable[[Any], None]) -> None:
     _waiting.setdefault(name, []).append(callback)
 
 
+def find_without(ours: object, name: str, path: Any = None, target: Any = None) -> Any:
+    """The spec that an import would get if one of our finders were not there."""
+    others = (finder for finder in sys.meta_path if finder is not ours and hasattr(finder, "find_spec"))
+    return next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+
+
 class _Finder:
     """Has the other finders find a module, and adds a step to its loader."""
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> Any:
         if name not in _waiting:
             return None
-        others = (finder for finder in sys.meta_path if finder is not self and hasattr(finder, "find_spec"))
-        spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
+        spec = find_without(self, name, path, target)
         if spec is not None and spec.loader is not None:
-            spec.loader = _Loader(spec.loader, _waiting[name])  # type: ignore[assignment]
+            spec.loader = _Loader(spec.loader, _waiting[name])
         return spec
 
     def invalidate_caches(self) -> None:

@@ -76,7 +76,7 @@ impl Started {
         command.args(&words[1..]).envs(plan.variables.iter().cloned());
         let channel = match Channel::open(&mut command, plan) {
             Ok(channel) => Some(channel),
-            // Without the hook, a trial would be a real run.
+            // Without its events, a trial would run as long as the real job.
             Err(error) if plan.trial.is_some() => {
                 return Err(error.context("no temporary folder; check TMPDIR"));
             }

@@ -75,13 +75,13 @@ impl Entry {
         if self.rehearsal.is_none() && self.protection != Protection::None && !self.command.is_empty() {
             make_gpu_devices();
         }
-        let has_all = match self.protection {
+        let is_as_asked = match self.protection {
             Protection::Overlay => overlay::enter(self, &writable)?,
             Protection::Landlock => landlock::enter(self, &writable).map(|()| true)?,
             Protection::None => true,
         };
         let [program, arguments @ ..] = &self.command[..] else {
-            return Ok(if has_all { 0 } else { NO_OVERLAYS });
+            return Ok(if is_as_asked { 0 } else { NO_OVERLAYS });
         };
         if self.protection != Protection::None {
             descriptors::let_go_of_writable_files()?;

@@ -16,7 +16,7 @@ use rustix::mount::{MountFlags, mount, mount_bind};
 
 use super::enter::{Entry, is_gpu};
 use super::mounts::{self, Mount};
-use super::scratch::{Layout, SHARED_MEMORY};
+use super::scratch::{Layout, SHARED_MEMORY, UPPER};
 
 /// The kernel's own trees, and the system's sockets.
 const SYSTEM: [&str; 4] = ["/proc", "/sys", "/dev", "/run"];
@@ -59,7 +59,7 @@ pub(super) fn enter(entry: &Entry, writable: &[PathBuf]) -> Result<bool> {
     if let Some((folder, in_memory)) = shared_memory.zip(in_memory) {
         // Every DataLoader needs it. Without an overlay, it at least gets an empty folder.
         if cover(&folder, &in_memory.by_handle(), 0, &wanted).is_err() {
-            mount_bind(in_memory.by_handle().join("upper/dev/shm"), &folder.path)?;
+            mount_bind(upper_of(&folder, &in_memory.by_handle())?, &folder.path)?;
         }
     }
     for folder in &writable {
@@ -149,10 +149,13 @@ fn find_coverable(folder: &Path, table: &[Mount], wanted: &[PathBuf], found: &mu
     children.iter().for_each(|child| find_coverable(child, table, wanted, found));
 }
 
-/// The changes go to `upper` in `layers`, under the folder's own path.
+/// Where a folder's changes go: under its own path, in a trial's scratch folder.
+fn upper_of(folder: &Opened, layers: &Path) -> Result<PathBuf> {
+    Ok(layers.join(UPPER).join(folder.path.strip_prefix("/")?))
+}
+
 fn cover(folder: &Opened, layers: &Path, number: usize, wanted: &[PathBuf]) -> Result<()> {
-    let (upper, work) =
-        (layers.join("upper").join(folder.path.strip_prefix("/")?), layers.join(number.to_string()));
+    let (upper, work) = (upper_of(folder, layers)?, layers.join(number.to_string()));
     fs::create_dir(&work)?;
     // To change a file, an overlay first copies the folders above it. Without privileges it cannot copy those
     // of another user or group, such as /home, so the way to each wanted folder is made for it.

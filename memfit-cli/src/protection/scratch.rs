@@ -16,6 +16,8 @@ use crate::job::{Heir, PrivateFolder, remove_tree};
 
 const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libmemfit.so"));
 pub(super) const SHARED_MEMORY: &str = "/dev/shm";
+/// The name of [`Layout::upper`] in a trial's folder, which an overlay reaches by a handle.
+pub(super) const UPPER: &str = "upper";
 /// The magic numbers of tmpfs and ramfs.
 const IN_MEMORY: [u32; 2] = [0x0102_1994, 0x8584_58f6];
 
@@ -40,7 +42,7 @@ impl Layout<'_> {
 
     /// The overlays' changes, each under the absolute path that the script used.
     pub(super) fn upper(self) -> PathBuf {
-        self.trial().join("upper")
+        self.trial().join(UPPER)
     }
 
     /// In the folder in RAM, all that the trial has put into /dev/shm.

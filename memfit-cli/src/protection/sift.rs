@@ -32,13 +32,8 @@ impl Sieve {
 
     /// What has come of each `--keep`, which shows up a typo or a folder that holds more than downloads.
     pub(super) fn notes(&self) -> Vec<String> {
-        let note = |folder: &PathBuf| match self
-            .kept
-            .borrow()
-            .iter()
-            .filter(|file| file.starts_with(folder))
-            .count()
-        {
+        let kept = self.kept.borrow();
+        let note = |folder: &PathBuf| match kept.iter().filter(|file| file.starts_with(folder)).count() {
             0 => format!("No new file was kept in {}.", folder.display()),
             1 => format!("1 new file was kept in {}.", folder.display()),
             count => format!("{count} new files were kept in {}.", folder.display()),
