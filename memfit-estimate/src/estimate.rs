@@ -23,10 +23,12 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
     let pool =
         |cache: u64| Some(budget.usable_bytes()?.saturating_sub(usage.peak_reserved.saturating_sub(cache)));
     let pool_bytes = cache_bytes.filter(|_| job.engine == Some(Engine::Vllm)).and_then(pool);
+    let gaps = model.gaps(&job);
     Ok(Estimate {
         cache_bytes,
         serving: recording.serving.map(|serving| Serving { pool_bytes, ..serving }),
-        lower_bound: model.is_lower_bound(&job),
+        lower_bound: gaps.iter().any(|gap| gap.effect == crate::Effect::More),
+        not_modelled: gaps,
         schema: SCHEMA,
         verdict,
         params: recording.params,

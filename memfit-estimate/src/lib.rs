@@ -19,6 +19,7 @@ mod budget;
 mod choice;
 mod error;
 mod estimate;
+mod gap;
 mod gpu;
 mod job;
 mod model;
@@ -37,6 +38,7 @@ pub use choice::{
 };
 pub use error::Error;
 pub use estimate::{estimate, required_bytes, timeline};
+pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
 pub use job::Job;
 pub use model::{Model, vision};

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttentionKernel, Gpu, Job, Serving};
+use crate::{AttentionKernel, Gap, Gpu, Job, Serving};
 
 /// What a job needs, and whether it fits.
 ///
@@ -34,6 +34,9 @@ pub struct Estimate {
     pub approximate: bool,
     /// Whether a part of the model is not described, so that the job needs at least this much. The notes say which.
     pub lower_bound: bool,
+    /// What changes the job's memory and is not in these figures.
+    #[serde(default)]
+    pub not_modelled: Vec<Gap>,
     /// The cache of all sequences in serving. `None` in other modes, and if the architecture is unknown.
     pub cache_bytes: Option<u64>,
     /// All else that serving adds.

@@ -2,10 +2,14 @@
 
 #[cfg(target_os = "linux")]
 mod batch;
+mod cards;
+mod diagnose;
 mod estimate;
 #[cfg(target_os = "linux")]
 #[path = "../../../memfit-track/tests/track/hog.rs"]
 mod hog;
+#[cfg(target_os = "linux")]
+mod host_memory;
 mod hub;
 #[cfg(target_os = "linux")]
 mod preload;
@@ -18,6 +22,7 @@ mod real_job;
 #[cfg(target_os = "linux")]
 mod rehearse;
 mod report;
+mod repositories;
 #[cfg(target_os = "linux")]
 mod secrets;
 mod serve;

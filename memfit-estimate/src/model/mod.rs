@@ -7,6 +7,7 @@ mod description;
 mod families;
 mod files;
 mod footprint;
+mod gaps;
 mod llama_like;
 mod notes;
 mod outline;

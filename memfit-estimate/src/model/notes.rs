@@ -1,6 +1,6 @@
 //! What a model's config and files mean for a job, where that may surprise.
 
-use super::{Footprint, Input, Memory, Model};
+use super::{Input, Model};
 use crate::job::ALL_LINEAR;
 use crate::step::Caching;
 use crate::{Engine, Job, Mode, Precision};
@@ -8,7 +8,7 @@ use crate::{Engine, Job, Mode, Precision};
 impl Model {
     pub(crate) fn notes(&self, job: &Job) -> Vec<String> {
         let (description, family, serves) = (&self.description, &self.family, job.mode == Mode::Serve);
-        let mut notes = Vec::from_iter(self.what_is_missing(job));
+        let mut notes = Vec::new();
         if let Input::Tokens(positions) = description.input {
             notes.extend(positions.note(job));
         }
@@ -64,24 +64,5 @@ impl Model {
         ];
         notes.extend(others.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.to_owned()));
         notes
-    }
-
-    pub(crate) fn is_lower_bound(&self, job: &Job) -> bool {
-        // llama.cpp's graph for ordinary attention follows from the widths alone.
-        let is_plain =
-            |footprint: &Footprint| footprint.layers.iter().all(|layer| matches!(layer, Memory::Keys { .. }));
-        let is_covered =
-            job.engine == Some(Engine::LlamaCpp) && self.description.footprint.as_ref().is_some_and(is_plain);
-        self.description.is_outline && !is_covered
-    }
-
-    fn what_is_missing(&self, job: &Job) -> Option<String> {
-        let family = &self.family;
-        if job.mode == Mode::Serve && self.description.footprint.is_none() {
-            return Some("A lower bound: only the weights are counted. The cache and working memory need a config.json of an architecture that is described.".to_owned());
-        }
-        self.is_lower_bound(job).then(|| {
-            format!("A lower bound: the activations of this {family} model are not described in full, so only the least that a pass over text needs is counted.")
-        })
     }
 }

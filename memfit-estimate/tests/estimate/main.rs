@@ -4,6 +4,7 @@ mod advice;
 mod cards;
 mod case;
 mod configs;
+mod gaps;
 mod jobs;
 mod measured;
 mod properties;

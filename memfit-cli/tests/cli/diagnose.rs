@@ -1,0 +1,1 @@
+//! `memfit diagnose`, on logs and on what schedulers say.

@@ -1,0 +1,1 @@
+//! Host memory, as the kernel would judge it.

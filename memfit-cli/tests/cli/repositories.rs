@@ -1,0 +1,1 @@
+//! Repositories and folders whose files could mislead.

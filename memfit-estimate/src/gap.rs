@@ -1,0 +1,77 @@
+//! What an estimate leaves out or guesses, and which way that could move it.
+
+use serde::{Deserialize, Serialize};
+
+/// Something about a job that changes its memory, and that the estimate does not follow.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Gap {
+    /// What is not modelled, as a phrase: `the config's "add_cross_attention"`.
+    pub what: String,
+    /// What the real job needs, compared with the estimate.
+    pub effect: Effect,
+    /// The part of the estimate that may be too high. `None` if the job can only need more.
+    pub overcounted: Option<Part>,
+    /// What would close the gap.
+    pub settled_by: Evidence,
+}
+
+/// Which way a [`Gap`] moves the real figure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Effect {
+    /// The job needs more, so the estimate is a lower bound.
+    More,
+    /// The job needs less, so the estimate is an upper bound.
+    Less,
+    /// It may need more or less.
+    Either,
+}
+
+/// A part of an estimate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Part {
+    /// The weights as they are stored. No format takes less than one bit for each.
+    Weights,
+    /// The keys and values kept for later tokens.
+    Cache,
+    /// All that a pass makes: activations, logits, temporaries and inputs.
+    Activations,
+    /// All of it, since the network itself is another one.
+    Everything,
+}
+
+/// What would turn an unknown into an answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum Evidence {
+    /// Running the job: a rehearsal of a script, or the real start of a server.
+    Run,
+    /// The checkpoint's weights files, whose headers say how large they are.
+    WeightsFiles,
+}
+
+impl Gap {
+    /// Something that is not counted.
+    pub(crate) fn more(what: impl Into<String>) -> Self {
+        Self { what: what.into(), effect: Effect::More, overcounted: None, settled_by: Evidence::Run }
+    }
+
+    /// Something that can only make `part` smaller than it is counted.
+    pub(crate) fn less(what: impl Into<String>, part: Part) -> Self {
+        Self { effect: Effect::Less, overcounted: Some(part), ..Self::more(what) }
+    }
+
+    /// Something that may add memory, or make `part` smaller.
+    pub(crate) fn either(what: impl Into<String>, part: Part) -> Self {
+        Self { effect: Effect::Either, ..Self::less(what, part) }
+    }
+
+    pub(crate) fn settled_by(self, settled_by: Evidence) -> Self {
+        Self { settled_by, ..self }
+    }
+}
