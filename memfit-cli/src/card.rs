@@ -1,7 +1,7 @@
 //! Joins the probe to the estimator: a GPU of this machine as a card to judge against.
 
-use anyhow::{Result, bail};
-use memfit_estimate::Gpu;
+use anyhow::Result;
+use memfit_estimate::{Gpu, Verdict};
 use memfit_probe::Kind;
 use serde::Serialize;
 
@@ -13,6 +13,8 @@ pub(crate) struct Card {
     /// Only for a GPU of this machine.
     pub(crate) device: Option<Device>,
     pub(crate) notes: Vec<String>,
+    /// Why this machine's GPU cannot be read, if it has one that cannot. `gpu` is then unlimited.
+    pub(crate) unreadable: Option<String>,
     /// The GPUs on which to watch a job: the one that was asked for, or else all.
     pub(crate) watched: Vec<memfit_probe::Gpu>,
 }
@@ -28,7 +30,12 @@ pub(crate) struct Device {
 impl Card {
     /// A card that the user described. No driver is loaded.
     pub(crate) fn described(gpu: Gpu) -> Self {
-        Self { gpu, device: None, notes: Vec::new(), watched: Vec::new() }
+        Self { gpu, device: None, notes: Vec::new(), unreadable: None, watched: Vec::new() }
+    }
+
+    /// A GPU that is there but cannot be read is not the same as none: the job may well not fit it.
+    pub(crate) fn qualify(&self, verdict: Verdict) -> Verdict {
+        if self.unreadable.is_some() { Verdict::Unknown } else { verdict }
     }
 
     /// What is free on the GPU with this index, or on the first. With neither, an unlimited card.
@@ -36,20 +43,23 @@ impl Card {
         let gpus = machine::probe().hardware_gpus();
         let mut notes = machine::warnings(&gpus);
         notes.extend(machine::unused(&gpus));
-        let unlimited = |mut notes: Vec<String>, why: String| {
-            notes.push(format!("{why}, so the card is taken to be unlimited. Name one with --gpu."));
-            Ok(Self { notes, ..Self::described(Gpu::unlimited()) })
-        };
+        let unreadable =
+            |notes, why| Ok(Self { notes, unreadable: Some(why), ..Self::described(Gpu::unlimited()) });
         let found = match (index, gpus.visible().first()) {
+            (_, None) if let Some(why) = unreadable_gpu(&gpus) => return unreadable(Vec::new(), why),
             (Some(index), _) => machine::device(&gpus, index)?,
             (None, Some(first)) => first,
-            (None, None) => return unlimited(notes, machine::no_gpu(&gpus).to_owned()),
+            (None, None) => {
+                notes.push(format!(
+                    "{}, so there is no verdict. Name a card with --gpu.",
+                    machine::no_gpu(&gpus)
+                ));
+                return Ok(Self { notes, ..Self::described(Gpu::unlimited()) });
+            }
         };
         let (total_bytes, free_bytes) = (found.total.bytes(), found.free.bytes());
         let Some(capacity) = free_bytes.or(total_bytes) else {
-            let why = format!("The memory of {} cannot be read ({})", found.name, found.free.origin());
-            let Some(index) = index else { return unlimited(notes, why) };
-            bail!("--device {index}: {why}. Describe the card with --gpu");
+            return unreadable(notes, format!("{}: {}", found.name, found.free.origin()));
         };
         if free_bytes.is_none() {
             notes.push(format!("All of the card is taken to be free, because {}.", found.free.origin()));
@@ -76,6 +86,13 @@ impl Card {
         gpu.unified_memory = found.kind == Kind::Unified;
         let device = Device { index: index.unwrap_or(0), uuid: found.uuid.clone(), total_bytes, free_bytes };
         let watched = if index.is_some() { vec![found.clone()] } else { gpus.visible().to_vec() };
-        Ok(Self { gpu, device: Some(device), notes, watched })
+        Ok(Self { gpu, device: Some(device), notes, unreadable: None, watched })
     }
+}
+
+fn unreadable_gpu(gpus: &memfit_probe::Gpus) -> Option<String> {
+    gpus.drivers.iter().find_map(|report| match &report.devices {
+        Err(memfit_probe::Error::Failed(reason)) => Some(format!("{}: {reason}", report.driver)),
+        _ => None,
+    })
 }

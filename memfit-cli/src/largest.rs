@@ -6,10 +6,10 @@ use memfit_estimate::{Budget, Error, Estimate, Job, Model, Verdict, estimate};
 use memfit_search::{Memory, Outcome, Search};
 use serde::Serialize;
 
-/// How far below an answer batches are checked, the furthest first.
-const CHECKED_PERCENT: [u64; 4] = [12, 9, 6, 3];
+/// Sizes below an answer are checked one part in this many apart, which is every one up to twice that.
+const CHECK_EVERY: u64 = 50;
 
-/// Each is `None` on an unlimited card, and 0 if not even one sample fits.
+/// Each is 0 if not even one sample fits, and `None` without grounds for an answer.
 #[derive(Clone, Copy, Default, Serialize)]
 pub(crate) struct Largest {
     /// The largest that runs.
@@ -19,35 +19,58 @@ pub(crate) struct Largest {
     /// The same for the context, in serving. They stop at the model's limit.
     pub(crate) max_seq: Option<u64>,
     pub(crate) recommended_seq: Option<u64>,
+    /// For a lower bound: nothing larger runs, and these may not either.
+    pub(crate) batch_at_most: Option<u64>,
+    pub(crate) seq_at_most: Option<u64>,
 }
 
+/// No answer depends on the size that `known` was asked for.
 pub(crate) fn find(model: &Model, known: &Estimate, budget: &Budget) -> Largest {
-    let (job, budget) = (&known.job, &budget.for_job(&known.job));
-    let both = |resize: fn(Job, u64) -> Job, start: u64, limit: Option<u64>| {
-        let within = |bytes: u64, max: u64| {
-            let mut budget = budget.clone().overhead_bytes(0).headroom_percent(0.0);
-            budget.gpu.capacity_bytes = Some(bytes);
-            Trials { model, job, resize, budget, seen: BTreeMap::new() }
-                .below_first_failure(bytes, start, max)
-        };
-        let bytes = budget.gpu.capacity_bytes.map(|bytes| bytes.saturating_sub(budget.overhead()));
-        let max = bytes.and_then(|bytes| within(bytes, limit.unwrap_or(Job::LARGEST_COUNT)));
-        (max, budget.usable_bytes().zip(max).and_then(|(bytes, max)| within(bytes, max)))
+    let trials = |resize| Trials::new(model, &known.job, budget, resize);
+    let batch_limit = known.serving.as_ref().and_then(|serving| serving.batch_limit);
+    let [max_batch, recommended_batch, batch_at_most] = trials(Job::batch).answers(known, batch_limit);
+    let [max_seq, recommended_seq, seq_at_most] = match &known.serving {
+        Some(serving) if known.job.seq.is_some() => trials(Job::seq).answers(known, serving.context_limit),
+        _ => [None; 3],
     };
-    let ((max_batch, recommended_batch), (max_seq, recommended_seq)) = match &known.serving {
-        None => (both(Job::batch, job.batch, None), (None, None)),
-        Some(_) if known.cache_bytes.is_none() => return Largest::default(),
-        Some(serving) => (
-            both(Job::batch, job.batch, serving.batch_limit),
-            job.seq.map_or((None, None), |seq| both(Job::seq, seq, serving.context_limit)),
-        ),
-    };
-    Largest { max_batch, recommended_batch, max_seq, recommended_seq }
+    Largest { max_batch, recommended_batch, max_seq, recommended_seq, batch_at_most, seq_at_most }
+}
+
+/// The largest batch with which the simulation of `job` leaves the headroom free, for advice.
+pub(crate) fn with_room(model: &Model, job: &Job, budget: &Budget) -> u64 {
+    // With the headroom counted as overhead, a lower bound can tell this too.
+    let mut budget = budget.for_job(job);
+    let headroom =
+        budget.limit_bytes().zip(budget.usable_bytes()).map_or(0, |(limit, usable)| limit - usable);
+    let mut trials = Trials::new(model, job, &budget, Job::batch);
+    if !trials.see(1).is_ok_and(|seen| seen.verdict == Verdict::Unknown) {
+        return trials.largest(Bar::Fits, Job::LARGEST_COUNT).unwrap_or(0);
+    }
+    budget.overhead_bytes = Some(budget.overhead() + headroom);
+    Trials::new(model, job, &budget, Job::batch).largest(Bar::MayRun, Job::LARGEST_COUNT).unwrap_or(0)
+}
+
+/// What a size must reach.
+#[derive(Clone, Copy)]
+enum Bar {
+    Fits,
+    Runs,
+    MayRun,
+}
+
+impl Bar {
+    fn is_met_by(self, verdict: Verdict) -> bool {
+        match self {
+            Self::Fits => verdict == Verdict::Fits,
+            Self::Runs => verdict.runs(),
+            Self::MayRun => verdict != Verdict::DoesNotFit,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
 struct Seen {
-    runs: bool,
+    verdict: Verdict,
     peak: u64,
 }
 
@@ -59,40 +82,70 @@ struct Trials<'a> {
     seen: BTreeMap<u64, Seen>,
 }
 
-impl Trials<'_> {
+impl<'a> Trials<'a> {
+    fn new(model: &'a Model, job: &'a Job, budget: &Budget, resize: fn(Job, u64) -> Job) -> Self {
+        Self { model, job, resize, budget: budget.for_job(job), seen: BTreeMap::new() }
+    }
+
+    /// The largest that runs, the largest that fits, and for a lower bound the largest that may run.
+    fn answers(mut self, known: &Estimate, limit: Option<u64>) -> [Option<u64>; 3] {
+        let limit = limit.unwrap_or(Job::LARGEST_COUNT);
+        match self.see(1).map(|seen| seen.verdict) {
+            Ok(Verdict::DoesNotFit) => [Some(0), Some(0), None],
+            Ok(verdict) if verdict.runs() => {
+                let max = self.largest(Bar::Runs, limit);
+                [max, max.and_then(|max| self.largest(Bar::Fits, max)), None]
+            }
+            // With an unknown cache, the size changes nothing that is counted.
+            Ok(Verdict::Unknown)
+                if known.lower_bound && known.serving.is_some() == known.cache_bytes.is_some() =>
+            {
+                [None, None, self.largest(Bar::MayRun, limit)]
+            }
+            _ => [None; 3],
+        }
+    }
+
     /// The allocator can fail a batch and run a larger one, whose tensors happen to fill its holes. An epoch's
-    /// last, smaller batch would not have that luck. So an answer stands only if those below it run too.
-    fn below_first_failure(&mut self, bytes: u64, mut start: u64, mut max: u64) -> Option<u64> {
+    /// last, smaller batch would not have that luck. So an answer stands only if the third below it runs too.
+    /// Further down, the batch's own tensors would have to waste half their size again for one to fail.
+    fn largest(&mut self, bar: Bar, mut max: u64) -> Option<u64> {
+        let bytes = if let Bar::Fits = bar { self.budget.usable_bytes() } else { self.budget.limit_bytes() }?;
         while max > 0 {
-            let search = Search::new().start(start.min(max)).max(max).budget(Memory::Gpu, bytes);
-            let report = search.run(|batch| {
+            // Starting from what is known to pass saves trials, and what is known never depends on the user's size.
+            let passed = self.seen.range(..=max).rev().find(|(_, seen)| bar.is_met_by(seen.verdict));
+            let search = Search::new().start(passed.map_or(1, |(&size, _)| size)).max(max);
+            let report = search.budget(Memory::Gpu, bytes).run(|size| {
                 // A peak over the budget fails by itself, and also shows by how much.
-                let seen = self.see(batch)?;
-                Ok::<_, Error>(if seen.runs || seen.peak > bytes {
-                    Outcome::fitted_on_gpu(seen.peak)
-                } else {
-                    Outcome::OutOfMemory
-                })
+                let Seen { verdict, peak } = self.see(size)?;
+                let is_telling = bar.is_met_by(verdict) || peak > bytes;
+                Ok::<_, Error>(if is_telling { Outcome::fitted_on_gpu(peak) } else { Outcome::OutOfMemory })
             });
             let Some(best) = report.ok()?.batch else { break };
-            let below = CHECKED_PERCENT.map(|percent| best - best * percent / 100);
-            match below.into_iter().find(|&batch| self.see(batch).is_ok_and(|seen| !seen.runs)) {
-                Some(failed) => (start, max) = (failed, failed - 1),
+            let fails = |&size: &u64| self.see(size).is_ok_and(|seen| !bar.is_met_by(seen.verdict));
+            match checked_below(best).find(fails) {
+                Some(failed) => max = failed - 1,
                 None => return Some(best),
             }
         }
         Some(0)
     }
 
-    fn see(&mut self, batch: u64) -> Result<Seen, Error> {
-        if let Some(&seen) = self.seen.get(&batch) {
+    fn see(&mut self, size: u64) -> Result<Seen, Error> {
+        if let Some(&seen) = self.seen.get(&size) {
             return Ok(seen);
         }
-        let seen = match estimate(self.model, &(self.resize)(self.job.clone(), batch), &self.budget) {
-            Ok(got) => Seen { runs: got.verdict == Verdict::Fits, peak: got.peak_allocated_bytes },
-            Err(Error::TooLarge) => Seen { runs: false, peak: 0 },
+        let seen = match estimate(self.model, &(self.resize)(self.job.clone(), size), &self.budget) {
+            Ok(got) => Seen { verdict: got.verdict, peak: got.peak_allocated_bytes },
+            Err(Error::TooLarge) => Seen { verdict: Verdict::DoesNotFit, peak: 0 },
             Err(error) => return Err(error),
         };
-        Ok(*self.seen.entry(batch).or_insert(seen))
+        Ok(*self.seen.entry(size).or_insert(seen))
     }
+}
+
+/// The smallest first. They are the same sizes for every answer, so that two answers share their checks.
+fn checked_below(answer: u64) -> impl Iterator<Item = u64> {
+    let sizes = std::iter::successors(Some(1), |size| Some(size + (size / CHECK_EVERY).max(1)));
+    sizes.skip_while(move |&size| size < answer - answer / 3).take_while(move |&size| size < answer)
 }

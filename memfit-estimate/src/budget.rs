@@ -14,12 +14,14 @@ pub struct Budget {
     /// The share of the card to keep free for what is not modelled, such as a longer batch than
     /// expected. A job that needs it is [tight](crate::Verdict::Tight). Default: 5.
     pub headroom_percent: f64,
+    /// What one job cannot have of the rest.
+    withheld_bytes: u64,
 }
 
 impl Budget {
     /// All of `gpu`, with the default overhead and headroom.
     pub fn new(gpu: Gpu) -> Self {
-        Self { gpu, overhead_bytes: None, headroom_percent: 5.0 }
+        Self { gpu, overhead_bytes: None, headroom_percent: 5.0, withheld_bytes: 0 }
     }
 
     /// Sets [`overhead_bytes`](Self#structfield.overhead_bytes).
@@ -61,6 +63,18 @@ impl Budget {
         self.clone().overhead_bytes(self.overhead() + nccl)
     }
 
+    /// This budget for a job that caps its allocator at a `fraction` of the card, and keeps `host_bytes` in RAM.
+    pub(crate) fn narrowed(self, fraction: Option<f64>, host_bytes: Option<u64>) -> Self {
+        let shared = host_bytes.filter(|_| self.gpu.unified_memory).unwrap_or(0);
+        let cap = fraction.zip(self.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
+        let above_cap = cap.zip(self.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
+        Self { withheld_bytes: shared.max(above_cap), ..self }
+    }
+
+    pub(crate) fn withheld(&self) -> u64 {
+        self.withheld_bytes
+    }
+
     /// The overhead in bytes, with its default filled in.
     pub fn overhead(&self) -> u64 {
         self.overhead_bytes.unwrap_or(750 << 20)
@@ -72,7 +86,9 @@ impl Budget {
 
     /// The most that the allocator can get. `None` on an unlimited card.
     pub fn limit_bytes(&self) -> Option<u64> {
-        self.gpu.capacity_bytes.map(|capacity| capacity.saturating_sub(self.overhead()))
+        self.gpu
+            .capacity_bytes
+            .map(|capacity| capacity.saturating_sub(self.overhead()).saturating_sub(self.withheld()))
     }
 
     /// The most that the allocator can get without touching the headroom. `None` on an unlimited card.

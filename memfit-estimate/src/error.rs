@@ -69,6 +69,9 @@ pub enum Error {
         /// What is wrong, and the mend.
         problem: String,
     },
+    /// The allocator's settings are ones that PyTorch would refuse.
+    #[error("PYTORCH_CUDA_ALLOC_CONF {0}")]
+    AllocConf(String),
     /// The job's sizes overflow.
     #[error("this job would need more than an exbibyte; check `batch`, `seq` and the sizes in the config")]
     TooLarge,

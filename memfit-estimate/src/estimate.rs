@@ -2,7 +2,10 @@
 
 use crate::allocator::OutOfMemory;
 use crate::step::{self, Recording, Usage};
-use crate::{Budget, Engine, Error, Estimate, Gpu, Job, Mode, Model, Serving, Verdict, notes, serve};
+use crate::verdict::{Bounds, Outcome};
+use crate::{
+    Budget, Effect, Engine, Error, Estimate, Gap, Gpu, Job, Mode, Model, Serving, Verdict, notes, serve,
+};
 
 const SCHEMA: u32 = 1;
 
@@ -11,10 +14,16 @@ const SCHEMA: u32 = 1;
 /// # Errors
 /// If the job's settings are out of range, or contradict each other or the model.
 pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, Error> {
-    budget.check()?;
-    let budget = &budget.for_job(job);
-    let (job, recording) = record(model, job, &budget.gpu)?;
-    let (verdict, usage) = judge(&recording, budget)?;
+    let (job, recording, budget) = prepare(model, job, budget)?;
+    let (outcome, usage) = play(&recording, &budget)?;
+    let mut gaps = gaps(model, &job);
+    let bounds = bounds(&gaps, &job, &recording, &usage);
+    let verdict = bounds.judge(outcome);
+    let all_are = |effect| !gaps.is_empty() && gaps.iter().all(|gap| gap.effect == effect);
+    let (lower_bound, upper_bound) = (all_are(Effect::More), all_are(Effect::Less));
+    let mut notes = notes::for_job(model, &job, &budget.gpu);
+    // A job that runs even as it was overcounted leaves nothing open.
+    notes.extend(gaps.extract_if(.., |_| verdict.runs()).map(|gap| notes::too_high(&gap)));
     let cache_bytes = recording
         .serving
         .as_ref()
@@ -23,11 +32,12 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
     let pool =
         |cache: u64| Some(budget.usable_bytes()?.saturating_sub(usage.peak_reserved.saturating_sub(cache)));
     let pool_bytes = cache_bytes.filter(|_| job.engine == Some(Engine::Vllm)).and_then(pool);
-    let gaps = model.gaps(&job);
     Ok(Estimate {
         cache_bytes,
         serving: recording.serving.map(|serving| Serving { pool_bytes, ..serving }),
-        lower_bound: gaps.iter().any(|gap| gap.effect == crate::Effect::More),
+        lower_bound,
+        upper_bound,
+        least_allocated_bytes: bounds.lower_floor(),
         not_modelled: gaps,
         schema: SCHEMA,
         verdict,
@@ -36,12 +46,13 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
         peak_allocated_bytes: usage.peak_allocated,
         peak_reserved_bytes: usage.peak_reserved,
         overhead_bytes: budget.overhead(),
+        withheld_bytes: budget.withheld(),
         host_bytes: recording.host_bytes,
         approximate: notes::is_approximate(&job),
         headroom_bytes: budget.headroom(),
         peak_phase: usage.peak_phase,
         breakdown: usage.breakdown(),
-        notes: notes::for_job(model, &job, &budget.gpu),
+        notes,
         attention_kernels: recording.attention_kernels,
         job,
         gpu: budget.gpu.clone(),
@@ -54,7 +65,7 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
 /// The reserved peak overstates the need, because an allocator that meets its limit gives cached
 /// segments back and carries on. So this lowers the limit, from the card's if the job runs there and
 /// otherwise from no limit, until the job first fails. The answer is above the card's capacity exactly
-/// if the job does not fit. It costs about ten estimates.
+/// if the simulated job does not fit. It costs about ten estimates.
 ///
 /// A lower limit changes which segments the allocator takes, so a job may run again on a still smaller
 /// card. That is luck, and is not counted on.
@@ -66,9 +77,7 @@ pub fn required_bytes(model: &Model, job: &Job, budget: &Budget) -> Result<u64, 
     const STRIDE: u64 = 200;
     const PRECISION: u64 = 1000;
 
-    budget.check()?;
-    let budget = &budget.for_job(job);
-    let script = record(model, job, &budget.gpu)?.1.script;
+    let (_, Recording { script, .. }, budget) = prepare(model, job, budget)?;
     // A run is the same under every limit from its reserved peak up to the one that it had.
     let peak_under = |limit: Option<u64>| script.play(limit).ok().map(|usage| usage.peak_reserved);
     let (mut enough, mut fails) = match peak_under(budget.limit_bytes()) {
@@ -80,7 +89,7 @@ pub fn required_bytes(model: &Model, job: &Job, budget: &Budget) -> Result<u64, 
     loop {
         let known_to_fail = fails.unwrap_or(0);
         if enough <= known_to_fail + 1 + enough / PRECISION {
-            return Ok(enough.max(known_to_fail + 1) + budget.overhead());
+            return Ok(enough.max(known_to_fail + 1) + budget.overhead() + budget.withheld());
         }
         let trial = (enough - 1 - enough / STRIDE).max(known_to_fail.midpoint(enough));
         match peak_under(Some(trial)) {
@@ -98,11 +107,16 @@ pub fn timeline(model: &Model, job: &Job, gpu: &Gpu) -> Result<Vec<i128>, Error>
     Ok(record(model, job, gpu)?.1.script.timeline())
 }
 
-/// The resolved job and its allocated peak, if its verdict would be [`Verdict::Fits`]. A "no" is cheaper than an estimate.
-pub(crate) fn peak_if_it_fits(model: &Model, job: &Job, budget: &Budget) -> Option<(Job, u64)> {
-    let (budget, (job, recording)) = (budget.for_job(job), record(model, job, &budget.gpu).ok()?);
+/// The resolved job, its allocated peak and its verdict, if the simulated job leaves the headroom free. A "no"
+/// is cheaper than an estimate.
+pub(crate) fn if_it_has_room(model: &Model, job: &Job, budget: &Budget) -> Option<(Job, u64, Verdict)> {
+    let (job, recording, budget) = prepare(model, job, budget).ok()?;
     let usage = recording.script.play(budget.limit_bytes()).ok()?;
-    leaves_headroom(&recording, &usage, &budget).then_some((job, usage.peak_allocated))
+    leaves_headroom(&recording, &usage, &budget).then(|| {
+        let outcome = budget.limit_bytes().map(|_| Outcome::Ran { left_headroom: true });
+        let verdict = bounds(&gaps(model, &job), &job, &recording, &usage).judge(outcome);
+        (job, usage.peak_allocated, verdict)
+    })
 }
 
 /// A lower limit that the allocator never reached would have changed nothing.
@@ -113,7 +127,8 @@ fn leaves_headroom(recording: &Recording, usage: &Usage, budget: &Budget) -> boo
 }
 
 fn record(model: &Model, job: &Job, gpu: &Gpu) -> Result<(Job, Recording), Error> {
-    let job = job.resolve(model)?;
+    let mut job = job.resolve(model)?;
+    job.expandable_segments = job.has_expandable_segments();
     job.check_card(gpu)?;
     let recording = match job.mode {
         Mode::Serve => serve::record(model, &job, gpu)?,
@@ -122,10 +137,28 @@ fn record(model: &Model, job: &Job, gpu: &Gpu) -> Result<(Job, Recording), Error
     Ok((job, recording))
 }
 
-fn judge(recording: &Recording, budget: &Budget) -> Result<(Verdict, Usage), Error> {
-    let script = &recording.script;
-    let Ok(usage) = script.play(budget.limit_bytes()) else {
-        return Ok((Verdict::DoesNotFit, script.play(None).map_err(|OutOfMemory| Error::TooLarge)?));
+/// The resolved job, its requests, and what it may have of the card.
+fn prepare(model: &Model, job: &Job, budget: &Budget) -> Result<(Job, Recording, Budget), Error> {
+    budget.check()?;
+    let (job, recording) = record(model, job, &budget.gpu)?;
+    let budget = budget.for_job(&job).narrowed(job.memory_fraction()?, recording.host_bytes);
+    Ok((job, recording, budget))
+}
+
+/// There is no outcome on an unlimited card.
+fn play(recording: &Recording, budget: &Budget) -> Result<(Option<Outcome>, Usage), Error> {
+    let (script, limit) = (&recording.script, budget.limit_bytes());
+    let Ok(usage) = script.play(limit) else {
+        let usage = script.play(None).map_err(|OutOfMemory| Error::TooLarge)?;
+        return Ok((limit.map(|limit| Outcome::RanOut { limit }), usage));
     };
-    Ok((if leaves_headroom(recording, &usage, budget) { Verdict::Fits } else { Verdict::Tight }, usage))
+    Ok((limit.map(|_| Outcome::Ran { left_headroom: leaves_headroom(recording, &usage, budget) }), usage))
+}
+
+fn gaps(model: &Model, job: &Job) -> Vec<Gap> {
+    model.gaps(job).into_iter().chain(job.alloc_gaps()).collect()
+}
+
+fn bounds(gaps: &[Gap], job: &Job, recording: &Recording, usage: &Usage) -> Bounds {
+    Bounds::new(gaps, &usage.breakdown(), recording.params / job.gpus / u64::from(u8::BITS))
 }

@@ -40,6 +40,8 @@ pub enum Part {
     Cache,
     /// All that a pass makes: activations, logits, temporaries and inputs.
     Activations,
+    /// The free space between tensors that the allocator cannot give back.
+    Fragments,
     /// All of it, since the network itself is another one.
     Everything,
 }

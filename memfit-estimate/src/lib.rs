@@ -29,6 +29,7 @@ mod serve;
 pub mod sleap;
 mod step;
 mod tensor;
+mod verdict;
 mod weights;
 
 pub use advice::{Advice, Change, advise};
@@ -42,7 +43,8 @@ pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
 pub use job::Job;
 pub use model::{Model, vision};
-pub use report::{Breakdown, CurvePoint, Estimate, Phase, Verdict};
+pub use report::{Breakdown, CurvePoint, Estimate, Phase};
 pub use serve::{CacheLayers, Serving};
 pub use tensor::AttentionKernel;
+pub use verdict::Verdict;
 pub use weights::Weights;

@@ -1,7 +1,7 @@
 //! Where an estimate is less sure than usual, or not what its reader may expect.
 
 use crate::step::MOST_DECODE_STEPS;
-use crate::{Attention, Engine, Gpu, Head, Job, Loss, Mode, Model, Parallel, Precision};
+use crate::{Attention, Engine, Gap, Gpu, Head, Job, Loss, Mode, Model, Parallel, Precision};
 
 /// From so many tokens on, one pass over all prompts takes gigabytes.
 const LONG_PASS: u64 = 8192;
@@ -43,6 +43,10 @@ fn unmeasured(job: &Job) -> impl Iterator<Item = &'static str> {
 
 pub(crate) fn is_approximate(job: &Job) -> bool {
     unmeasured(job).next().is_some()
+}
+
+pub(crate) fn too_high(gap: &Gap) -> String {
+    format!("The job needs less than this. Not modelled: {}.", gap.what)
 }
 
 pub(crate) fn for_job(model: &Model, job: &Job, gpu: &Gpu) -> Vec<String> {
@@ -95,6 +99,13 @@ pub(crate) fn for_job(model: &Model, job: &Job, gpu: &Gpu) -> Vec<String> {
             && job.batch * job.tokens() > LONG_PASS,
         "transformers reads all prompts in one pass. With `engine` vllm they are read in pieces, which takes less.",
     );
-    note_if(gpu.unified_memory, "The system and the job's host memory come out of this card's capacity too.");
+    note_if(
+        gpu.unified_memory,
+        "This card shares the host's RAM, so the system, Python and the data loaders take from it too.",
+    );
+    note_if(
+        matches!(job.memory_fraction(), Ok(Some(..1.0))),
+        "PYTORCH_CUDA_ALLOC_CONF lets the job have only a fraction of the card. The rest is shown as withheld.",
+    );
     notes
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttentionKernel, Gap, Gpu, Job, Serving};
+use crate::{AttentionKernel, Gap, Gpu, Job, Serving, Verdict};
 
 /// What a job needs, and whether it fits.
 ///
@@ -25,6 +25,10 @@ pub struct Estimate {
     pub peak_reserved_bytes: u64,
     /// The CUDA context and libraries, on top of the reserved bytes. This is assumed, not computed.
     pub overhead_bytes: u64,
+    /// What else the allocator cannot have: all above the job's own cap, or on a card that shares the host's
+    /// memory, the job's [`host_bytes`](Self::host_bytes).
+    #[serde(default)]
+    pub withheld_bytes: u64,
     /// What a job must leave free not to be tight. `None` on an unlimited card.
     pub headroom_bytes: Option<u64>,
     /// What the job leaves in the host's memory, for all cards together: an offloaded optimizer, or llama.cpp's
@@ -32,9 +36,15 @@ pub struct Estimate {
     pub host_bytes: Option<u64>,
     /// Whether a part of the job follows a library's source without having been measured. The notes say which.
     pub approximate: bool,
-    /// Whether a part of the model is not described, so that the job needs at least this much. The notes say which.
+    /// Whether something is [not modelled](Self::not_modelled), and the job needs at least this much.
     pub lower_bound: bool,
-    /// What changes the job's memory and is not in these figures.
+    /// The same, where the job needs at most this much.
+    #[serde(default)]
+    pub upper_bound: bool,
+    /// What its tensors take at the least, where the allocated peak may be too high.
+    pub least_allocated_bytes: Option<u64>,
+    /// What changes the job's memory and is not in these figures. It is empty for a job that is known to run,
+    /// though the notes may then say that the figures are too high.
     #[serde(default)]
     pub not_modelled: Vec<Gap>,
     /// The cache of all sequences in serving. `None` in other modes, and if the architecture is unknown.
@@ -56,19 +66,6 @@ pub struct Estimate {
     pub notes: Vec<String>,
     /// Memory over one step, in order. With accumulation, it shows the first micro-batch and a later one.
     pub curve: Vec<CurvePoint>,
-}
-
-/// Whether a job fits its [`Budget`](crate::Budget).
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Verdict {
-    /// It runs, and leaves the headroom free.
-    Fits,
-    /// It runs only by using some of the headroom.
-    Tight,
-    /// The allocator runs out of memory.
-    DoesNotFit,
 }
 
 /// A part of a job's run.

@@ -16,6 +16,17 @@ pub(crate) mod search;
 #[cfg(target_os = "linux")]
 pub(crate) mod track;
 
+use memfit_estimate::Verdict;
+
+/// The exit status of an answer: 1 for a no, 3 for an unknown, and otherwise 0.
+fn status_of(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::DoesNotFit => 1,
+        Verdict::Unknown => 3,
+        _ => 0,
+    }
+}
+
 /// What a command prints, and the status that it exits with.
 pub(crate) struct Answer {
     pub(crate) text: String,

@@ -11,7 +11,7 @@ use memfit_estimate::{Budget, Gpu, Verdict};
 use memfit_track::Memory;
 use serde::Serialize;
 
-use super::Answer;
+use super::{Answer, status_of};
 use crate::files::{self, Output};
 use crate::flags::{CardFlags, ProtectionFlags, WatchFlags, units};
 use crate::job::{self, Plan, Target, Trial};
@@ -32,7 +32,8 @@ Examples:
 The script runs unchanged, on a CUDA runtime that computes nothing. It needs a CUDA build of PyTorch, and no GPU. \
 What it writes is discarded, but for new downloads, and its uploads and experiment logs are held back.
 
-Exit status: 0 if the job fits or is tight, 1 if it does not fit, 2 on an error.")]
+Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
+3 if this machine's GPU cannot be read.")]
 pub(crate) struct Args {
     /// The command that runs the script, after --
     #[arg(last = true, required = true)]
@@ -103,6 +104,7 @@ impl StageFlags {
 pub(crate) struct Findings {
     schema: u32,
     pub(crate) gpu: Gpu,
+    pub(crate) unreadable_gpu: Option<String>,
     pub(crate) gpus: u16,
     pub(crate) required_bytes: u64,
     pub(crate) overhead_bytes: u64,
@@ -121,7 +123,7 @@ pub(crate) struct Findings {
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
     let card = args.card.card()?;
-    let budget = args.card.budget_on(card.gpu);
+    let budget = args.card.budget_on(card.gpu.clone());
     if let Some(folder) = &args.bare {
         return become_command(args, &budget, folder);
     }
@@ -162,6 +164,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         })?;
     }
 
+    if stage.budget.gpu.capacity_bytes.is_none() {
+        measured.verdict = card.qualify(Verdict::NoCard);
+    }
     measured.notes.splice(..0, card.notes);
     measured.notes.extend(job::notes(&tracked.results).into_iter().chain(kept));
     let (overhead_bytes, limit) = (stage.budget.overhead(), stage.budget.limit_bytes());
@@ -169,6 +174,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let fails = measured.verdict == Verdict::DoesNotFit;
     let findings = Findings {
         schema: 1,
+        unreadable_gpu: card.unreadable,
         gpus: stage.gpus,
         required_bytes: measured.allocator_bytes + overhead_bytes,
         overhead_bytes,
@@ -184,7 +190,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     };
     let json = serde_json::to_string_pretty(&findings)?;
     summary.map(|file| file.write_text(&json)).transpose()?;
-    Ok(Answer { text: if args.json { json } else { report(&findings) }, status: u8::from(fails) })
+    Ok(Answer {
+        text: if args.json { json } else { report(&findings) },
+        status: status_of(findings.measured.verdict),
+    })
 }
 
 /// Cards from before Ampere lack bf16 and flash attention, so a newer card's figures say nothing of them.

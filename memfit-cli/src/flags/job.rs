@@ -6,6 +6,9 @@ use memfit_estimate::{
 
 use super::units;
 
+/// Where PyTorch looks for its allocator's settings. The first that is set counts.
+const ALLOC_CONF: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+
 #[derive(clap::Args)]
 #[command(next_help_heading = "Job")]
 pub(crate) struct JobFlags {
@@ -91,7 +94,7 @@ pub(crate) struct JobFlags {
     #[arg(long, value_name = "TYPE", help = choices("The type of a served cache", CacheDtype::ALL, "the weights' floats"))]
     cache_dtype: Option<CacheDtype>,
 
-    /// The job sets PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (unmeasured)
+    /// The job sets PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True (unmeasured) [default: as in this shell]
     #[arg(long)]
     expandable_segments: bool,
 }
@@ -141,6 +144,8 @@ impl JobFlags {
         job.attention = self.attention;
         job.lora_rank = self.lora_rank;
         job.quantize = self.quantize;
+        job.alloc_conf =
+            ALLOC_CONF.iter().find_map(|name| std::env::var(name).ok()).filter(|text| !text.is_empty());
         job
     }
 
@@ -185,6 +190,11 @@ impl JobFlags {
             switch("checkpointing", self.checkpointing).filter(|_| training && resolved.attention.is_some()),
             switch("padded", self.padded).filter(|_| resolved.seq.is_some() && resolved.attention.is_some()),
             switch("expandable-segments", true).filter(|_| self.expandable_segments),
+            resolved
+                .alloc_conf
+                .as_ref()
+                .filter(|_| has_floats)
+                .map(|text| (format!("{}={text} as in this shell", ALLOC_CONF[0]), false)),
         ];
         settings.into_iter().flatten().collect()
     }

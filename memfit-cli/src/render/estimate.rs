@@ -3,14 +3,14 @@
 use memfit_estimate::{AttentionKernel, Estimate, Gpu, Head, Mode, Phase, Verdict};
 
 use super::peak::{self, verdict_style};
-use super::{BOLD, DATA, DIM, WARNING, count, labelled, options, paint, serve, size};
+use super::{BOLD, DATA, DIM, WARNING, count, labelled, options, paint, serve, size, unknown};
 use crate::commands::estimate::Findings;
 use crate::source::Source;
 
 pub(crate) fn estimate(findings: &Findings) -> String {
     let estimate = &findings.estimate;
     let mut sections = vec![verdict(findings)];
-    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, estimate.verdict)));
+    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, findings)));
     match &findings.sweep {
         Some(sweep) => sections.push(options::sweep(sweep, estimate)),
         None if estimate.serving.is_some() => sections.push(breakdown(findings)),
@@ -20,53 +20,70 @@ pub(crate) fn estimate(findings: &Findings) -> String {
     sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n")
 }
 
-fn verdict(findings: &Findings) -> Vec<String> {
-    let Findings { estimate, required_bytes, .. } = findings;
-    let (needed, style) = (size(*required_bytes), verdict_style(estimate.verdict).bold());
+/// What is known of the need.
+fn need(Findings { estimate, required_bytes, .. }: &Findings) -> String {
+    let simulated = size(*required_bytes);
+    let least = estimate.least_allocated_bytes.map(|bytes| size(bytes + estimate.overhead_bytes));
+    match (least, estimate.verdict) {
+        _ if estimate.lower_bound => format!("at least {simulated}"),
+        (Some(least), Verdict::DoesNotFit) => format!("at least {least}"),
+        _ if estimate.upper_bound => format!("at most {simulated}"),
+        (Some(least), _) => format!("at least {least} ({simulated} as modelled)"),
+        _ if estimate.approximate => format!("about {simulated}"),
+        _ => simulated,
+    }
+}
 
-    let about = if estimate.lower_bound {
-        "at least "
-    } else if estimate.approximate {
-        "about "
-    } else {
-        ""
-    };
-    let needed = format!("{about}{needed}");
-    let mut lines = vec![match estimate.gpu.capacity_bytes {
-        None => paint(BOLD, format!("NEEDS {needed} of GPU memory")),
-        Some(capacity) => {
-            let headline = match estimate.verdict {
-                Verdict::Fits | Verdict::Tight if estimate.lower_bound => "MAY FIT".to_owned(),
-                verdict => peak::headline(verdict, *required_bytes, capacity),
-            };
-            let (name, has) = (estimate.gpu.name.as_deref().unwrap_or("the card"), size(capacity));
-            let card = match &findings.device {
-                Some(device) if device.free_bytes.is_some() => format!("GPU {} has {has} free", device.index),
-                Some(device) => format!("GPU {} has {has}", device.index),
-                None => format!("{name} has {has}"),
-            };
-            format!("{}: needs {needed}, {card}", paint(style, headline))
+fn headline(findings: &Findings) -> Vec<String> {
+    let Findings { estimate, required_bytes, unreadable_gpu, settle_with, .. } = findings;
+    let need = need(findings);
+    // A no that stands whatever is missing needs no settling.
+    let settle = settle_with.as_deref().filter(|_| estimate.verdict != Verdict::DoesNotFit);
+    let open = unknown::open_question(estimate, unreadable_gpu.as_deref(), settle);
+    let card = estimate.gpu.capacity_bytes.map(|capacity| {
+        let (name, has) = (estimate.gpu.name.as_deref().unwrap_or("the card"), size(capacity));
+        match &findings.device {
+            Some(device) if device.free_bytes.is_some() => format!(", GPU {} has {has} free", device.index),
+            Some(device) => format!(", GPU {} has {has}", device.index),
+            None => format!(", {name} has {has}"),
         }
-    }];
+    });
+    let known = format!("needs {need}{}", card.unwrap_or_default());
+    let style = verdict_style(estimate.verdict).bold();
+    let first = match (estimate.verdict, estimate.gpu.capacity_bytes) {
+        (Verdict::Unknown, _) => return unknown::headline(&known, &open),
+        (_, None) => paint(BOLD, format!("NEEDS {need} of GPU memory")),
+        // By how much is not known.
+        (Verdict::DoesNotFit, _) if !open.is_empty() => format!("{}: {known}", paint(style, "DOES NOT FIT")),
+        (verdict, Some(capacity)) => {
+            format!("{}: {known}", paint(style, peak::headline(verdict, *required_bytes, capacity)))
+        }
+    };
+    [first].into_iter().chain(unknown::lines(&open)).collect()
+}
+
+fn verdict(findings: &Findings) -> Vec<String> {
+    let Findings { estimate, largest, .. } = findings;
+    let mut lines = headline(findings);
     if estimate.job.gpus > 1 {
         lines.push(format!("All figures are for each of the {} cards.", estimate.job.gpus));
     }
     if let (Verdict::Tight, Some(headroom)) = (estimate.verdict, estimate.headroom_bytes) {
         lines.push(format!("It runs, but leaves less than the headroom of {} free.", size(headroom)));
     }
-    lines.extend(
-        estimate.serving.iter().flat_map(|serving| serve::limits(&findings.largest, estimate, serving)),
-    );
-    let at_most = if estimate.lower_bound { "at most " } else { "" };
-    lines.extend(match (findings.largest.recommended_batch, findings.largest.max_batch) {
+    lines.extend(estimate.serving.iter().flat_map(|serving| serve::limits(largest, estimate, serving)));
+    lines.extend(match (largest.recommended_batch, largest.max_batch) {
         _ if estimate.serving.is_some() => None,
         (Some(0), Some(0)) if estimate.job.batch == 1 => None,
         (Some(0), Some(0)) => Some("Not even batch 1 fits.".to_owned()),
-        (Some(0), Some(max)) => Some(format!("Largest batch: {at_most}{max}, and only with no headroom")),
+        (Some(0), Some(max)) => Some(format!("Largest batch: {max}, and only with no headroom")),
         (Some(safe), Some(max)) if safe < max => {
-            Some(format!("Largest batch: {at_most}{safe}, or {max} with no headroom"))
+            Some(format!("Largest batch: {safe}, or {max} with no headroom"))
         }
-        (safe, _) => safe.map(|batch| format!("Largest batch: {at_most}{batch}")),
+        (Some(safe), _) => Some(format!("Largest batch: {safe}")),
+        (None, _) => {
+            largest.batch_at_most.map(|most| format!("Largest batch: unknown, and no more than {most}"))
+        }
     });
     lines.extend(estimate.host_bytes.filter(|_| estimate.job.offload_optimizer).map(|bytes| {
         format!("The offloaded optimizer needs {} of host RAM, for all cards together.", size(bytes))
@@ -75,11 +92,15 @@ fn verdict(findings: &Findings) -> Vec<String> {
     let quadratic = old_card && estimate.attention_kernels.contains(&AttentionKernel::Quadratic);
     let because = if quadratic { ", with a leaner attention kernel" } else { "" };
     let card = |gpu: &Gpu| gpu.name.clone().unwrap_or_default();
-    lines.extend(findings.smallest_gpus.as_deref().map(|gpus| match gpus {
+    let (cards, may) = match &findings.gpus_not_ruled_out {
+        Some(cards) => (Some(cards), "may "),
+        None => (findings.smallest_gpus.as_ref(), ""),
+    };
+    lines.extend(cards.map(|gpus| match &gpus[..] {
+        [] if estimate.upper_bound => "As it is counted, it fits no card in \"memfit list gpus\".".to_owned(),
         [] => "As it is, it fits no card in \"memfit list gpus\".".to_owned(),
         _ => format!(
-            "Smallest cards that {}fit{because}: {}",
-            if estimate.lower_bound { "may " } else { "" },
+            "Smallest cards that {may}fit{because}: {}",
             gpus.iter().map(card).collect::<Vec<_>>().join(", ")
         ),
     }));
@@ -94,7 +115,8 @@ fn breakdown(findings: &Findings) -> Vec<String> {
         Phase::Optimizer => "in the optimizer step".to_owned(),
         phase => format!("during {phase}"),
     };
-    let gaps = required_bytes.saturating_sub(estimate.peak_allocated_bytes + estimate.overhead_bytes);
+    let outside = estimate.overhead_bytes + estimate.withheld_bytes;
+    let gaps = required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside);
 
     let (title, mut parts) = (format!("At the peak, {when}"), estimate.breakdown.parts());
     let title = if estimate.serving.is_some() { "While serving".to_owned() } else { title };
@@ -109,6 +131,7 @@ fn breakdown(findings: &Findings) -> Vec<String> {
     rows.extend((gaps > 0).then_some(("allocator gaps", gaps, DIM)));
     let overhead = if estimate.job.gpus > 1 { "CUDA and NCCL" } else { "CUDA overhead" };
     rows.push((overhead, estimate.overhead_bytes, DIM));
+    rows.extend((estimate.withheld_bytes > 0).then_some(("withheld", estimate.withheld_bytes, DIM)));
     peak::bars(&title, rows, estimate.verdict, *required_bytes, estimate.gpu.capacity_bytes)
 }
 

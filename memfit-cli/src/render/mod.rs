@@ -14,6 +14,7 @@ mod run;
 mod search;
 mod serve;
 mod table;
+mod unknown;
 pub(crate) mod words;
 
 use std::fmt::Display;
@@ -28,6 +29,7 @@ pub(crate) use run::{diagnosis, reading_line, run, runs};
 pub(crate) use search::Progress;
 pub(crate) use serve::variants;
 pub(crate) use table::{Align, table};
+pub(crate) use unknown::open_question;
 
 use crate::flags::in_terms_of_flags;
 

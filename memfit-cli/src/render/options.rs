@@ -3,19 +3,26 @@
 use memfit_estimate::{Estimate, Verdict};
 
 use super::chart::Bars;
-use super::peak::verdict_style;
-use super::{BOLD, DATA, DIM, GOOD, WIDTH, paint, size};
-use crate::commands::estimate::{Over, Point, Suggestion, Sweep};
+use super::peak::{verdict_style, verdict_word};
+use super::{BOLD, DIM, GOOD, WIDTH, paint, size};
+use crate::commands::estimate::{Findings, Over, Point, Suggestion, Sweep};
 
 const SAVING_WIDTH: usize = 19;
 const BAR_WIDTH: usize = 38;
 
-pub(super) fn advice(suggestions: &[Suggestion], verdict: Verdict) -> Vec<String> {
-    let title = match (verdict, suggestions.is_empty()) {
-        (Verdict::Fits, true) => "No single change saves much memory.",
-        (Verdict::Fits, false) => "To save memory, add one of these",
-        (_, true) => "No change that was tried makes it fit.",
-        (_, false) => "To make it fit, add one of these (each was simulated)",
+pub(super) fn advice(suggestions: &[Suggestion], findings: &Findings) -> Vec<String> {
+    let Findings { estimate, required_bytes, .. } = findings;
+    let is_short = match estimate.verdict {
+        Verdict::Unknown => estimate.gpu.capacity_bytes.is_some_and(|capacity| *required_bytes > capacity),
+        verdict => matches!(verdict, Verdict::Tight | Verdict::DoesNotFit),
+    };
+    let is_sure = suggestions.iter().all(|suggestion| suggestion.verdict == Verdict::Fits);
+    let title = match (is_short, suggestions.is_empty()) {
+        (false, true) => "No single change saves much memory.",
+        (false, false) => "To save memory, add one of these",
+        (true, true) => "No change that was tried makes it fit.",
+        (true, false) if is_sure => "To make it fit, add one of these (each was simulated)",
+        (true, false) => "It may fit with one of these (only what is modelled was simulated)",
     };
     let mut lines = vec![paint(BOLD, title)];
     for suggestion in suggestions {
@@ -49,22 +56,19 @@ pub(super) fn sweep(sweep: &Sweep, own: &Estimate) -> Vec<String> {
     let name = match sweep.over {
         Over::Batch => "batch",
         Over::Seq => "seq",
+        Over::Image if sweep.is_of_crops => "crop",
         Over::Image => "image",
     };
     let row = |point: &Point| {
         let value = match (sweep.over, point.seq, point.image) {
             (Over::Seq, Some(seq), _) => seq.to_string(),
+            (Over::Image, _, Some([side, _])) if sweep.is_of_crops => side.to_string(),
             (Over::Image, _, Some([height, width])) => format!("{height}x{width}"),
             _ => point.batch.to_string(),
         };
-        let (verdict, style) = match (capacity, point.verdict) {
-            (None, _) => ("", DATA),
-            (_, Verdict::Fits) => ("fits", GOOD),
-            (_, Verdict::Tight) => ("tight", verdict_style(point.verdict)),
-            _ => ("does not fit", verdict_style(point.verdict)),
-        };
-        let is_own = (point.batch, point.seq, point.image) == (own.job.batch, own.job.seq, own.job.image);
-        let (mark, needs) = (if is_own { '>' } else { ' ' }, size(point.required_bytes));
+        let verdict = verdict_word(point.verdict);
+        let style = verdict_style(point.verdict);
+        let (mark, needs) = (if point.is_own { '>' } else { ' ' }, size(point.required_bytes));
         format!("{mark}{value:>11} {needs:>12}  {verdict:<12} {}", bars.bar(point.required_bytes, style))
     };
     let legend = if capacity.is_some() {

@@ -15,11 +15,24 @@ const CHART_WIDTH: usize = 48;
 pub(super) fn verdict_style(verdict: Verdict) -> Style {
     match verdict {
         Verdict::Fits => GOOD,
-        Verdict::Tight => WARNING,
-        _ => BAD,
+        Verdict::Tight | Verdict::Unknown => WARNING,
+        Verdict::DoesNotFit => BAD,
+        _ => DATA,
     }
 }
 
+/// For a row of a table.
+pub(super) fn verdict_word(verdict: Verdict) -> &'static str {
+    match verdict {
+        Verdict::Fits => "fits",
+        Verdict::Tight => "tight",
+        Verdict::DoesNotFit => "does not fit",
+        Verdict::Unknown => "unknown",
+        _ => "",
+    }
+}
+
+/// For a job that is known to fit, or known not to.
 pub(super) fn headline(verdict: Verdict, required: u64, capacity: u64) -> String {
     let margin = size(capacity.abs_diff(required));
     match verdict {
@@ -37,7 +50,7 @@ pub(super) fn bars(
     required: u64,
     capacity: Option<u64>,
 ) -> Vec<String> {
-    rows.push(("needed", required, capacity.map_or(DATA, |_| verdict_style(verdict))));
+    rows.push(("needed", required, verdict_style(verdict)));
     let bars = Bars { width: CHART_WIDTH, full: capacity.unwrap_or(0).max(required), mark: capacity };
     let legend = capacity.map(|_| paint(DIM, " (│ is what the card has)")).unwrap_or_default();
     let row = |(name, bytes, style)| format!("  {name:<15} {:>11} {}", size(bytes), bars.bar(bytes, style));

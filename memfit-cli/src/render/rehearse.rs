@@ -8,7 +8,7 @@ use memfit_track::{Results, Size, printable};
 use super::live::LiveLine;
 use super::peak::{self, verdict_style};
 use super::run::paragraphs;
-use super::{BAD, BOLD, DATA, DIM, WARNING, labelled, paint, size, words};
+use super::{BAD, BOLD, DATA, DIM, WARNING, labelled, paint, size, unknown, words};
 use crate::commands::rehearse::Findings;
 use crate::job::{self, Stop, Tracked};
 use crate::protection::Protection;
@@ -41,6 +41,10 @@ fn when(origin: &Origin, measured: &Measured) -> String {
 
 fn verdict(findings: &Findings) -> Vec<String> {
     let (measured, needed) = (&findings.measured, size(findings.required_bytes));
+    if let Some(why) = &findings.unreadable_gpu {
+        let open = [unknown::cannot_read(why), unknown::to_settle("the same command with --gpu NAME")];
+        return unknown::headline(&format!("needs {needed}"), &open);
+    }
     let Some(capacity) = findings.gpu.capacity_bytes else {
         return vec![paint(BOLD, format!("NEEDS {needed} of GPU memory"))];
     };

@@ -2,27 +2,36 @@
 
 use memfit_estimate::{CacheLayers, Engine, Estimate, Serving, Verdict};
 
+use super::peak::verdict_word;
 use super::words::quoted;
-use super::{Align, BOLD, DIM, WARNING, labelled, paint, size, table};
+use super::{Align, BOLD, DIM, WARNING, labelled, paint, size, table, unknown};
 use crate::commands::estimate::{Comparison, Row};
 use crate::largest::Largest;
 
 /// The longest context and the most sequences.
 pub(super) fn limits(largest: &Largest, estimate: &Estimate, serving: &Serving) -> Vec<String> {
     let batch = estimate.job.batch;
-    let at_most = if estimate.lower_bound { "at most " } else { "" };
-    let amount = |safe: Option<u64>, max: Option<u64>, limit: Option<u64>, whose: &str| {
-        Some(match (safe?, max?) {
+    let amount = |[safe, max, at_most, limit]: [Option<u64>; 4], whose: &str| {
+        let Some((safe, max)) = safe.zip(max) else {
+            return at_most.map(|most| format!("unknown, and no more than {most}"));
+        };
+        Some(match (safe, max) {
             (_, 0) => "none".to_owned(),
             (safe, _) if Some(safe) == limit => format!("{safe}, {whose} limit"),
-            (0, max) => format!("{at_most}{max}, and only with no headroom"),
-            (safe, max) if safe < max => format!("{at_most}{safe}, or {max} with no headroom"),
-            (safe, _) => format!("{at_most}{safe}"),
+            (0, max) => format!("{max}, and only with no headroom"),
+            (safe, max) if safe < max => format!("{safe}, or {max} with no headroom"),
+            (safe, _) => safe.to_string(),
         })
     };
     let sequences = if batch == 1 { "1 sequence".to_owned() } else { format!("{batch} sequences") };
-    let longest = amount(largest.recommended_seq, largest.max_seq, serving.context_limit, "the model's");
-    let most = amount(largest.recommended_batch, largest.max_batch, serving.batch_limit, "the engine's");
+    let longest = amount(
+        [largest.recommended_seq, largest.max_seq, largest.seq_at_most, serving.context_limit],
+        "the model's",
+    );
+    let most = amount(
+        [largest.recommended_batch, largest.max_batch, largest.batch_at_most, serving.batch_limit],
+        "the engine's",
+    );
     let lines = [
         longest.map(|text| format!("Longest context for {sequences}: {text}")),
         most.map(|text| match estimate.job.seq {
@@ -75,15 +84,31 @@ pub(super) fn facts(estimate: &Estimate, serving: &Serving) -> Vec<String> {
 
 pub(crate) fn variants(comparison: &Comparison) -> String {
     let Comparison { gpu, files, given, assumed, notes, .. } = comparison;
-    let fitting = files.iter().filter(|row| row.verdict != Verdict::DoesNotFit).count();
-    let headline = match gpu.capacity_bytes {
-        Some(bytes) => format!(
-            "{fitting} of {} files fit: {} has {}",
-            files.len(),
-            gpu.name.as_deref().unwrap_or("the card"),
-            size(bytes)
-        ),
+    let fitting = files.iter().filter(|row| row.verdict.runs()).count();
+    let open = files.iter().filter(|row| row.verdict == Verdict::Unknown).count();
+    let known = match gpu.capacity_bytes {
+        Some(bytes) => {
+            let (all, name) = (files.len(), gpu.name.as_deref().unwrap_or("the card"));
+            let counts = match (fitting, open) {
+                (_, 0) => format!("{fitting} of {all} files fit"),
+                (0, _) => format!("{open} of {all} files may fit"),
+                _ => format!("{fitting} of {all} files fit, and {open} more may"),
+            };
+            format!("{counts}: {name} has {}", size(bytes))
+        }
         None => format!("{} files", files.len()),
+    };
+    let missing = unknown::not_modelled(files.iter().flat_map(|row| &row.not_modelled));
+    let settle = match missing {
+        Some(_) => "memfit track -- llama-server -m MODEL.gguf".to_owned(),
+        None => format!("memfit estimate {} --gpu NAME", quoted([&comparison.model])),
+    };
+    let mut why: Vec<String> =
+        missing.into_iter().chain(comparison.unreadable_gpu.as_deref().map(unknown::cannot_read)).collect();
+    why.extend((open > 0).then(|| unknown::to_settle(&settle)));
+    let headline = match comparison.verdict {
+        Verdict::Unknown => unknown::headline(&known, &why),
+        _ => [paint(BOLD, known)].into_iter().chain(unknown::lines(&why)).collect(),
     };
     // What all names start with says nothing about any.
     let names: Vec<&str> = files.iter().filter_map(|row| row.file.rsplit('/').next()).collect();
@@ -91,13 +116,6 @@ pub(crate) fn variants(comparison: &Comparison) -> String {
         |&end: &usize| names.len() > 1 && names.iter().all(|name| name.get(..end) == names[0].get(..end));
     let shared = names[0].match_indices(['-', '.']).map(|(place, _)| place + 1).rfind(is_shared).unwrap_or(0);
     let row = |(row, name): (&Row, &&str)| {
-        let verdict = match row.verdict {
-            _ if gpu.capacity_bytes.is_none() => "",
-            Verdict::DoesNotFit => "does not fit",
-            _ if row.lower_bound => "may fit",
-            Verdict::Tight => "tight",
-            _ => "fits",
-        };
         let count = |count: Option<u64>| {
             count.filter(|&count| count > 0).map_or("-".to_owned(), |count| count.to_string())
         };
@@ -107,8 +125,8 @@ pub(crate) fn variants(comparison: &Comparison) -> String {
         [
             super::words::harmless(name),
             weights,
-            size(row.required_bytes),
-            verdict.to_owned(),
+            format!("{}{}", if row.lower_bound { "≥ " } else { "" }, size(row.required_bytes)),
+            verdict_word(row.verdict).to_owned(),
             count(row.largest.recommended_seq),
             count(row.largest.recommended_batch),
         ]
@@ -122,12 +140,13 @@ pub(crate) fn variants(comparison: &Comparison) -> String {
         ("sequences", Align::Right),
     ];
     let mut lines = vec![
-        paint(BOLD, headline),
+        headline.join("\n"),
         String::new(),
         table(columns, &files.iter().zip(&names).map(row).collect::<Vec<_>>()),
         String::new(),
     ];
-    let example = &row((&files[fitting.saturating_sub(1)], &names[fitting.saturating_sub(1)]))[0];
+    let largest = if fitting > 0 { fitting } else { open }.saturating_sub(1);
+    let example = &row((&files[largest], &names[largest]))[0];
     lines.extend(labelled(
         "For one",
         DIM,

@@ -5,7 +5,7 @@ mod change;
 pub use change::Change;
 use change::accumulates;
 
-use crate::estimate::peak_if_it_fits;
+use crate::estimate::if_it_has_room;
 use crate::job::ALL_LINEAR;
 use crate::{
     Attention, Budget, CacheDtype, Engine, Error, Estimate, Gpu, Job, Mode, Model, Optimizer, Parallel,
@@ -19,7 +19,7 @@ const SMALLEST_SIDE: u64 = 64;
 /// For a job that fits already, a smaller saving than one part in this many is not worth a line.
 const LEAST_SAVING: u64 = 100;
 
-/// Changes with which a job fits, headroom included. None of them can be left out.
+/// Changes with which the simulated job fits, headroom included. None of them can be left out.
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct Advice {
@@ -29,6 +29,8 @@ pub struct Advice {
     pub job: Job,
     /// Its card.
     pub gpu: Gpu,
+    /// Its verdict, which is [`Verdict::Unknown`] if the figures are only a lower bound.
+    pub verdict: Verdict,
     /// Its allocated peak.
     pub peak_allocated_bytes: u64,
     /// How much lower that is than before.
@@ -37,12 +39,23 @@ pub struct Advice {
 
 /// Ways to make the job of `known` fit, the cheapest first. If it fits already, each single change that saves memory.
 ///
-/// It costs some twenty estimates.
+/// `largest_batch` gives the largest safe batch of a job on this budget, so that advice agrees with the caller's
+/// own answer. Apart from that, this costs some twenty estimates.
 ///
 /// # Errors
 /// If `known` is not an estimate of this model.
-pub fn advise(model: &Model, known: &Estimate, budget: &Budget) -> Result<Vec<Advice>, Error> {
-    let adviser = Adviser { model, known, budget };
+pub fn advise(
+    model: &Model,
+    known: &Estimate,
+    budget: &Budget,
+    largest_batch: impl Fn(&Job) -> u64,
+) -> Result<Vec<Advice>, Error> {
+    let has_room = match known.verdict {
+        Verdict::Tight | Verdict::DoesNotFit => false,
+        Verdict::Fits | Verdict::NoCard => true,
+        Verdict::Unknown => if_it_has_room(model, &known.job, budget).is_some(),
+    };
+    let adviser = Adviser { model, known, budget, has_room };
     let job = &known.job.resolve(model)?;
     let helpers = adviser.helpers(job);
     let trains = job.mode == Mode::Train;
@@ -52,7 +65,7 @@ pub fn advise(model: &Model, known: &Estimate, budget: &Budget) -> Result<Vec<Ad
 
     let mut all: Vec<Advice> =
         helpers.iter().filter_map(|change| adviser.attempt(vec![change.clone()])).collect();
-    if known.verdict == Verdict::Fits {
+    if has_room {
         let mut reshaped: Vec<Advice> = reshapings.filter_map(|changes| adviser.attempt(changes)).collect();
         // Some layers cannot be packed, and QLoRA then adds only a cost to LoRA.
         reshaped.dedup_by(|packed, lora| packed.saving_bytes <= lora.saving_bytes);
@@ -83,13 +96,15 @@ pub fn advise(model: &Model, known: &Estimate, budget: &Budget) -> Result<Vec<Ad
     all.extend(adapted.filter(|it| whole.as_ref().is_none_or(|whole| it.job.gpus < whole.job.gpus)));
     all.extend(whole);
     all.extend(adviser.larger_card());
-    Ok(all.into_iter().map(|advice| adviser.with_largest_batch(advice)).collect())
+    Ok(all.into_iter().map(|advice| adviser.with_largest_batch(advice, &largest_batch)).collect())
 }
 
 struct Adviser<'a> {
     model: &'a Model,
     known: &'a Estimate,
     budget: &'a Budget,
+    /// Whether the simulated job fits as it is.
+    has_room: bool,
 }
 
 impl Adviser<'_> {
@@ -103,7 +118,7 @@ impl Adviser<'_> {
         };
         let trains = job.mode == Mode::Train;
         let is_adam = matches!(job.optimizer, Some(Optimizer::AdamW | Optimizer::AdamWFused));
-        let smaller = if self.known.verdict == Verdict::Fits { job.batch.div_ceil(2) } else { 1 };
+        let smaller = if self.has_room { job.batch.div_ceil(2) } else { 1 };
         let candidates = [
             (Change::Optimizer(Optimizer::AdamWFused), job.optimizer == Some(Optimizer::AdamW)),
             (Change::Batch(smaller), true),
@@ -159,9 +174,9 @@ impl Adviser<'_> {
 
     fn attempt(&self, changes: Vec<Change>) -> Option<Advice> {
         let (job, budget) = self.applied(&changes);
-        let (job, peak) = peak_if_it_fits(self.model, &job, &budget)?;
+        let (job, peak, verdict) = if_it_has_room(self.model, &job, &budget)?;
         let saving_bytes = self.known.peak_allocated_bytes.saturating_sub(peak);
-        Some(Advice { changes, job, gpu: budget.gpu, peak_allocated_bytes: peak, saving_bytes })
+        Some(Advice { changes, job, gpu: budget.gpu, verdict, peak_allocated_bytes: peak, saving_bytes })
     }
 
     /// `base` with as few and as cheap `helpers` as make it fit.
@@ -187,38 +202,28 @@ impl Adviser<'_> {
 
     /// A batch of 1 shows whether any would do. This finds the largest that does, or with accumulation the fewest
     /// passes that the job can be cut into.
-    fn with_largest_batch(&self, mut best: Advice) -> Advice {
-        let Some(place) = best.changes.iter().position(|change| matches!(change, Change::Batch(_))) else {
-            return best;
+    fn with_largest_batch(&self, advice: Advice, largest_batch: impl Fn(&Job) -> u64) -> Advice {
+        let Some(place) = advice.changes.iter().position(|change| matches!(change, Change::Batch(_))) else {
+            return advice;
         };
-        let at = |best: &Advice, batch| {
-            let mut changes = best.changes.clone();
+        let at = |batch| {
+            let mut changes = advice.changes.clone();
             changes[place] = Change::Batch(batch);
-            if changes == best.changes { Some(best.clone()) } else { self.attempt(changes) }
+            self.attempt(changes)
         };
         let whole = self.known.job.batch;
-        if !accumulates(&best.job) {
-            let mut too_large = whole;
-            while best.job.batch + 1 < too_large {
-                let batch = best.job.batch.midpoint(too_large);
-                match at(&best, batch) {
-                    Some(advice) => best = advice,
-                    None => too_large = batch,
-                }
-            }
-            return best;
+        if whole <= 2 {
+            return advice;
         }
-        let (mut too_few, mut enough) = (1, whole);
-        while too_few + 1 < enough {
-            let passes = too_few.midpoint(enough).min(2 * too_few);
-            match at(&best, whole.div_ceil(passes)) {
-                Some(advice) => (best, enough) = (advice, passes),
-                None => too_few = passes,
-            }
+        let largest = largest_batch(&advice.job).clamp(1, whole - 1);
+        if !accumulates(&advice.job) {
+            return at(largest).unwrap_or(advice);
         }
         // A few more passes are worth it if they keep the step's batch exactly.
-        let even = (enough..=whole.min(enough * 3 / 2)).find(|&passes| whole.is_multiple_of(passes));
-        even.filter(|&passes| passes > enough).and_then(|passes| at(&best, whole / passes)).unwrap_or(best)
+        let fewest = whole.div_ceil(largest);
+        let even = (fewest..=whole.min(fewest * 3 / 2)).find(|&passes| whole.is_multiple_of(passes));
+        let batches = even.into_iter().chain([fewest]).map(|passes| whole.div_ceil(passes));
+        batches.chain([largest]).find_map(at).unwrap_or(advice)
     }
 
     /// Goes down by a quarter, a half, and so on, if the smallest would do at all.

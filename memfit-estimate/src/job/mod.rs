@@ -1,5 +1,6 @@
 //! What is done with a model: the settings.
 
+mod alloc_conf;
 mod resolve;
 mod serving;
 
@@ -60,7 +61,7 @@ pub struct Job {
     pub parallel: Option<Parallel>,
     /// Whether DeepSpeed keeps the optimizer in the host's memory.
     pub offload_optimizer: bool,
-    /// Whether batch norms are synchronized over the cards. Setting it to false turns them back.
+    /// Whether batch norms are synchronized over the cards. If false, uses ordinary batch norms.
     pub sync_batchnorm: bool,
     /// Default in serving: transformers, and llama.cpp for a GGUF.
     pub engine: Option<Engine>,
@@ -68,6 +69,8 @@ pub struct Job {
     pub cache_dtype: Option<CacheDtype>,
     /// Whether the allocator runs with `expandable_segments:True`. This mode is unmeasured.
     pub expandable_segments: bool,
+    /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
+    pub alloc_conf: Option<String>,
 }
 
 impl Default for Job {
@@ -118,6 +121,7 @@ impl Job {
             offload_optimizer: false,
             sync_batchnorm: false,
             expandable_segments: false,
+            alloc_conf: None,
         }
     }
 

@@ -1,6 +1,7 @@
 //! `memfit estimate`.
 
 mod advice;
+mod settle;
 mod sweep;
 mod variants;
 
@@ -14,8 +15,8 @@ use serde::Serialize;
 pub(crate) use self::advice::Suggestion;
 pub(crate) use self::sweep::{Over, Point, Sweep};
 pub(crate) use self::variants::{Comparison, Row};
-use super::Answer;
-use crate::card::{Card, Device};
+use super::{Answer, status_of};
+use crate::card::Device;
 use crate::flags::{CardFlags, JobFlags, SleapFlags, in_terms_of_flags};
 use crate::largest::{self, Largest};
 use crate::source::{self, Source, Subject};
@@ -45,7 +46,8 @@ Examples:
   Generation, for a script:
     memfit estimate qwen3-8b --mode generate --seq 8k --precision bf16 --gpu l4 --json
 
-Exit status: 0 if the job fits or is tight, 1 if it does not fit, 2 on an error."
+Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
+3 if it is unknown, since something is not modelled or the GPU cannot be read."
 )]
 pub(crate) struct Args {
     /// A name from "memfit list models"; a config.json, a weights file or their folder; a hub id as OWNER/NAME;
@@ -89,6 +91,12 @@ pub(crate) struct Findings {
     pub(crate) largest: Largest,
     /// Only looked for if there is no card, or the job does not fit it.
     pub(crate) smallest_gpus: Option<Vec<Gpu>>,
+    /// Their place is taken by these for a lower bound: no smaller card will do, and these may not either.
+    pub(crate) gpus_not_ruled_out: Option<Vec<Gpu>>,
+    /// Why this machine's GPU cannot be read.
+    pub(crate) unreadable_gpu: Option<String>,
+    /// A command that would tell what this estimate cannot.
+    pub(crate) settle_with: Option<String>,
     /// Only looked for on request, or if the job does not fit with its headroom.
     pub(crate) advice: Option<Vec<Suggestion>>,
     pub(crate) sweep: Option<Sweep>,
@@ -140,34 +148,31 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         (job.batch, job.image, job.classes) = (training.job().batch, None, None);
     }
     let name = args.model.display().to_string();
-    let Card { gpu, device, notes, .. } = args.card.card()?;
-    let budget = args.card.budget_on(gpu);
+    let card = args.card.card()?;
+    let budget = args.card.budget_on(card.gpu.clone());
     let mut estimate = match estimate(&model, &job, &budget) {
         Err(error @ Error::Config { .. }) => return Err(error).context(name),
         result => result?,
     };
     estimate.notes =
-        notes.into_iter().chain(estimate.notes.iter().map(|note| in_terms_of_flags(note))).collect();
+        card.notes.iter().cloned().chain(estimate.notes.iter().map(|note| in_terms_of_flags(note))).collect();
 
+    estimate.verdict = card.qualify(estimate.verdict);
+    let settle_with = settle::command(&name, &estimate, &card);
     if args.quiet {
-        if estimate.serving.is_some() && estimate.cache_bytes.is_none() {
-            bail!(
-                "--quiet prints the largest batch, but this model's cache is not known; leave it out to see why"
-            );
-        }
-        return only_the_batch(largest::find(&model, &estimate, &budget));
+        let open = render::open_question(&estimate, card.unreadable.as_deref(), settle_with.as_deref());
+        return only_the_batch(largest::find(&model, &estimate, &budget), estimate.verdict, &open);
     }
-    let fails = estimate.verdict == Verdict::DoesNotFit;
-    let wants_card = fails || budget.gpu.capacity_bytes.is_none();
-    let wants_advice = args.advise || estimate.verdict != Verdict::Fits;
+    let wants_card = estimate.verdict == Verdict::DoesNotFit || budget.gpu.capacity_bytes.is_none();
+    let wants_advice = args.advise || matches!(estimate.verdict, Verdict::Tight | Verdict::DoesNotFit);
     // The searches are independent, and each takes ten estimates or more.
-    let (advice, largest, required, smallest_gpus) = std::thread::scope(|scope| {
+    let (advice, largest, required, cards) = std::thread::scope(|scope| {
         let advice = scope.spawn(|| {
             wants_advice.then(|| advice::suggestions(&model, &estimate, &budget, training.as_ref()))
         });
         let largest = scope.spawn(|| largest::find(&model, &estimate, &budget));
         let required = required_bytes(&model, &job, &budget);
-        let smallest = wants_card.then(|| smallest_gpus(&model, &estimate, &args.card));
+        let smallest = wants_card.then(|| smallest_cards(&model, &estimate, &args.card)).flatten();
         (joined(advice), joined(largest), required, smallest)
     });
 
@@ -182,21 +187,27 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     }
     settings.extend(args.card.settings(&budget, estimate.overhead_bytes));
     let [given, assumed] = given_and_assumed(&settings);
+    let sweep = args.sweep.map(|over| sweep::sweep(over, &model, &estimate.job, &budget, training.as_ref()));
+    let (smallest_gpus, gpus_not_ruled_out) =
+        if estimate.lower_bound { (None, cards) } else { (cards, None) };
     let findings = Findings {
         model: FoundModel { name, family: model.family().to_owned(), source },
-        device,
+        device: card.device,
         sleap: training.map(|it| Sleap { formula: it.formula(ram()).ok(), training: it.resolved() }),
         required_bytes: required?,
         largest,
         smallest_gpus,
+        gpus_not_ruled_out,
+        unreadable_gpu: card.unreadable,
+        settle_with,
         advice: advice.transpose()?,
-        sweep: args.sweep.map(|over| sweep::sweep(over, &model, &estimate.job, &budget)).transpose()?,
+        sweep: sweep.transpose()?,
         given,
         assumed,
         estimate,
     };
     let text = if args.json { serde_json::to_string_pretty(&findings)? } else { render::estimate(&findings) };
-    Ok(Answer { text, status: u8::from(fails) })
+    Ok(Answer { text, status: status_of(findings.estimate.verdict) })
 }
 
 fn given_and_assumed(settings: &[(String, bool)]) -> [Vec<String>; 2] {
@@ -215,10 +226,15 @@ fn only_the_formula(formula: &Formula, as_json: bool) -> Result<Answer> {
     })
 }
 
-fn only_the_batch(largest: Largest) -> Result<Answer> {
+/// `open` says why there may be no grounds for a batch.
+fn only_the_batch(largest: Largest, verdict: Verdict, open: &[String]) -> Result<Answer> {
     match largest.recommended_batch {
-        None => {
+        None if verdict == Verdict::NoCard => {
             bail!("--quiet prints the largest batch, which needs a card of known size; name one with --gpu")
+        }
+        None => {
+            render::progress(&format!("memfit: the largest batch is unknown. {}", open.join(" ")));
+            Ok(Answer::silent(status_of(Verdict::Unknown)))
         }
         Some(0) => {
             render::progress("memfit: not even batch 1 fits with the headroom");
@@ -229,8 +245,11 @@ fn only_the_batch(largest: Largest) -> Result<Answer> {
 }
 
 /// Each card is simulated, because its generation decides the kernels. Cards that would have to
-/// emulate the job's bf16 are no recommendation.
-fn smallest_gpus(model: &Model, known: &Estimate, card: &CardFlags) -> Vec<Gpu> {
+/// emulate the job's bf16 are no recommendation. `None` if the need is bounded on neither side.
+fn smallest_cards(model: &Model, known: &Estimate, card: &CardFlags) -> Option<Vec<Gpu>> {
+    if !known.not_modelled.is_empty() && !known.lower_bound && !known.upper_bound {
+        return None;
+    }
     let wants_bf16 = matches!(known.job.precision, Precision::Bf16 | Precision::AmpBf16);
     let is_candidate = |gpu: &Gpu| {
         let lacks_bf16 = gpu.predates_ampere();
@@ -241,7 +260,8 @@ fn smallest_gpus(model: &Model, known: &Estimate, card: &CardFlags) -> Vec<Gpu> 
         gpu.capacity_bytes >= Some(least) && !(wants_bf16 && lacks_bf16)
     };
     let fits = |gpu: &Gpu| {
-        estimate(model, &known.job, &card.budget_on(gpu.clone())).is_ok_and(|on| on.verdict == Verdict::Fits)
+        estimate(model, &known.job, &card.budget_on(gpu.clone()))
+            .is_ok_and(|on| on.verdict == Verdict::Fits || on.lower_bound && on.verdict == Verdict::Unknown)
     };
-    Gpu::builtins().into_iter().filter(is_candidate).filter(fits).take(CARDS_TO_SUGGEST).collect()
+    Some(Gpu::builtins().into_iter().filter(is_candidate).filter(fits).take(CARDS_TO_SUGGEST).collect())
 }

@@ -1,6 +1,7 @@
 //! The same job at other sizes.
 
 use anyhow::{Result, bail};
+use memfit_estimate::sleap::Training;
 use memfit_estimate::{Budget, Error, Job, Model, Verdict, estimate, required_bytes};
 use serde::Serialize;
 
@@ -21,6 +22,9 @@ pub(crate) enum Over {
 #[derive(Serialize)]
 pub(crate) struct Sweep {
     pub(crate) over: Over,
+    /// Whether the images are SLEAP's crops, which `--crop` sets.
+    #[serde(skip)]
+    pub(crate) is_of_crops: bool,
     pub(crate) points: Vec<Point>,
 }
 
@@ -32,10 +36,19 @@ pub(crate) struct Point {
     pub(crate) verdict: Verdict,
     pub(crate) required_bytes: u64,
     peak_allocated_bytes: u64,
+    /// Whether this is the size that the user asked about.
+    #[serde(skip)]
+    pub(crate) is_own: bool,
 }
 
 /// Halves and doubles a `resolved` job's size, up to the first that does not fit or that the model refuses.
-pub(super) fn sweep(over: Over, model: &Model, resolved: &Job, budget: &Budget) -> Result<Sweep> {
+pub(super) fn sweep(
+    over: Over,
+    model: &Model,
+    resolved: &Job,
+    budget: &Budget,
+    sleap: Option<&Training>,
+) -> Result<Sweep> {
     match over {
         Over::Seq if resolved.seq.is_none() => {
             bail!("--sweep seq is for text, and this model reads images; use image")
@@ -45,9 +58,21 @@ pub(super) fn sweep(over: Over, model: &Model, resolved: &Job, budget: &Budget) 
         }
         _ => {}
     }
-    let point = |job: Job| {
-        let (got, required_bytes) = (estimate(model, &job, budget)?, required_bytes(model, &job, budget)?);
-        let Job { batch, seq, image, .. } = job;
+    // SLEAP scales and pads its frames or crops, and a row is what the user would set.
+    let crop = sleap.and_then(|training| training.resolved().crop);
+    let own_image = sleap.map_or(resolved.image, |training| crop.map(|side| [side; 2]).or(training.image));
+    let point = |mut job: Job, image: Option<[u64; 2]>| {
+        let mut model = model.clone();
+        job.image = image;
+        if let Some(mut training) = sleap.cloned() {
+            match crop {
+                Some(_) => training.crop = image.map(|[side, _]| side),
+                None => training.image = image,
+            }
+            (model, job.image) = (training.model()?, None);
+        }
+        let (got, required_bytes) = (estimate(&model, &job, budget)?, required_bytes(&model, &job, budget)?);
+        let Job { batch, seq, .. } = job;
         Ok::<_, Error>(Point {
             batch,
             seq,
@@ -55,26 +80,28 @@ pub(super) fn sweep(over: Over, model: &Model, resolved: &Job, budget: &Budget) 
             verdict: got.verdict,
             required_bytes,
             peak_allocated_bytes: got.peak_allocated_bytes,
+            is_own: (batch, seq, image) == (resolved.batch, resolved.seq, own_image),
         })
     };
     let at = |scale: &dyn Fn(u64) -> u64| {
         let input = |size| Some(scale(size)).filter(|&scaled| scaled >= SMALLEST_INPUT.min(size));
-        let job = match over {
-            Over::Batch => resolved.clone().batch(scale(resolved.batch)),
-            Over::Seq => resolved.clone().seq(input(resolved.seq?)?),
-            Over::Image => resolved
-                .image
-                .and_then(|[height, width]| Some(resolved.clone().image([input(height)?, input(width)?])))?,
+        let (job, image) = match over {
+            Over::Batch => (resolved.clone().batch(scale(resolved.batch)), own_image),
+            Over::Seq => (resolved.clone().seq(input(resolved.seq?)?), own_image),
+            Over::Image => {
+                let [height, width] = own_image?;
+                (resolved.clone(), Some([input(height)?, input(width)?]))
+            }
         };
-        point(job).ok()
+        point(job, image).ok()
     };
     let mut points: Vec<Point> =
         (1..=MOST_BELOW).rev().filter_map(|times| at(&|size| size >> times)).collect();
-    points.push(point(resolved.clone())?);
+    points.push(point(resolved.clone(), own_image)?);
     for times in 1..=budget.gpu.capacity_bytes.map_or(ABOVE_ON_UNLIMITED, |_| MOST_ABOVE) {
         let goes_on = points.last().is_some_and(|last| last.verdict != Verdict::DoesNotFit);
         let Some(next) = goes_on.then(|| at(&|size| size << times)).flatten() else { break };
         points.push(next);
     }
-    Ok(Sweep { over, points })
+    Ok(Sweep { over, is_of_crops: crop.is_some(), points })
 }

@@ -1,10 +1,11 @@
 //! Several GGUF files of one model: which fit, and with what context.
 
 use anyhow::{Result, anyhow};
-use memfit_estimate::{Budget, Gpu, Model, Verdict, Weights, estimate, required_bytes};
+use memfit_estimate::{Budget, Gap, Gpu, Model, Verdict, Weights, estimate, required_bytes};
 use serde::Serialize;
 
-use super::{Answer, Args};
+use super::{Answer, Args, status_of};
+use crate::card::Card;
 use crate::flags::in_terms_of_flags;
 use crate::largest::{self, Largest};
 use crate::render;
@@ -14,7 +15,10 @@ use crate::source::Variant;
 pub(crate) struct Comparison {
     schema: u32,
     pub(crate) model: String,
+    /// The best of any file.
+    pub(crate) verdict: Verdict,
     pub(crate) gpu: Gpu,
+    pub(crate) unreadable_gpu: Option<String>,
     /// The smallest first.
     pub(crate) files: Vec<Row>,
     pub(crate) given: Vec<String>,
@@ -29,6 +33,7 @@ pub(crate) struct Row {
     pub(crate) verdict: Verdict,
     pub(crate) required_bytes: u64,
     pub(crate) lower_bound: bool,
+    pub(crate) not_modelled: Vec<Gap>,
     cache_bytes: Option<u64>,
     #[serde(flatten)]
     pub(crate) largest: Largest,
@@ -40,10 +45,10 @@ pub(super) fn run(args: &Args, variants: Vec<Variant>) -> Result<Answer> {
         "--quiet, --advise and --sweep are for one file; give one, or add its type as in :Q4_K_M"
     );
     let card = args.card.card()?;
-    let (budget, mut notes) = (args.card.budget_on(card.gpu), card.notes);
+    let (budget, mut notes) = (args.card.budget_on(card.gpu.clone()), card.notes.clone());
     let (mut files, mut failures, mut settings) = (Vec::new(), Vec::new(), Vec::new());
     for Variant { file, model } in variants {
-        match model.and_then(|model| row(args, file, &model, &budget)) {
+        match model.and_then(|model| row(args, file, &model, &budget, &card)) {
             Ok((row, own_settings, own_notes)) => {
                 files.push(row);
                 settings = own_settings;
@@ -65,12 +70,16 @@ pub(super) fn run(args: &Args, variants: Vec<Variant>) -> Result<Answer> {
         failures.iter().map(|error| format!("Left out: {}", in_terms_of_flags(&format!("{error:#}")))),
     );
     files.sort_by_key(|row| row.file_bytes);
-    let none_fits = files.iter().all(|row| row.verdict == Verdict::DoesNotFit);
+    let best_first = [Verdict::Fits, Verdict::Tight, Verdict::Unknown, Verdict::DoesNotFit];
+    let verdict = best_first.into_iter().find(|&verdict| files.iter().any(|row| row.verdict == verdict));
+    let verdict = verdict.unwrap_or(Verdict::NoCard);
     let [given, assumed] = super::given_and_assumed(&settings);
     let comparison = Comparison {
         schema: 1,
         model: args.model.display().to_string(),
+        verdict,
         gpu: budget.gpu,
+        unreadable_gpu: card.unreadable,
         files,
         given,
         assumed,
@@ -78,19 +87,26 @@ pub(super) fn run(args: &Args, variants: Vec<Variant>) -> Result<Answer> {
     };
     let text =
         if args.json { serde_json::to_string_pretty(&comparison)? } else { render::variants(&comparison) };
-    Ok(Answer { text, status: u8::from(none_fits) })
+    Ok(Answer { text, status: status_of(verdict) })
 }
 
 type Settings = Vec<(String, bool)>;
 
-fn row(args: &Args, file: String, model: &Model, budget: &Budget) -> Result<(Row, Settings, Vec<String>)> {
+fn row(
+    args: &Args,
+    file: String,
+    model: &Model,
+    budget: &Budget,
+    card: &Card,
+) -> Result<(Row, Settings, Vec<String>)> {
     let got = estimate(model, &args.job.job_for(model), budget)?;
     let row = Row {
         file,
         file_bytes: model.weights().map(Weights::bytes),
-        verdict: got.verdict,
+        verdict: card.qualify(got.verdict),
         required_bytes: required_bytes(model, &got.job, budget)?,
         lower_bound: got.lower_bound,
+        not_modelled: got.not_modelled.clone(),
         cache_bytes: got.cache_bytes,
         largest: largest::find(model, &got, budget),
     };
