@@ -12,7 +12,7 @@ mod retry;
 mod search;
 
 pub use cache::{Cache, CacheFile, Entry, Key};
-pub use diagnosis::{Cause, Diagnoser, Diagnosis, Exit, Remedy, Scan};
+pub use diagnosis::{Cause, Diagnoser, Diagnosis, Exit, Remedy, Scan, Signs};
 pub use error::Error;
 pub use retry::{GaveUp, Retry};
 pub use search::{Goal, Memory, Outcome, Peaks, Report, Search, SearchError, Trial};

@@ -73,7 +73,12 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         if !start.starts_with(br#"{"memfit_log""#) {
             let mut scan = diagnoser.scan();
             io::copy(&mut source, &mut scan)?;
-            return anyhow::Ok(scan.finish(exit));
+            // The job is taken to have failed.
+            return anyhow::Ok(scan.finish(if exit == Exit::default() {
+                Exit::new(Some(1), None)
+            } else {
+                exit
+            }));
         }
         let results = LogReader::new(source)?.results()?;
         command.clone_from(&results.run().command);

@@ -1,6 +1,7 @@
 //! Text for a terminal. Colour is always written, and `anstream` drops it where there is no terminal.
 
 mod chart;
+mod diagnosis;
 mod estimate;
 #[cfg(target_os = "linux")]
 mod live;
@@ -22,9 +23,10 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 
+pub(crate) use diagnosis::diagnosis;
 pub(crate) use estimate::estimate;
 pub(crate) use probe::probe;
-pub(crate) use run::{diagnosis, reading_line, run, runs};
+pub(crate) use run::{reading_line, run, runs};
 #[cfg(target_os = "linux")]
 pub(crate) use search::Progress;
 pub(crate) use serve::variants;

@@ -1,6 +1,5 @@
 //! What a run used, or several side by side.
 
-use memfit_search::Diagnosis;
 use memfit_track::{Memory, Results, Sample, Size, printable};
 
 use super::chart::plot;
@@ -37,13 +36,6 @@ pub(crate) fn run(results: &Results) -> String {
 /// One line for a reader that is no terminal.
 pub(crate) fn reading_line(run: &Named) -> String {
     format!("{}: {}, {}\n", run.label(), words::time(run.results.duration()), words::last(&run.results))
-}
-
-/// Why a job died, by itself.
-pub(crate) fn diagnosis(found: &Diagnosis) -> String {
-    let mut remarks = words::cause(found);
-    remarks.splice(1..1, found.line.as_ref().map(|line| ("Line", words::cut(line))));
-    paragraphs(remarks).join("\n")
 }
 
 pub(super) fn paragraphs(items: Vec<(&str, String)>) -> Vec<String> {

@@ -179,7 +179,7 @@ fn failure(tried: &Tried) -> Vec<(&'static str, String)> {
         _ if let Some(advice) = super::rehearse::refusal_advice(tail) => {
             remarks.push(("Try", advice.to_owned()))
         }
-        Some(found) if found.cause == Cause::ShmExhausted => remarks.extend(words::cause(found)),
+        Some(found) if found.cause == Cause::ShmExhausted => remarks.extend(super::diagnosis::cause(found)),
         _ if tried.timed_out => {
             let advice = "If the command is not meant to end by itself, give --trial-time. If it is slow, raise --timeout.";
             remarks.push(("Try", advice.to_owned()));

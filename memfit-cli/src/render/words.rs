@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use memfit_search::{Cause, Diagnoser, Diagnosis};
+use memfit_search::{Cause, Diagnoser};
 use memfit_track::{Event, Memory, Results, Size, printable};
 
 const LONGEST_TEXT: usize = 600;
@@ -47,15 +47,6 @@ pub(crate) fn harmless(text: &str) -> String {
 /// As [`cut`], for several lines.
 pub(crate) fn lines(text: &str) -> String {
     text.lines().map(|line| printable(line, 200)).collect::<Vec<_>>().join("\n")
-}
-
-/// The cause of a failure, and what to try.
-pub(crate) fn cause(found: &Diagnosis) -> Vec<(&'static str, String)> {
-    let request = found.requested_bytes.map(|bytes| format!(" The request was for {}.", Size(Some(bytes))));
-    let remedies: Vec<String> = found.remedies.iter().map(|remedy| format!("{remedy}\n")).collect();
-    let mut remarks = vec![("Cause", format!("{}{}", found.reason, request.unwrap_or_default()))];
-    remarks.extend((!remedies.is_empty()).then(|| ("Try", remedies.concat().trim_end().to_owned())));
-    remarks
 }
 
 /// How it ended, in a few words.
@@ -178,7 +169,7 @@ pub(crate) fn remarks(results: &Results) -> Vec<(&'static str, String)> {
             found.reason =
                 "Its status does not point to a lack of memory. \"memfit diagnose\" can read its output.";
         }
-        remarks.extend(cause(&found));
+        remarks.extend(super::diagnosis::cause(&found));
     }
     remarks
 }

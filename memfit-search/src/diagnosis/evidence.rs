@@ -1,129 +1,264 @@
-//! Weighs a log's lines against each other, and against the way the job ended.
+//! Keeps the few lines of a log that may explain its job's end.
 
-use super::rules::Meaning;
-use super::{Cause, Diagnosis, Exit, Remedy, sizes};
+use super::rules::{Hint, Line, Meaning};
+use super::scene::Scene;
+use super::{Cause, sizes};
 
-const SIGKILL: i32 = 9;
 /// Lines this close, in bytes, tell of the same failure.
 const NEARBY: u64 = 4 << 10;
+/// A lack's effects show within so many bytes, which hold a few tracebacks.
+const AFTERMATH: u64 = 16 << 10;
+/// A job that wrote more than this after a lack did carry on.
+const LAST_WORDS: u64 = 1 << 10;
+/// So much is kept of what follows a lack, since a terminal or a log may wrap its message.
+const CONTINUATION: usize = 1 << 10;
 
-#[derive(Debug)]
-struct Finding {
-    meaning: Meaning,
-    line: String,
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub(super) meaning: Meaning,
+    pub(super) line: String,
+    /// Which of the job's logs has it.
+    pub(super) log: usize,
+    pub(super) scene: Scene,
     requested: Option<u64>,
-    is_fragmented: bool,
-    offset: u64,
+    continuation: Vec<u8>,
+    end: u64,
+}
+
+impl Finding {
+    /// The line with what follows it, as one line in lower case.
+    pub(super) fn message(&self) -> String {
+        let text = format!("{} {}", self.line, String::from_utf8_lossy(&self.continuation));
+        text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The size of the request that failed.
+    pub(super) fn requested(&self) -> Option<u64> {
+        let is_lack = matches!(self.meaning, Meaning::Lack(_));
+        is_lack.then(|| sizes::stated_request(&self.message()).or(self.requested)).flatten()
+    }
 }
 
 /// One line of each kind. Of a lack of memory it is the first, since what follows is mostly its effect.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
+pub(super) struct Findings {
+    pub(super) lack: Option<Finding>,
+    /// The latest lack that the job meant to survive.
+    pub(super) caught: Option<Finding>,
+    pub(super) maybe: Option<Finding>,
+    /// A batch that is too large for a kernel, or too small to train.
+    pub(super) wrong_batch: Option<Finding>,
+    pub(super) killed: Option<Finding>,
+    pub(super) bus_error: Option<Finding>,
+    pub(super) stopped: Option<Finding>,
+    pub(super) unrelated: Option<Finding>,
+    /// What the job was doing when the log ended.
+    pub(super) scene: Scene,
+}
+
+/// A log so far.
+#[derive(Clone, Debug, Default)]
 pub(super) struct Evidence {
-    lack: Option<Finding>,
-    maybe: Option<Finding>,
-    killed: Option<Finding>,
-    stopped: Option<Finding>,
-    unrelated: Option<Finding>,
+    found: Findings,
+    /// Where the latest line about a lack ended.
+    last_lack: u64,
     is_chained: bool,
     is_poisoned: bool,
+    pub(super) cpu_fallback: Option<String>,
+    pub(super) survived_lack: Option<String>,
 }
 
 impl Evidence {
-    pub(super) fn add(&mut self, meaning: Meaning, line: &str, lower: &str, offset: u64) {
-        let finding = || {
-            let is_lack = matches!(meaning, Meaning::Lack(_) | Meaning::Maybe);
-            let requested = is_lack.then(|| sizes::requested(lower)).flatten();
-            let is_fragmented = requested.is_some_and(|bytes| sizes::is_fragmented(lower, bytes));
-            Finding { meaning, line: line.trim().to_owned(), requested, is_fragmented, offset }
-        };
-        let is_chained = std::mem::replace(&mut self.is_chained, meaning == Meaning::Chained);
-        let follows_lack = is_chained && (self.lack.is_some() || self.maybe.is_some());
-        match (meaning, &mut self.lack) {
-            (Meaning::Harmless, _) => self.is_chained = is_chained,
-            (Meaning::Chained, _) => {}
-            (Meaning::Poisoned, _) => (self.is_poisoned, self.unrelated) = (true, Some(finding())),
-            (Meaning::Lack(_) | Meaning::Maybe, _) if self.is_poisoned && lower.contains("_status_") => {}
-            (Meaning::Recovered, _) => {
-                self.lack.take_if(|lack| offset - lack.offset.min(offset) <= NEARBY);
-                self.maybe.take_if(|maybe| offset - maybe.offset.min(offset) <= NEARBY);
+    /// A line that the user's own pattern takes for a lack. No other words on it can overrule that.
+    pub(super) fn add_own(&mut self, cause: Cause, line: &Line) {
+        self.add_fatal(cause, line);
+    }
+
+    pub(super) fn add(&mut self, line: &Line) {
+        let meaning = line.meaning();
+        let mut is_recovery = false;
+        for hint in line.hints() {
+            match hint {
+                Hint::OnCpu => drop(self.cpu_fallback.get_or_insert_with(|| line.text.trim().to_owned())),
+                Hint::OnGpu => self.cpu_fallback = None,
+                Hint::Recovery => is_recovery = true,
+                Hint::Effect => {}
+                _ => self.note(hint, line),
             }
-            (Meaning::Unrelated, _) if follows_lack => {}
-            // The job lived on, to die of something else.
-            (Meaning::Unrelated, _) => {
-                (self.lack, self.maybe, self.unrelated) = (None, None, Some(finding()))
-            }
-            (Meaning::Lack(_) | Meaning::FixedLack, None) => self.lack = Some(finding()),
-            (Meaning::Lack(_) | Meaning::FixedLack, Some(first)) => {
-                if first.requested.is_none() && first.meaning == meaning && offset <= first.offset + NEARBY {
-                    first.requested = sizes::requested(lower);
-                }
-            }
-            (Meaning::Maybe, _) => drop(self.maybe.get_or_insert_with(finding)),
-            (Meaning::Killed, _) => drop(self.killed.get_or_insert_with(finding)),
-            (Meaning::Stopped, _) => drop(self.stopped.get_or_insert_with(finding)),
+        }
+        match meaning {
+            Some(Meaning::Lack(cause)) => self.add_lack(cause, line),
+            _ if is_recovery => self.recover(line),
+            _ if line.has(Hint::Effect) && self.is_after_failure(line) => self.blame_caught(),
+            None | Some(Meaning::Harmless) => {}
+            Some(meaning) => self.add_other(meaning, line),
+        }
+        if meaning.is_some_and(|meaning| meaning != Meaning::Harmless) {
+            self.is_chained = meaning == Some(Meaning::Chained);
         }
     }
 
-    pub(super) fn weigh(self, exit: Exit) -> Diagnosis {
-        // A shell reports a signal as 128 more, and Python as its negative.
-        let was_killed = exit.signal == Some(SIGKILL)
-            || exit.code.is_some_and(|code| [128 + SIGKILL, -SIGKILL, 256 - SIGKILL].contains(&code))
-            || self.killed.is_some();
-        let by_kernel = exit.oom_kills.map(|count| count > 0);
-        let (cause, reason, finding) = if exit.code == Some(0) && exit.signal.is_none() {
-            (Cause::NotOom, "The job succeeded.", None)
-        } else if let Some(lack) = self.lack {
-            let cause = if let Meaning::Lack(cause) = lack.meaning { cause } else { Cause::GpuOom };
-            (cause, cause.in_words(), Some(lack))
-        } else if was_killed && by_kernel == Some(true) {
-            (Cause::HostOom, "The kernel killed a process of the job for lack of host memory.", self.killed)
-        } else if self.maybe.is_some() {
-            (Cause::MaybeOom, "A lack of memory often causes this error, but so do other faults.", self.maybe)
-        } else if self.stopped.is_some() {
-            (Cause::NotOom, "The log gives another reason than memory.", self.stopped)
-        } else if self.unrelated.is_some() && exit.signal != Some(SIGKILL) {
-            (
-                Cause::NotOom,
-                "The job failed with an error that has nothing to do with memory.",
-                self.unrelated,
-            )
-        } else if was_killed && by_kernel == Some(false) {
-            let reason =
-                "The kernel killed nothing for lack of memory, so a person or a program ended the job.";
-            (Cause::NotOom, reason, self.killed)
-        } else if was_killed {
-            let reason = "A process was killed. The kernel does that for lack of host memory, but so do people and schedulers.";
-            (Cause::MaybeOom, reason, self.killed)
-        } else {
-            (Cause::NotOom, Cause::NotOom.in_words(), None)
-        };
-        conclude(cause, reason, finding)
+    /// Takes what a stretch of the log has of a lack's continuation. `text` starts at `offset`.
+    pub(super) fn continue_message(&mut self, text: &[u8], offset: u64) {
+        for finding in [&mut self.found.lack, &mut self.found.caught].into_iter().flatten() {
+            let kept = finding.continuation.len();
+            let Some(start) = (finding.end + kept as u64).checked_sub(offset) else { continue };
+            finding.continuation.extend(text.iter().skip(start as usize).take(CONTINUATION - kept));
+        }
+    }
+
+    /// What counts if the log ends at `end`. It is the job's `log`th.
+    pub(super) fn findings(&self, end: u64, log: usize) -> Findings {
+        let mut found = Findings { scene: self.found.scene.at(end), ..self.found.clone() };
+        found.caught.take_if(|_| end > self.last_lack + LAST_WORDS);
+        found.slots().into_iter().flatten().for_each(|finding| finding.log = log);
+        found
+    }
+
+    fn note(&mut self, hint: Hint, line: &Line) {
+        self.found.scene.note(hint, line);
+        // An engine says what it was doing only after its allocator has spoken.
+        if hint == Hint::LoadFailed {
+            let failures = [&mut self.found.lack, &mut self.found.maybe].into_iter().flatten();
+            failures.filter(|it| line.start <= it.end + NEARBY).for_each(|it| it.scene.note(hint, line));
+        }
+    }
+
+    fn finding(&self, meaning: Meaning, line: &Line) -> Finding {
+        let mut scene = self.found.scene.at(line.start);
+        let mut requested = None;
+        if let Meaning::Lack(_) = meaning {
+            line.general_hints().for_each(|hint| scene.note(hint, line));
+            requested = sizes::requested(&line.lower);
+        }
+        let (text, continuation) = (line.text.trim().to_owned(), Vec::new());
+        Finding { meaning, line: text, log: 0, scene, requested, continuation, end: line.end }
+    }
+
+    fn add_lack(&mut self, cause: Cause, line: &Line) {
+        if self.is_poisoned && line.lower.contains("_status_") {
+            return;
+        }
+        if line.has(Hint::CarriesOn) {
+            self.recover(line);
+            self.survive(line.has(Hint::NamesMemory), line);
+        } else if !line.has(Hint::AllocatorWarning) {
+            return self.add_fatal(cause, line);
+        }
+        // "CUDA out of memory" says more than the "OOM, skipping the batch" that follows it.
+        let says_less = cause == Cause::MaybeOom && line.start <= self.last_lack + NEARBY;
+        if self.found.caught.is_none() || !says_less {
+            self.found.caught = Some(self.finding(Meaning::Lack(cause), line));
+        }
+        self.last_lack = line.end;
+    }
+
+    fn add_fatal(&mut self, cause: Cause, line: &Line) {
+        let meaning = Meaning::Lack(cause);
+        let is_first = if cause == Cause::MaybeOom { &self.found.maybe } else { &self.found.lack }.is_none();
+        if is_first {
+            let mut finding = self.finding(meaning, line);
+            // TensorFlow gives the size in its allocator's warning, and the shape in its exception.
+            let warning = self.found.caught.as_ref().filter(|caught| caught.meaning == meaning);
+            finding.requested = finding.requested.or(warning.and_then(|caught| caught.requested));
+            let slot = if cause == Cause::MaybeOom { &mut self.found.maybe } else { &mut self.found.lack };
+            *slot = Some(finding);
+        } else if let Some(first) = self.found.lack.as_mut().filter(|first| first.meaning == meaning)
+            && first.requested.is_none()
+            && line.start <= first.end + NEARBY
+        {
+            first.requested = sizes::requested(&line.lower);
+        }
+        self.last_lack = line.end;
+    }
+
+    fn add_other(&mut self, meaning: Meaning, line: &Line) {
+        let finding = self.finding(meaning, line);
+        let found = &mut self.found;
+        let has_failed = found.lack.is_some() || found.maybe.is_some() || found.wrong_batch.is_some();
+        match meaning {
+            Meaning::TooLarge | Meaning::TooSmall => drop(found.wrong_batch.get_or_insert(finding)),
+            Meaning::Killed => drop(found.killed.get_or_insert(finding)),
+            Meaning::BusError => drop(found.bus_error.get_or_insert(finding)),
+            Meaning::Stopped => drop(found.stopped.get_or_insert(finding)),
+            Meaning::Poisoned => (self.is_poisoned, found.unrelated) = (true, Some(finding)),
+            Meaning::Unrelated if self.is_chained && has_failed => {}
+            // The job lived on, to die of something else.
+            Meaning::Unrelated => {
+                (found.lack, found.maybe, found.wrong_batch) = (None, None, None);
+                found.unrelated = Some(finding);
+            }
+            _ => {}
+        }
+        if matches!(meaning, Meaning::Unrelated | Meaning::OtherError) {
+            found.caught = None;
+            found.scene.end_traceback();
+        }
+    }
+
+    /// The job says that it goes on, so it has survived the failure just before.
+    fn recover(&mut self, line: &Line) {
+        if line.start > self.last_lack + NEARBY {
+            return;
+        }
+        if let Some(lack) = self.found.lack.take().or(self.found.maybe.take()) {
+            let names_memory = lack.meaning != Meaning::Lack(Cause::MaybeOom)
+                || Line::new(&lack.line, 0, 0).has(Hint::NamesMemory);
+            self.survive(names_memory, line);
+            self.found.caught = Some(lack);
+        }
+    }
+
+    fn survive(&mut self, names_memory: bool, line: &Line) {
+        if names_memory {
+            self.survived_lack.get_or_insert_with(|| line.text.trim().to_owned());
+        }
+    }
+
+    /// Whether a lack or a kill came shortly before.
+    fn is_after_failure(&self, line: &Line) -> bool {
+        let found = &self.found;
+        let has_lacked = found.lack.is_some() || found.maybe.is_some() || found.caught.is_some();
+        has_lacked && line.start <= self.last_lack + AFTERMATH
+            || found.killed.as_ref().is_some_and(|killed| line.start <= killed.end + AFTERMATH)
+    }
+
+    /// The job dies of what a lack left behind, so it did not survive that after all.
+    fn blame_caught(&mut self) {
+        let Some(caught) = self.found.caught.take() else { return };
+        let is_sure = caught.meaning != Meaning::Lack(Cause::MaybeOom);
+        if is_sure { &mut self.found.lack } else { &mut self.found.maybe }.get_or_insert(caught);
     }
 }
 
-fn conclude(cause: Cause, reason: &'static str, finding: Option<Finding>) -> Diagnosis {
-    use Remedy::*;
-    let meaning = finding.as_ref().map(|finding| finding.meaning);
-    let remedies = match (cause, meaning) {
-        (_, Some(Meaning::FixedLack)) => vec![SmallerContext],
-        (Cause::GpuOom, _) if finding.as_ref().is_some_and(|it| it.is_fragmented) => {
-            vec![Defragment, SmallerBatch]
+impl Findings {
+    fn slots(&mut self) -> [&mut Option<Finding>; 8] {
+        let Self { lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated, scene: _ } = self;
+        [lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated]
+    }
+
+    /// Adds another log of the same job. Nothing tells which was written first, so of two lines of a kind the
+    /// one that says more is kept: an allocator's before a scheduler's.
+    pub(super) fn join(mut self, mut other: Self) -> Self {
+        let detail = |finding: &Option<Finding>| {
+            finding.as_ref().map(|it| (it.requested().is_some(), it.meaning != Meaning::Lack(Cause::HostOom)))
+        };
+        for (own, other) in self.slots().into_iter().zip(other.slots()) {
+            if detail(other) > detail(own) {
+                *own = other.take();
+            }
         }
-        (Cause::GpuOom, _) => vec![SmallerBatch, FreeTheCard],
-        (Cause::HostOom, _) => vec![FewerWorkers, SmallerBatch, MoreHostMemory],
-        (Cause::ShmExhausted, _) => vec![MoreSharedMemory, FewerWorkers],
-        (Cause::MaybeOom, Some(Meaning::Maybe)) => vec![SmallerBatch, FreeTheCard],
-        (Cause::MaybeOom, _) => vec![AskTheKernel, FewerWorkers, SmallerBatch],
-        (Cause::NotOom, _) => vec![],
-    };
-    let smaller_batch_may_help = remedies.contains(&SmallerBatch);
-    Diagnosis {
-        cause,
-        reason,
-        requested_bytes: finding.as_ref().and_then(|finding| finding.requested),
-        line: finding.map(|finding| finding.line),
-        smaller_batch_may_help,
-        is_worth_retrying: smaller_batch_may_help && !remedies.contains(&AskTheKernel),
-        remedies,
+        self.scene.join(&other.scene);
+        self
+    }
+
+    /// The lines that were kept, in an order in which they come to the same.
+    pub(super) fn excerpt(&self, decided: Option<&Finding>) -> Vec<String> {
+        let scene = decided.map_or(&self.scene, |finding| &finding.scene);
+        let mut lines: Vec<String> = scene.lines().map(str::to_owned).collect();
+        lines.retain(|line| decided.is_none_or(|finding| finding.line != line.trim()));
+        lines.dedup();
+        lines.extend(decided.map(|finding| finding.line.clone()));
+        lines
     }
 }

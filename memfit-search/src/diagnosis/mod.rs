@@ -1,19 +1,25 @@
 //! Tells from an error or a log whether memory ran out.
 
+mod advice;
 mod clues;
+mod crash;
 mod evidence;
+mod remedy;
 mod rules;
 mod scan;
+mod scene;
 mod sizes;
+mod table;
 mod verdict;
+mod weigh;
 
 use std::collections::TryReserveError;
 use std::io::{self, ErrorKind};
 
 use regex::bytes::{Regex, RegexBuilder};
-use rules::Meaning;
+pub use remedy::Remedy;
 pub use scan::Scan;
-pub use verdict::{Cause, Diagnosis, Exit, Remedy};
+pub use verdict::{Cause, Diagnosis, Exit, Signs};
 
 use crate::Error;
 
@@ -86,12 +92,7 @@ impl Diagnoser {
         self.text(&text, Exit::default())
     }
 
-    fn own_meaning(&self, line: &str) -> Option<Meaning> {
-        self.patterns.iter().find(|(_, regex)| regex.is_match(line.as_bytes())).map(|&(cause, _)| match cause
-        {
-            Cause::NotOom => Meaning::Harmless,
-            Cause::MaybeOom => Meaning::Maybe,
-            cause => Meaning::Lack(cause),
-        })
+    fn own_cause(&self, line: &str) -> Option<Cause> {
+        self.patterns.iter().find(|(_, regex)| regex.is_match(line.as_bytes())).map(|&(cause, _)| cause)
     }
 }

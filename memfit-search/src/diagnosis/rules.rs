@@ -1,113 +1,190 @@
-//! The table of rules, and what it makes of one line.
+//! What the two tables make of one line.
 
-use std::sync::{LazyLock, OnceLock};
-
-use regex::bytes::{Regex, RegexBuilder};
+use std::sync::LazyLock;
 
 use super::Cause;
 use super::clues::{Clues, Set};
+use super::table::{Reader, Rule};
 
-const TABLE: &str = include_str!("../../data/rules.txt");
-/// The clue of a rule that is held against every line that has some other clue.
-const ANY_CLUE: &str = "*";
-
-/// What a line says. The table's comments explain each.
+/// What a line says of the cause. `data/rules.txt` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Meaning {
-    Recovered,
     Harmless,
     Chained,
+    /// Of any cause but [`Cause::NotOom`].
     Lack(Cause),
-    /// A GPU that is too small whatever the batch.
-    FixedLack,
-    Maybe,
+    TooLarge,
+    TooSmall,
     Stopped,
     Killed,
+    BusError,
     Poisoned,
     Unrelated,
+    OtherError,
 }
 
-struct Rule {
-    meaning: Meaning,
-    /// Its one clue, or none for a general rule.
-    clue: Set,
-    pattern: Option<&'static str>,
-    /// Most rules never meet their clue, so none is compiled before it does.
-    compiled: OnceLock<Regex>,
+const MEANINGS: &[(&str, Meaning)] = &[
+    ("harmless", Meaning::Harmless),
+    ("chained", Meaning::Chained),
+    ("gpu", Meaning::Lack(Cause::GpuOom)),
+    ("host", Meaning::Lack(Cause::HostOom)),
+    ("shm", Meaning::Lack(Cause::ShmExhausted)),
+    ("maybe", Meaning::Lack(Cause::MaybeOom)),
+    ("too large", Meaning::TooLarge),
+    ("too small", Meaning::TooSmall),
+    ("stopped", Meaning::Stopped),
+    ("killed", Meaning::Killed),
+    ("bus error", Meaning::BusError),
+    ("poisoned", Meaning::Poisoned),
+    ("unrelated", Meaning::Unrelated),
+    ("other error", Meaning::OtherError),
+];
+
+/// What else a line shows. It can give any number of these, and `data/hints.txt` explains each.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Hint {
+    CarriesOn,
+    Recovery,
+    AllocatorWarning,
+    NamesMemory,
+    Effect,
+    OnCpu,
+    OnGpu,
+    Traceback,
+    LoadingBar,
+    LoadingNews,
+    Loading,
+    LoadFailed,
+    Batch,
+    Optimizer,
+    Predictions,
+    WholeData,
+    NoRoomForCache,
+    CardTaken,
+    PageFile,
+    Vllm,
+    Sglang,
+    Tgi,
+    Ollama,
+    LlamaCpp,
+    Jax,
+    TensorFlow,
 }
 
-/// The rules, and their distinct clues.
-static RULES: LazyLock<(Vec<Rule>, Vec<&str>)> = LazyLock::new(|| {
-    let (mut rules, mut clues, mut meaning) = (Vec::new(), Vec::new(), Meaning::Harmless);
-    for line in TABLE.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        if let Some(heading) = line.strip_prefix('[') {
-            meaning = meaning_of_heading(heading.trim_end_matches(']'));
-            continue;
-        }
-        let (clue, pattern) = line.split_once(" ~ ").map_or((line, None), |(clue, rest)| (clue, Some(rest)));
-        if clue != ANY_CLUE && !clues.contains(&clue) {
-            clues.push(clue);
-        }
-        let clue = clues.iter().position(|&own| own == clue).map_or(0, |place| 1 << place);
-        rules.push(Rule { meaning, clue, pattern, compiled: OnceLock::new() });
-    }
-    (rules, clues)
+const HINTS: &[(&str, Hint)] = &[
+    ("carries on", Hint::CarriesOn),
+    ("recovery", Hint::Recovery),
+    ("allocator warning", Hint::AllocatorWarning),
+    ("names memory", Hint::NamesMemory),
+    ("effect", Hint::Effect),
+    ("on cpu", Hint::OnCpu),
+    ("on gpu", Hint::OnGpu),
+    ("traceback", Hint::Traceback),
+    ("loading bar", Hint::LoadingBar),
+    ("loading news", Hint::LoadingNews),
+    ("loading", Hint::Loading),
+    ("load failed", Hint::LoadFailed),
+    ("batch", Hint::Batch),
+    ("optimizer", Hint::Optimizer),
+    ("predictions", Hint::Predictions),
+    ("whole data", Hint::WholeData),
+    ("no room for cache", Hint::NoRoomForCache),
+    ("card taken", Hint::CardTaken),
+    ("page file", Hint::PageFile),
+    ("vllm", Hint::Vllm),
+    ("sglang", Hint::Sglang),
+    ("tgi", Hint::Tgi),
+    ("ollama", Hint::Ollama),
+    ("llama.cpp", Hint::LlamaCpp),
+    ("jax", Hint::Jax),
+    ("tensorflow", Hint::TensorFlow),
+];
+
+struct Tables {
+    meanings: Vec<(Meaning, Rule)>,
+    hints: Vec<(Hint, Rule)>,
+    clues: Clues,
+}
+
+static TABLES: LazyLock<Tables> = LazyLock::new(|| {
+    let mut reader = Reader::default();
+    let meanings = under(MEANINGS, reader.read(include_str!("../../data/rules.txt")));
+    let hints = under(HINTS, reader.read(include_str!("../../data/hints.txt")));
+    Tables { meanings, hints, clues: Clues::new(reader.clues) }
 });
 
-/// Finds any rule's clue in lower-case text.
-pub(super) static CLUES: LazyLock<Clues> = LazyLock::new(|| Clues::new(RULES.1.clone()));
+fn under<T: Copy>(headings: &[(&str, T)], rules: Vec<(&str, Rule)>) -> Vec<(T, Rule)> {
+    let value = |heading| headings.iter().find(|it| it.0 == heading).expect("the heading is known").1;
+    rules.into_iter().map(|(heading, rule)| (value(heading), rule)).collect()
+}
 
-fn meaning_of_heading(heading: &str) -> Meaning {
-    match heading {
-        "recovered" => Meaning::Recovered,
-        "harmless" => Meaning::Harmless,
-        "chained" => Meaning::Chained,
-        "gpu" => Meaning::Lack(Cause::GpuOom),
-        "host" => Meaning::Lack(Cause::HostOom),
-        "shm" => Meaning::Lack(Cause::ShmExhausted),
-        "gpu fixed" => Meaning::FixedLack,
-        "maybe" => Meaning::Maybe,
-        "stopped" => Meaning::Stopped,
-        "killed" => Meaning::Killed,
-        "poisoned" => Meaning::Poisoned,
-        "unrelated" => Meaning::Unrelated,
-        _ => unreachable!("the table has the heading {heading}"),
+/// Where the first clue of any rule starts, in lower-case text.
+pub(super) fn find_clue(lower: &[u8]) -> Option<usize> {
+    TABLES.clues.find(lower)
+}
+
+/// A line of a log, without its colour codes.
+pub(super) struct Line<'a> {
+    pub(super) text: &'a str,
+    pub(super) lower: String,
+    /// Where it starts and ends in the log.
+    pub(super) start: u64,
+    pub(super) end: u64,
+    clues: Set,
+}
+
+impl<'a> Line<'a> {
+    pub(super) fn new(text: &'a str, start: u64, end: u64) -> Self {
+        let lower = text.to_ascii_lowercase();
+        Self { text, clues: TABLES.clues.all_in(lower.as_bytes()), lower, start, end }
     }
-}
 
-/// One of this crate's own patterns, all of which its tests compile.
-pub(super) fn compile(pattern: &str) -> Regex {
-    RegexBuilder::new(pattern).unicode(false).build().expect("the pattern is valid")
-}
+    pub(super) fn meaning(&self) -> Option<Meaning> {
+        let first = |is_general| {
+            let mut rules = TABLES.meanings.iter().filter(|(_, rule)| rule.is_general() == is_general);
+            rules.find(|(_, rule)| self.meets(rule)).map(|&(meaning, _)| meaning)
+        };
+        match first(false)? {
+            meaning @ (Meaning::Chained | Meaning::Poisoned | Meaning::Unrelated | Meaning::OtherError) => {
+                Some(meaning)
+            }
+            meaning => first(true).or(Some(meaning)),
+        }
+    }
 
-/// `line` is in lower case.
-pub(super) fn meaning(line: &str) -> Option<Meaning> {
-    let matches = |rule: &&Rule| {
-        let regex = |pattern| rule.compiled.get_or_init(|| compile(pattern));
-        rule.pattern.is_none_or(|pattern| regex(pattern).is_match(line.as_bytes()))
-    };
-    let clues = CLUES.all_in(line.as_bytes());
-    let specific = RULES.0.iter().filter(|rule| rule.clue & clues != 0).find(matches)?.meaning;
-    let general = || RULES.0.iter().filter(|rule| rule.clue == 0).find(matches);
-    let can_be_overruled =
-        matches!(specific, Meaning::Lack(_) | Meaning::FixedLack | Meaning::Maybe | Meaning::Killed);
-    Some(can_be_overruled.then(general).flatten().map_or(specific, |rule| rule.meaning))
+    pub(super) fn has(&self, hint: Hint) -> bool {
+        TABLES.hints.iter().any(|(own, rule)| *own == hint && self.meets(rule))
+    }
+
+    /// The hints of the rules that have clues. The others are only for a line that means something.
+    pub(super) fn hints(&self) -> impl Iterator<Item = Hint> {
+        TABLES.hints.iter().filter(|(_, rule)| !rule.is_general() && self.meets(rule)).map(|&(hint, _)| hint)
+    }
+
+    /// The hints of the other rules.
+    pub(super) fn general_hints(&self) -> impl Iterator<Item = Hint> {
+        TABLES.hints.iter().filter(|(_, rule)| rule.is_general() && self.meets(rule)).map(|&(hint, _)| hint)
+    }
+
+    fn meets(&self, rule: &Rule) -> bool {
+        rule.matches(&self.lower, &self.clues)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::table::compile;
     use super::*;
 
     #[test]
     fn every_rule_compiles_and_is_in_lower_case() {
-        for text in RULES
-            .0
-            .iter()
-            .filter_map(|rule| rule.pattern)
-            .inspect(|text| drop(compile(text)))
-            .chain(RULES.1.clone())
-        {
-            assert_eq!(text.replace(r"\W", ""), text.replace(r"\W", "").to_lowercase());
+        let rules = TABLES.meanings.iter().map(|it| &it.1).chain(TABLES.hints.iter().map(|it| &it.1));
+        let unknown_name = compile("<[a-z ]+>");
+        for pattern in rules.flat_map(Rule::patterns) {
+            compile(pattern);
+            let letters = pattern.replace(r"\W", "").replace(r"\S", "");
+            assert_eq!(letters, letters.to_lowercase());
+            assert!(!unknown_name.is_match(pattern.as_bytes()), "{pattern}");
         }
     }
 }

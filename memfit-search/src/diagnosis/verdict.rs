@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::Remedy;
+
 /// Whether a job failed for lack of memory, and of which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -19,60 +21,6 @@ pub enum Cause {
     NotOom,
 }
 
-impl Cause {
-    pub(super) fn in_words(self) -> &'static str {
-        match self {
-            Self::GpuOom => "The GPU ran out of memory.",
-            Self::HostOom => "The host ran out of memory.",
-            Self::ShmExhausted => "Shared memory (/dev/shm) ran out.",
-            Self::MaybeOom => "Memory may have run out.",
-            Self::NotOom => "Nothing points to a lack of memory.",
-        }
-    }
-}
-
-/// Something to try. It displays as a sentence.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Remedy {
-    /// Lower the batch.
-    SmallerBatch,
-    /// The allocator had the memory, in pieces.
-    Defragment,
-    /// Another process may hold the card.
-    FreeTheCard,
-    /// A server's cache does not fit beside its model.
-    SmallerContext,
-    /// Each loader process holds batches of its own.
-    FewerWorkers,
-    /// Raise the job's limit.
-    MoreHostMemory,
-    /// Enlarge `/dev/shm`.
-    MoreSharedMemory,
-    /// Find out who sent the kill.
-    AskTheKernel,
-}
-
-impl std::fmt::Display for Remedy {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(match self {
-            Self::SmallerBatch => "Use a smaller batch, and make up for it with gradient accumulation.",
-            Self::Defragment => {
-                "Set PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True. PyTorch held enough unused memory, but in fragments."
-            }
-            Self::FreeTheCard => "Check whether another process holds memory on the card.",
-            Self::SmallerContext => "Lower the context length, give the server more of the card, or use a smaller model.",
-            Self::FewerWorkers => "Use fewer DataLoader workers, or less prefetching.",
-            Self::MoreHostMemory => "Ask for more memory: --mem in Slurm, --memory in Docker.",
-            Self::MoreSharedMemory => {
-                "Enlarge /dev/shm: --shm-size=8g in Docker, or an emptyDir with medium: Memory in Kubernetes."
-            }
-            Self::AskTheKernel => "Look for \"Killed process\" in dmesg, or for OUT_OF_MEMORY in sacct.",
-        })
-    }
-}
-
 /// Why a job failed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
@@ -83,14 +31,31 @@ pub struct Diagnosis {
     pub reason: &'static str,
     /// The size of the request that failed, if the message gives it.
     pub requested_bytes: Option<u64>,
+    /// What other processes hold of the card, if they are to blame and the message gives it.
+    pub held_by_others_bytes: Option<u64>,
     /// The line that decided, if one did.
     pub line: Option<String>,
-    /// Whether a smaller batch could have avoided it.
+    /// Which log has that line, by its place among those given to [`Scan::finish_all`](super::Scan::finish_all).
+    #[serde(skip)]
+    pub log: Option<usize>,
+    /// Whether a smaller batch could have avoided it, even where another remedy fits better.
     pub smaller_batch_may_help: bool,
     /// Whether to try one without asking. An unexplained kill is not, since somebody may have meant it.
     pub is_worth_retrying: bool,
     /// What to try, the likeliest first.
     pub remedies: Vec<Remedy>,
+}
+
+/// What a job's output shows, whatever its exit status. Each is the line that shows it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Signs {
+    /// An uncaught error of any kind near the end, as when a pipeline hides a job's status.
+    pub crash: Option<String>,
+    /// The job found no GPU, or fell back to the CPU.
+    pub cpu_fallback: Option<String>,
+    /// Memory ran out, and the job said that it carries on: with a smaller batch, or by skipping one.
+    pub survived_lack: Option<String>,
 }
 
 /// How a job ended, as far as is known.

@@ -4,6 +4,7 @@ mod cache;
 mod diagnosis;
 mod retry;
 mod search;
+mod signs;
 
 use proptest::test_runner::{Config, RngSeed};
 

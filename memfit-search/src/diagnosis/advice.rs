@@ -1,0 +1,216 @@
+//! From the way a job died to a reason in words, and to remedies that fit.
+
+use super::evidence::{Finding, Findings};
+use super::rules::Hint;
+use super::scene::Scene;
+use super::sizes::Card;
+use super::weigh::{Death, weigh};
+use super::{Cause, Diagnosis, Exit, Remedy, Remedy::*};
+
+/// A request of this size on the host is more likely a whole data set than a batch.
+const HUGE_ARRAY: u64 = 8 << 30;
+
+struct Advice {
+    reason: &'static str,
+    remedies: Vec<Remedy>,
+    smaller_batch_may_help: bool,
+}
+
+impl Advice {
+    fn new(reason: &'static str, remedies: &[Remedy]) -> Self {
+        Self { reason, remedies: remedies.into(), smaller_batch_may_help: remedies.contains(&SmallerBatch) }
+    }
+
+    /// A smaller batch is not the remedy here, but it does free some memory.
+    fn or_a_smaller_batch(self) -> Self {
+        Self { smaller_batch_may_help: true, ..self }
+    }
+}
+
+pub(super) fn diagnose(found: &Findings, exit: Exit) -> Diagnosis {
+    let (death, finding) = weigh(found, exit);
+    let requested = finding.and_then(Finding::requested);
+    let mut scene = finding.map(|finding| finding.scene.clone()).unwrap_or_default();
+    // A kill is reported from outside, often in another log than the job's last words.
+    if requested.is_none() && matches!(cause_of(death), Cause::HostOom | Cause::MaybeOom) {
+        scene.join(&found.scene);
+    }
+    let card = match (death, finding.zip(requested)) {
+        (Death::Lack(Cause::GpuOom), Some((finding, bytes))) => Card::read(&finding.message(), bytes),
+        _ => Card::default(),
+    };
+    let advice = advise(death, &scene, &card, requested);
+    Diagnosis {
+        cause: cause_of(death),
+        reason: advice.reason,
+        requested_bytes: requested,
+        held_by_others_bytes: card.held_by_others,
+        line: finding.map(|finding| finding.line.clone()),
+        log: finding.map(|finding| finding.log),
+        smaller_batch_may_help: advice.smaller_batch_may_help,
+        is_worth_retrying: advice.smaller_batch_may_help && death != Death::Killed,
+        remedies: advice.remedies,
+    }
+}
+
+fn cause_of(death: Death) -> Cause {
+    match death {
+        Death::Lack(cause) => cause,
+        Death::KilledByKernel => Cause::HostOom,
+        Death::Killed | Death::BusError => Cause::MaybeOom,
+        _ => Cause::NotOom,
+    }
+}
+
+fn advise(death: Death, scene: &Scene, card: &Card, requested: Option<u64>) -> Advice {
+    match death {
+        Death::Lack(Cause::GpuOom) => for_gpu(scene, card),
+        Death::Lack(Cause::HostOom) if scene.is_loading() => {
+            for_host("The host ran out of memory while the model was loading.", scene, requested)
+        }
+        Death::Lack(Cause::HostOom) => for_host("The host ran out of memory.", scene, requested),
+        Death::Lack(Cause::ShmExhausted) => {
+            Advice::new("Shared memory (/dev/shm) ran out.", &[MoreSharedMemory, FewerWorkers])
+        }
+        Death::Lack(_) => for_doubtful_error(scene),
+        Death::KilledByKernel if scene.is_loading() => for_host(
+            "The kernel killed a process of the job for lack of host memory, while the model was loading.",
+            scene,
+            None,
+        ),
+        Death::KilledByKernel => {
+            for_host("The kernel killed a process of the job for lack of host memory.", scene, None)
+        }
+        Death::Killed => {
+            let reason = if scene.is_loading() {
+                "A process was killed while the model was loading. That is most often the kernel, for lack of host memory."
+            } else {
+                "A process was killed. The kernel does that for lack of host memory, but so do people and schedulers."
+            };
+            let mut advice = for_host(reason, scene, None);
+            advice.remedies.insert(0, AskTheKernel);
+            advice
+        }
+        Death::BusError => Advice::new(
+            "A process died of a bus error. A full /dev/shm causes that, but so does a mapped file that was cut short.",
+            &[MoreSharedMemory, FewerWorkers],
+        ),
+        Death::BatchTooLarge => Advice::new(
+            "A tensor passed a kernel's size limit. More memory would not help, but a smaller batch may.",
+            &[SmallerBatch],
+        ),
+        Death::BatchTooSmall => {
+            Advice::new("The batch is too small for this model to train on.", &[LargerBatch])
+        }
+        Death::KilledByAnother => Advice::new(
+            "The kernel killed nothing for lack of memory, so a person or a program ended the job.",
+            &[],
+        ),
+        Death::Stopped => Advice::new("The log gives another reason than memory.", &[]),
+        Death::Unrelated => {
+            Advice::new("The job failed with an error that has nothing to do with memory.", &[])
+        }
+        Death::Succeeded => Advice::new("The job succeeded.", &[]),
+        Death::Unexplained => Advice::new("Nothing points to a lack of memory.", &[]),
+    }
+}
+
+/// The flags of the serving engine that was running, if one was.
+fn engine_flags(scene: &Scene) -> Option<Remedy> {
+    // Each comes before the engines whose code it uses.
+    let engines = [
+        (Hint::Sglang, SglangFlags),
+        (Hint::Tgi, TgiFlags),
+        (Hint::Vllm, VllmFlags),
+        (Hint::Ollama, OllamaOptions),
+        (Hint::LlamaCpp, LlamaCppFlags),
+    ];
+    engines.into_iter().find(|&(hint, _)| scene.shows(hint)).map(|(_, flags)| flags)
+}
+
+fn for_gpu(scene: &Scene, card: &Card) -> Advice {
+    const PLAIN: &str = "The GPU ran out of memory.";
+    const SHARED: &str = "The GPU ran out of memory, much of which other processes hold.";
+    const LOADING: &str = "The GPU ran out of memory while the model was loading, before any batch.";
+    let engine = engine_flags(scene);
+
+    if scene.shows(Hint::CardTaken) {
+        let reason = "Less of the GPU is free than the server is set to take.";
+        Advice::new(reason, &[FreeTheCard, SmallerShare])
+    } else if scene.shows(Hint::NoRoomForCache) {
+        let remedy = match engine {
+            Some(VllmFlags) => VllmCacheFlags,
+            Some(SglangFlags) => SglangCacheFlags,
+            other => other.unwrap_or(SmallerContext),
+        };
+        Advice::new("The GPU has too little room for the KV cache beside the model.", &[remedy, SmallerModel])
+    } else if card.held_by_others.is_some() {
+        match (scene.is_loading(), card.others_hold_most) {
+            (true, _) => Advice::new(SHARED, &[FreeTheCard, SmallerModel]),
+            (false, false) if engine.is_none() => Advice::new(SHARED, &[FreeTheCard, SmallerBatch]),
+            (false, _) => Advice::new(SHARED, &[FreeTheCard]).or_a_smaller_batch(),
+        }
+    } else if scene.is_loading() {
+        // Only these two engines can leave layers on the host by a flag.
+        let offload = engine.filter(|flags| [LlamaCppFlags, OllamaOptions].contains(flags));
+        Advice::new(LOADING, &Vec::from_iter(offload.into_iter().chain([SmallerModel, FreeTheCard])))
+    } else if let Some(flags) = engine {
+        Advice::new(PLAIN, &[flags, FreeTheCard]).or_a_smaller_batch()
+    } else if card.is_held_outside_pytorch {
+        let reason = "The GPU ran out of memory, much of which this process holds outside PyTorch.";
+        Advice::new(reason, &[NoPreallocation, SmallerBatch])
+    } else if scene.shows(Hint::Predictions) {
+        let reason = "The GPU ran out of memory while an evaluation gathered its predictions.";
+        Advice::new(reason, &[OffloadPredictions]).or_a_smaller_batch()
+    } else if scene.shows(Hint::Optimizer) && !scene.shows(Hint::Batch) {
+        let reason = "The GPU ran out of memory for the optimizer, whose need does not depend on the batch.";
+        Advice::new(reason, &[SmallerOptimizer]).or_a_smaller_batch()
+    } else if scene.shows(Hint::WholeData) {
+        Advice::new(PLAIN, &[DataInPieces, FreeTheCard]).or_a_smaller_batch()
+    } else if card.is_fragmented {
+        Advice::new(PLAIN, &[Defragment, SmallerBatch])
+    } else if scene.shows(Hint::Jax) {
+        Advice::new(PLAIN, &[SmallerBatch, LargerJaxShare, FreeTheCard])
+    } else if scene.shows(Hint::TensorFlow) && !scene.shows(Hint::Batch) {
+        // Its own allocator's errors count as a batch's. This one is from a library that found nothing left.
+        Advice::new(PLAIN, &[NoPreallocation, FreeTheCard, SmallerBatch])
+    } else if card.is_alone {
+        Advice::new(PLAIN, &[SmallerBatch])
+    } else {
+        Advice::new(PLAIN, &[SmallerBatch, FreeTheCard])
+    }
+}
+
+fn for_host(reason: &'static str, scene: &Scene, requested: Option<u64>) -> Advice {
+    let is_served_from_host = matches!(engine_flags(scene), Some(LlamaCppFlags | OllamaOptions));
+    if scene.shows(Hint::PageFile) {
+        Advice::new(reason, &[LargerPageFile, FewerWorkers]).or_a_smaller_batch()
+    } else if is_served_from_host {
+        let advice = Advice::new(reason, &[SmallerModel, SmallerContext, MoreHostMemory]);
+        if scene.is_loading() { advice } else { advice.or_a_smaller_batch() }
+    } else if scene.is_loading() {
+        Advice::new(reason, &[LoadInPieces, MoreHostMemory])
+    } else if scene.shows(Hint::LoadingNews) {
+        // The job may have gone on to train in silence.
+        Advice::new(reason, &[LoadInPieces, MoreHostMemory]).or_a_smaller_batch()
+    } else if !scene.shows(Hint::Batch) && scene.shows(Hint::WholeData) {
+        Advice::new(reason, &[DataInPieces, MoreHostMemory]).or_a_smaller_batch()
+    } else if requested.is_some_and(|bytes| bytes >= HUGE_ARRAY) {
+        Advice::new(reason, &[DataInPieces, SmallerBatch, MoreHostMemory])
+    } else {
+        Advice::new(reason, &[FewerWorkers, SmallerBatch, MoreHostMemory])
+    }
+}
+
+fn for_doubtful_error(scene: &Scene) -> Advice {
+    const REASON: &str = "A lack of memory often causes this error, but so do other faults.";
+    if scene.is_loading() {
+        Advice::new(REASON, &[SmallerModel, FreeTheCard])
+    } else if let Some(flags) = engine_flags(scene) {
+        Advice::new(REASON, &[flags, FreeTheCard]).or_a_smaller_batch()
+    } else if scene.shows(Hint::Jax) || scene.shows(Hint::TensorFlow) {
+        Advice::new(REASON, &[NoPreallocation, FreeTheCard, SmallerBatch])
+    } else {
+        Advice::new(REASON, &[SmallerBatch, FreeTheCard])
+    }
+}

@@ -1,0 +1,61 @@
+//! Finds an uncaught error of any kind at the end of a job's output.
+
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+use super::table::compile;
+
+/// A job that wrote more lines than this after an error has carried on.
+const LAST_LINES: usize = 30;
+
+/// A frame of a Python traceback. What comes before it is a launcher's prefix and the indentation.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| compile(r#"  File "[^"]*", line \d+"#));
+
+/// Lines that tell of a crash by themselves.
+static FATAL: LazyLock<Regex> = LazyLock::new(|| {
+    let wordings = [
+        // An exception whose traceback has another form or is left out, as in rich, Java and Node.
+        r"^(\[\w+\]: ?)?(\w+\.)*([A-Z]\w*)?(Error|Exception)(: |$)",
+        r"^Exception in thread .*(Error|Exception)|Fatal Python error",
+        r"thread '.*' (\(\d+\) )?(panicked at|has overflowed)|^panic: |^fatal error: ",
+        r"terminate called |terminating (due to|with) uncaught|memory allocation of \d+ bytes failed",
+        r"Segmentation fault|\(core dumped\)|(^|\d +)(Aborted|Killed|Bus error|Illegal instruction)(\s\s|$)",
+        r"command not found|^\S*sh: (line )?\d+: .*(not found|Permission denied|No such file or directory)",
+        r"^\S*(sh|env): .*(No such file or directory|Permission denied|[Ss]yntax error)",
+        r"can't open file|^\S*python[\d.]*: (No module named|Error while)|error while loading shared libraries",
+        // argparse and clap, and then click.
+        r"^(\S+ ){0,3}\S+: error: |^error: (unexpected|invalid|the following)",
+        r"(Missing|No such) (option|argument|command) ['-]",
+    ];
+    compile(&wordings.join("|"))
+});
+
+/// What a dying job still writes: the rest of a message, native frames, and its loggers' goodbyes.
+static AFTERMATH: LazyLock<Regex> =
+    LazyLock::new(|| compile(r"^(\[\w+\]: ?)?(\s*$|\s\s|\t|frame #|wandb:|COMET |[-=]{20})"));
+
+/// The last error among `lines`, unless the job carried on after it.
+pub(super) fn find<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
+    let (mut crash, mut lines_since) = (None, 0);
+    // Inside a traceback, the width of the prefix that its lines have.
+    let mut margin = None;
+    let mut is_ignored = false;
+    for line in lines {
+        let bytes = line.as_bytes();
+        if line.contains("Exception ignored") || line.contains("--- Logging error ---") {
+            is_ignored = true;
+        } else if let Some(frame) = FRAME.find(bytes) {
+            margin = Some(frame.start());
+        } else if margin.is_some_and(|margin| bytes.get(margin).is_none_or(u8::is_ascii_whitespace)) {
+            // A frame's source line.
+        } else if margin.take().is_some() || FATAL.is_match(bytes) {
+            if !std::mem::take(&mut is_ignored) {
+                (crash, lines_since) = (Some(line.trim()), 0);
+            }
+        } else if !AFTERMATH.is_match(bytes) {
+            lines_since += 1;
+        }
+    }
+    crash.filter(|_| lines_since <= LAST_LINES)
+}
