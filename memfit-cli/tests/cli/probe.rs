@@ -68,22 +68,23 @@ fn an_estimate_is_judged_against_what_is_free_on_the_chosen_gpu() {
 }
 
 #[test]
-fn without_a_readable_gpu_the_card_is_unlimited_and_the_output_says_why() {
+fn a_gpu_that_cannot_be_read_is_unknown_and_none_is_no_verdict() {
     let lost = machine(&[&format!("{RTX_4090}, .memory_error = LOST")], &[]);
-    lost.run(&format!("{JOB} --device 0")).assert_error("fallen off the bus");
-    for (sandbox, why) in [
-        (Sandbox::new(), "would see no GPU"),
-        (lost, "fallen off the bus"),
-        (machine(&[RTX_4090], &["INIT=return 18"]), "but a driver failed"),
-    ] {
-        let got = sandbox.run(&format!("{JOB} --json")).json();
-        assert!(
-            got["gpu"]["capacity_bytes"].is_null() && got["notes"].to_string().contains(why),
-            "{}",
-            got["notes"]
-        );
-        assert_eq!(got["smallest_gpus"][0]["name"], "a10");
+    for (sandbox, why) in
+        [(lost, "fallen off the bus"), (machine(&[RTX_4090], &["INIT=return 18"]), "version")]
+    {
+        for flags in ["", " --device 0", " --quiet"] {
+            let done = sandbox.run(&format!("{JOB}{flags}"));
+            let said = done.stdout.lines().chain(done.stderr.lines()).next().unwrap();
+            assert!(done.status == 3 && said.contains(why) && said.contains("--gpu NAME"), "{done:?}");
+        }
     }
+    let none = Sandbox::new().run(&format!("{JOB} --json"));
+    assert!(none.status == 0 && none.json()["notes"].to_string().contains("would see no GPU"), "{none:?}");
+    assert_eq!(
+        (&none.json()["verdict"], &none.json()["smallest_gpus"][0]["name"]),
+        (&json!(null), &json!("a10"))
+    );
 }
 
 #[test]

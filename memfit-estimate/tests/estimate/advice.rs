@@ -1,7 +1,8 @@
 //! What would make a job fit.
 
 use memfit_estimate::{
-    Budget, Change, Gpu, Job, Mode, Model, Optimizer, Parallel, Precision, Verdict, advise, estimate,
+    Advice, Budget, Change, Estimate, Gpu, Job, Mode, Model, Optimizer, Parallel, Precision, Verdict, advise,
+    estimate,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -12,11 +13,20 @@ use crate::{model_from, unlimited};
 
 fn changes(name: &str, job: &Job, card: &str) -> Vec<Vec<Change>> {
     let (model, budget) = (Model::builtin(name).unwrap(), Budget::new(Gpu::named(card).unwrap()));
-    advise(&model, &estimate(&model, job, &budget).unwrap(), &budget)
-        .unwrap()
+    advice(&model, &estimate(&model, job, &budget).unwrap(), &budget)
         .into_iter()
         .map(|it| it.changes)
         .collect()
+}
+
+fn advice(model: &Model, known: &Estimate, budget: &Budget) -> Vec<Advice> {
+    let fits = |job: &Job, batch| {
+        estimate(model, &job.clone().batch(batch), budget).unwrap().verdict == Verdict::Fits
+    };
+    advise(model, known, budget, |job| {
+        (1..known.job.batch).take_while(|&batch| fits(job, batch)).count() as u64
+    })
+    .unwrap()
 }
 
 #[test]
@@ -80,7 +90,7 @@ proptest! {
         gpu.capacity_bytes = Some(free.peak_allocated_bytes * percent / 100 + free.overhead_bytes);
         let budget = Budget::new(gpu);
         let Ok(known) = estimate(&model, &job, &budget) else { return Err(TestCaseError::reject("too old a card")) };
-        for advice in advise(&model, &known, &budget).unwrap() {
+        for advice in advice(&model, &known, &budget) {
             let after = estimate(&model, &advice.job, &Budget::new(advice.gpu)).unwrap();
             prop_assert_eq!((after.verdict, after.peak_allocated_bytes), (Verdict::Fits, advice.peak_allocated_bytes));
             prop_assert!(after.job.optimizer.is_none() || after.job.batch * after.job.accumulate >= job.batch * job.accumulate);

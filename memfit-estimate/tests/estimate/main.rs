@@ -10,6 +10,7 @@ mod measured;
 mod properties;
 mod serving;
 mod sleap;
+mod verdicts;
 mod vision;
 mod weights;
 mod writers;
