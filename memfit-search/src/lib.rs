@@ -1,7 +1,8 @@
 #![doc = include_str!("../README.md")]
 //!
 //! A [`Search`] is a bisection that the trials' peaks guide. The peaks only choose what to try next, so
-//! wrong ones cost trials and never give a batch that did not run. [`Retry`] halves the batch of real work
+//! wrong ones cost trials and never give a batch that did not run. An [`Inquiry`] also doubts a trial that
+//! ran without doing its work. [`Retry`] halves the batch of real work
 //! until it runs, and remembers the outcome in a [`Cache`]. A [`Diagnoser`] reads an error or a log.
 //! Nothing here knows how a trial runs.
 
@@ -15,4 +16,7 @@ pub use cache::{Cache, CacheFile, Entry, Key};
 pub use diagnosis::{Cause, Diagnoser, Diagnosis, Exit, Remedy, Scan, Signs};
 pub use error::Error;
 pub use retry::{GaveUp, Retry};
-pub use search::{Goal, Memory, Outcome, Peaks, Report, Search, SearchError, Trial};
+pub use search::{
+    Answer, Doubt, Goal, Inquiry, Memory, Next, Observation, Outcome, Peaks, Report, Search, SearchError,
+    Trial,
+};

@@ -2,10 +2,13 @@
 
 mod bracket;
 mod forecast;
+mod growth;
+mod inquiry;
 mod ladder;
 mod trial;
 
 use bracket::Bracket;
+pub use inquiry::{Answer, Doubt, Inquiry, Next, Observation};
 use ladder::{Constraints, Ladder};
 pub use trial::{Memory, Outcome, Peaks, Report, SearchError, Trial};
 
@@ -13,6 +16,8 @@ use crate::Error;
 
 /// No batch is larger, which keeps the arithmetic exact in floating point.
 const LARGEST_BATCH: u64 = 1 << 48;
+/// Many kernels give each sample a row of CUDA's grid, which has no more rows than this.
+const DEFAULT_MAX: u64 = 65_535;
 
 /// Which batch is wanted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,7 +42,7 @@ pub struct Search {
     goal: Goal,
     start: u64,
     min: Option<u64>,
-    max: u64,
+    max: Option<u64>,
     multiple_of: u64,
     power_of_two: bool,
     global_batch: Option<u64>,
@@ -55,13 +60,13 @@ impl Default for Search {
 }
 
 impl Search {
-    /// A search for exactly the largest batch from 1 to 65,536, which starts at 8.
+    /// A search for exactly the largest batch from 1 to 65,535, which starts at 8.
     pub fn new() -> Self {
         Self {
             goal: Goal::Largest,
             start: 8,
             min: None,
-            max: 1 << 16,
+            max: None,
             multiple_of: 1,
             power_of_two: false,
             global_batch: None,
@@ -90,7 +95,7 @@ impl Search {
 
     /// The largest batch of any use, such as the data set's size.
     pub fn max(self, max: u64) -> Self {
-        Self { max, ..self }
+        Self { max: Some(max), ..self }
     }
 
     /// Allows only multiples of this.
@@ -144,7 +149,16 @@ impl Search {
         self.ladder().map(drop)
     }
 
-    /// Calls `trial` with one batch after another.
+    /// The smallest and the largest batch that the settings allow.
+    ///
+    /// # Errors
+    /// As [`check`](Self::check).
+    pub fn ends(&self) -> Result<(u64, u64), Error> {
+        self.ladder().map(|ladder| (ladder.batch(1), ladder.batch(ladder.len())))
+    }
+
+    /// Calls `trial` with one batch after another, and believes what it says. For a job that may end well without
+    /// doing its work, use an [`Inquiry`].
     ///
     /// # Errors
     /// If the settings are wrong, or a trial returns an error. That nothing fits is no error.
@@ -177,9 +191,9 @@ impl Search {
     }
 
     fn ladder(&self) -> Result<Ladder, Error> {
-        let min = self.min.unwrap_or(if self.goal == Goal::BigEnough { self.max.clamp(1, 2) } else { 1 });
-        let counts =
-            [("max", self.max), ("start", self.start), ("min", min), ("multiple_of", self.multiple_of)];
+        let max = self.max.unwrap_or(DEFAULT_MAX);
+        let min = self.min.unwrap_or(if self.goal == Goal::BigEnough { max.clamp(1, 2) } else { 1 });
+        let counts = [("max", max), ("start", self.start), ("min", min), ("multiple_of", self.multiple_of)];
         let wrong = |problem| Err(Error::Setting(problem));
         for (name, count) in counts.into_iter().chain(self.global_batch.map(|batch| ("global_batch", batch)))
         {
@@ -204,12 +218,23 @@ impl Search {
         }
         Ladder::new(Constraints {
             min,
-            max: if self.goal == Goal::Decrease { self.max.min(self.start) } else { self.max },
+            max: if self.goal == Goal::Decrease { max.min(self.start) } else { max },
             multiple_of: self.multiple_of,
             power_of_two: self.power_of_two,
             divisor_of: self.global_batch,
-            samples: self.drop_last.then_some(self.max),
+            samples: self.drop_last.then_some(max),
         })
+    }
+
+    /// Whether the largest batch that it allows is one that nobody has asked for.
+    fn is_open_ended(&self) -> bool {
+        self.max.is_none() && self.global_batch.is_none() && self.goal != Goal::Decrease
+    }
+
+    fn is_within_budgets(&self, peaks: Peaks) -> bool {
+        let is_within =
+            |memory| self.budgets[memory as usize].is_none_or(|most| peaks.of(memory) <= Some(most));
+        Memory::BOTH.into_iter().all(is_within)
     }
 
     /// The band in bytes, if the goal has one.

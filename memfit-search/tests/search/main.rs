@@ -2,6 +2,7 @@
 
 mod cache;
 mod diagnosis;
+mod inquiry;
 mod retry;
 mod search;
 mod signs;

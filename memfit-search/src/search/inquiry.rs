@@ -1,0 +1,249 @@
+//! A search over real jobs, which believes a trial only if it did the work at that batch.
+
+use std::collections::BTreeMap;
+
+use super::growth::Growth;
+use super::{Goal, Memory, Outcome, Peaks, Search, SearchError};
+use crate::Error;
+
+/// A job that calls so many batches too small has another fault.
+const MOST_TOO_SMALL: usize = 3;
+/// No change of kernel halves a peak, so a trial that far below a smaller batch's has skipped the work.
+const COLLAPSE: u64 = 2;
+
+/// What was seen of one trial of a real job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Observation {
+    /// It ended well, which does not yet show that it did anything.
+    Ran {
+        /// The most that it used.
+        peaks: Peaks,
+        /// Its optimizer steps. `None` if it has no optimizer that counts them.
+        steps: Option<u64>,
+    },
+    /// The batch is too large, for memory or for a kernel.
+    TooLarge,
+    /// The batch is too small to train on, as 1 is for batch norm.
+    TooSmall,
+}
+
+/// Why a trial that ended well is no evidence that its batch fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Doubt {
+    /// It made no optimizer step, though the job is one that makes them.
+    NoStep,
+    /// Its peak is far below that of a smaller batch.
+    PeakFell,
+}
+
+/// What to do next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    /// Run this batch, and [record](Inquiry::record) what is seen.
+    Try(u64),
+    /// Nothing: the search is over.
+    Done(Answer),
+}
+
+/// What a search comes to. Each batch here was tried, and ran within the budgets.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Answer {
+    /// It meets the goal: a larger one failed, or its peak is big enough.
+    Found(u64),
+    /// It is only the largest that the settings allow.
+    AtMaximum {
+        /// That batch.
+        batch: u64,
+        /// Whether the peak stayed the same from a batch of half the size or less.
+        is_flat: bool,
+    },
+    /// The peak grew up to this batch and no further, as it does once a batch holds the whole data set.
+    Plateau(u64),
+    /// Not even the smallest batch fits.
+    NothingFits,
+    /// No trial failed, but none shows that the job used its batch.
+    NoGrounds {
+        /// Whether the job made an optimizer, and never stepped it.
+        is_idle: bool,
+    },
+    /// The job calls every batch too small.
+    AlwaysTooSmall,
+}
+
+impl Answer {
+    /// The batch to use, if there is one.
+    pub fn batch(self) -> Option<u64> {
+        match self {
+            Self::Found(batch) | Self::AtMaximum { batch, .. } | Self::Plateau(batch) => Some(batch),
+            Self::NothingFits | Self::NoGrounds { .. } | Self::AlwaysTooSmall => None,
+        }
+    }
+}
+
+/// A [`Search`] for a job that may end well without having done its work.
+///
+/// A later trial can put an earlier one in doubt. So the caller runs the trials, and each [`next`](Self::next)
+/// works the search out afresh from all that has been seen. No batch is tried twice.
+///
+/// ```
+/// use memfit_search::{Answer, Inquiry, Next, Observation, Peaks, Search};
+///
+/// // A loader that drops its last batch has nothing to give above 100 samples.
+/// let mut inquiry = Inquiry::new(Search::new());
+/// while let Next::Try(batch) = inquiry.next()? {
+///     inquiry.record(batch, Observation::Ran { peaks: Peaks::default(), steps: Some(100 / batch) });
+/// }
+/// assert_eq!(inquiry.next()?, Next::Done(Answer::Found(100)));
+/// # Ok::<(), memfit_search::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Inquiry {
+    search: Search,
+    seen: BTreeMap<u64, Observation>,
+    first: Option<u64>,
+}
+
+impl Inquiry {
+    /// One that has seen no trial yet.
+    pub fn new(search: Search) -> Self {
+        Self { search, seen: BTreeMap::new(), first: None }
+    }
+
+    /// Adds a trial. It need not be one that [`next`](Self::next) asked for.
+    pub fn record(&mut self, batch: u64, observation: Observation) {
+        self.first.get_or_insert(batch);
+        self.seen.insert(batch, observation);
+    }
+
+    /// Why the trial of `batch` is not believed, in view of all trials so far. It then counts as too large.
+    pub fn doubt(&self, batch: u64) -> Option<Doubt> {
+        let Some(&Observation::Ran { peaks, steps }) = self.seen.get(&batch) else { return None };
+        if steps > Some(0) {
+            return None;
+        }
+        if self.runs().any(|(_, _, steps)| steps > Some(0)) {
+            return Some(Doubt::NoStep);
+        }
+        let memory = if peaks.of(Memory::Gpu).is_some() { Memory::Gpu } else { Memory::Host };
+        let has_fallen_from = |(smaller, before, _): (u64, Peaks, _)| {
+            // The first trial may also download or prepare data, on the host.
+            let is_comparable = smaller < batch && (memory == Memory::Gpu || Some(smaller) != self.first);
+            let pair = peaks.of(memory).zip(before.of(memory)).filter(|_| is_comparable);
+            pair.is_some_and(|(now, before)| now.saturating_add(memory.noise(before)) < before / COLLAPSE)
+        };
+        self.runs().any(has_fallen_from).then_some(Doubt::PeakFell)
+    }
+
+    /// The next batch to try, or the answer.
+    ///
+    /// # Errors
+    /// If the search's settings are wrong.
+    pub fn next(&self) -> Result<Next, Error> {
+        self.search.check()?;
+        let Some(search) = self.above_too_small() else { return Ok(Next::Done(Answer::AlwaysTooSmall)) };
+        let (smallest, largest) = search.ends()?;
+        let best = match self.replay(&search, |_| true)? {
+            Replayed::Wants(batch) => return Ok(Next::Try(batch)),
+            Replayed::Ends(None) => return Ok(Next::Done(Answer::NothingFits)),
+            Replayed::Ends(Some(best)) if best < largest => return Ok(Next::Done(Answer::Found(best))),
+            Replayed::Ends(Some(best)) => best,
+        };
+
+        // Nothing failed, so only the peaks can show that the batch was used.
+        let believed: Vec<(u64, Peaks)> = self.believed().collect();
+        let is_flat = match Growth::up_to(best, &believed) {
+            Growth::Goes => return Ok(Next::Done(Answer::AtMaximum { batch: best, is_flat: false })),
+            Growth::Stopped { memory, level } => return self.start_of_plateau(search, memory, level),
+            growth => growth == Growth::Never,
+        };
+        let is_idle = self.runs().any(|(batch, _, steps)| batch == best && steps == Some(0));
+        Ok(if !is_idle && !self.search.is_open_ended() {
+            Next::Done(Answer::AtMaximum { batch: best, is_flat })
+        } else if self.seen.contains_key(&smallest) {
+            Next::Done(Answer::NoGrounds { is_idle })
+        } else {
+            // Even the first batch may have been larger than the data set.
+            Next::Try(smallest)
+        })
+    }
+
+    fn runs(&self) -> impl Iterator<Item = (u64, Peaks, Option<u64>)> {
+        self.seen.iter().filter_map(|(&batch, observation)| match *observation {
+            Observation::Ran { peaks, steps } => Some((batch, peaks, steps)),
+            _ => None,
+        })
+    }
+
+    fn believed(&self) -> impl Iterator<Item = (u64, Peaks)> {
+        self.runs().filter(|&(batch, ..)| self.doubt(batch).is_none()).map(|(batch, peaks, _)| (batch, peaks))
+    }
+
+    /// Above a batch that ran, that error is about a last, partial batch, and says nothing of smaller ones.
+    fn too_small(&self) -> impl Iterator<Item = u64> {
+        let first_run = self.believed().next().map_or(u64::MAX, |(batch, _)| batch);
+        let below = self.seen.range(..first_run);
+        below.filter(|&(_, &observation)| observation == Observation::TooSmall).map(|(&batch, _)| batch)
+    }
+
+    /// The search without the batches that are too small. `None` if that leaves no hope.
+    fn above_too_small(&self) -> Option<Search> {
+        let Some(floor) = self.too_small().last() else { return Some(self.search.clone()) };
+        if self.too_small().count() > MOST_TOO_SMALL && self.believed().next().is_none() {
+            return None;
+        }
+        let failed = self.seen.range(floor..).find(|&(_, &observation)| observation == Observation::TooLarge);
+        let start = match failed {
+            _ if self.search.goal == Goal::Decrease => self.search.start,
+            Some((&failed, _)) if self.believed().next().is_none() => floor.midpoint(failed),
+            _ => self.believed().next().map_or(2 * floor, |(batch, _)| batch),
+        };
+        let search = self.search.clone().min(floor + 1).start(start);
+        search.check().is_ok().then_some(search)
+    }
+
+    /// Runs `search` on what has been seen. A trial that is not `wanted` counts as too large.
+    fn replay(&self, search: &Search, is_wanted: impl Fn(Peaks) -> bool) -> Result<Replayed, Error> {
+        let outcome = |batch| match self.seen[&batch] {
+            Observation::Ran { peaks, .. } if self.doubt(batch).is_none() && is_wanted(peaks) => {
+                Outcome::Fitted(peaks)
+            }
+            _ => Outcome::OutOfMemory,
+        };
+        let (smallest, _) = search.ends()?;
+        let trial = |batch| match self.seen.range(smallest..=batch).next_back() {
+            Some((&same, _)) if same == batch => Ok(outcome(batch)),
+            // A doubt can send the search down another path, on which this saves trials.
+            Some((&smaller, _)) if outcome(smaller) == Outcome::OutOfMemory => Ok(Outcome::OutOfMemory),
+            _ => Err(()),
+        };
+        match search.run(trial) {
+            Ok(report) => Ok(Replayed::Ends(report.batch)),
+            Err(SearchError::Trial { batch, .. }) => Ok(Replayed::Wants(batch)),
+            Err(SearchError::Settings(error)) => Err(error),
+        }
+    }
+
+    /// The first batch whose peak passes `level` is the last that is larger than the one before it in earnest.
+    fn start_of_plateau(&self, search: Search, memory: Memory, level: u64) -> Result<Next, Error> {
+        let is_below = |peaks: Peaks| peaks.of(memory) <= Some(level);
+        let search = search.goal(Goal::Largest).budget(memory, level);
+        Ok(match self.replay(&search, is_below)? {
+            Replayed::Wants(batch) => Next::Try(batch),
+            Replayed::Ends(below) => {
+                let first = self.believed().find(|&(batch, peaks)| Some(batch) > below && !is_below(peaks));
+                let first = first.filter(|&(_, peaks)| self.search.is_within_budgets(peaks));
+                Next::Done(
+                    first.map(|(batch, _)| batch).or(below).map_or(Answer::NothingFits, Answer::Plateau),
+                )
+            }
+        })
+    }
+}
+
+enum Replayed {
+    Wants(u64),
+    Ends(Option<u64>),
+}
