@@ -1,7 +1,9 @@
 //! Joins the tracker to the diagnosis: why a run died.
 
+use std::time::Duration;
+
 use memfit_search::{Cause, Diagnoser, Diagnosis, Exit, Remedy};
-use memfit_track::{Memory, Results};
+use memfit_track::{Event, Memory, Results};
 
 /// `None` for a run that has not failed. A log holds the evidence and not the verdict, so a later release
 /// reads it by its own rules.
@@ -31,10 +33,29 @@ pub(crate) fn passed_limit(results: &Results) -> bool {
     results.limit(Memory::Host).is_some_and(|limit| results.peak(Memory::Host) > Some(limit))
 }
 
+/// The first uncaught exception that a smaller batch may prevent, with its time.
+pub(crate) fn uncaught_oom(results: &Results, diagnoser: &Diagnoser) -> Option<(Duration, Diagnosis)> {
+    results.events().find_map(|(time, event)| {
+        let Event::Exception(text) = event else { return None };
+        Some((*time, diagnoser.text(text, Exit::default()))).filter(|(_, found)| found.is_worth_retrying)
+    })
+}
+
+/// What a run says of a lack of memory, whatever its status.
+pub(crate) fn said_oom(results: &Results, diagnoser: &Diagnoser) -> Option<Diagnosis> {
+    let exit = Exit::default().oom_kills(results.ending()?.oom_kills.filter(|&count| count > 0));
+    let in_output = || {
+        Some(from_words(results, diagnoser, exit))
+            .filter(|found| found.cause != Cause::NotOom || found.is_worth_retrying)
+    };
+    uncaught_oom(results, diagnoser).map(|(_, found)| found).or_else(in_output)
+}
+
 /// A warning for a run that exited with 0 after it had said that memory ran out, as one in a pipeline does.
 pub(crate) fn hidden_by_success(results: &Results, diagnoser: &Diagnoser) -> Option<&'static str> {
     let succeeded = results.ending().is_some_and(|ending| ending.exit_code == Some(0));
-    (succeeded && matches!(from_words(results, diagnoser, Exit::default()).cause, Cause::GpuOom | Cause::HostOom)).then_some(
+    let is_sure = |found: Diagnosis| matches!(found.cause, Cause::GpuOom | Cause::HostOom);
+    (succeeded && said_oom(results, diagnoser).is_some_and(is_sure)).then_some(
         "The job exited with 0, but its output says that memory ran out. Either it caught the error, or it is a pipeline that needs set -o pipefail.",
     )
 }

@@ -24,7 +24,7 @@ mod watchdog;
 
 pub use error::Error;
 pub use log::{LogReader, LogWriter};
-pub use record::{Alert, Ending, Event, Marks, Memory, Record, Run, Sample};
+pub use record::{Alert, Ending, Event, Marks, Memory, Record, Run, Sample, Work};
 pub use results::{Growth, Results, Statistics};
 #[cfg(target_os = "linux")]
 pub use source::ProcessTree;

@@ -100,6 +100,8 @@ pub enum Event {
     Exception(String),
     /// Anything else worth keeping.
     Note(String),
+    /// A process of a trial tells what it has done.
+    Work(Work),
     /// The job has run long enough to be judged, and may be ended.
     Done,
     /// The job is over.
@@ -117,6 +119,19 @@ pub struct Marks {
     pub gpu_reserved_peak_bytes: Option<u64>,
     /// What it holds now.
     pub gpu_reserved_bytes: Option<u64>,
+}
+
+/// Evidence that a trial did its work.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+#[non_exhaustive]
+pub struct Work {
+    /// The optimizer steps so far. `None` until there is an optimizer.
+    pub steps: Option<u64>,
+    /// Whether a step was made on weights in the host's memory.
+    pub on_cpu: bool,
+    /// Whether the framework has raised an out-of-memory error, which the job may have caught.
+    pub met_oom: bool,
 }
 
 /// A memory rose above its threshold.

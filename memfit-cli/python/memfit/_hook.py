@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 POLL_SECONDS = 0.25
+RESETS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 LONGEST_TEXT = 4000  # Even with every character escaped, a line stays under the reader's limit.
 
 callbacks: list[Callable[[], object]] = []
@@ -80,6 +81,7 @@ def install() -> None:
     from . import _servers
 
     _servers.install()
+    report(work={})  # A process that starts shows that the job has outlived any earlier exception.
     if os.environ.get("MEMFIT_REHEARSAL"):
         from . import _rehearsal
 
@@ -158,15 +160,18 @@ def _poll(answered: int) -> None:
 def _report_before_resets() -> None:
     """A job that resets PyTorch's peaks would lose those since the last poll."""
     native = sys.modules.get("torch._C")
-    reset = getattr(native, "_cuda_resetPeakMemoryStats", None)
-    if reset is None or getattr(reset, "__module__", None) == __name__:
-        return
+    for name in RESETS:
+        reset = getattr(native, name, None)
+        if reset is not None and getattr(reset, "__module__", None) != __name__:
+            setattr(native, name, _after_a_report(reset))
 
+
+def _after_a_report(reset: Callable[..., object]) -> Callable[..., object]:
     def report_and_reset(*args: object) -> object:
         report()
         return reset(*args)
 
-    native._cuda_resetPeakMemoryStats = report_and_reset  # type: ignore[union-attr]
+    return report_and_reset
 
 
 def _clean_up() -> None:

@@ -6,7 +6,7 @@ import os
 import sys
 from time import sleep
 
-from . import _hook
+from . import _hook, _work
 from ._imports import after_import
 
 TYPE_CHECKING = False
@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from typing import Any, NoReturn
 
 PATIENCE_SECONDS = 10
+# Older releases select a card to cap it, which starts a context there that the job never asked for.
+CAPS_WITHOUT_A_CONTEXT = (2, 16)
 
-_steps: dict[int, int] = {}
 _capped: set[int] = set()
 
 
@@ -24,30 +25,39 @@ def install() -> None:
 
 
 def _prepare(torch: Any) -> None:
-    from importlib import import_module
-
-    register = getattr(import_module("torch.optim.optimizer"), "register_optimizer_step_post_hook", None)
-    if register is None:
+    if not _work.watch_optimizers(torch, _after_step):
         _hook.report(note="counting steps needs PyTorch 2.0 or later; end trials with --trial-time")
-    else:
-        register(_after_step)
-    if os.environ.get("MEMFIT_GPU_BUDGET_BYTES"):
+    _work.watch_ooms(torch)
+    if os.environ.get("MEMFIT_GPU_BUDGET_BYTES") and hasattr(torch._C, "_cuda_setMemoryFraction"):
         _keep_caps_within_budget(torch)
-        torch.cuda._lazy_call(lambda: _cap(torch.cuda, torch.cuda.current_device()))
+        torch.cuda._lazy_call(lambda: _cap_at_the_start(torch))
+
+
+def _cap_at_the_start(torch: Any) -> None:
+    cuda = torch.cuda
+    if torch.__version__ >= CAPS_WITHOUT_A_CONTEXT and cuda.get_allocator_backend() == "native":
+        for device in range(cuda.device_count()):
+            _cap(cuda, device)
+        return
+    # A rank's first call is to choose its card.
+    if "LOCAL_RANK" not in os.environ:
+        _cap(cuda, cuda.current_device())
 
 
 def _keep_caps_within_budget(torch: Any) -> None:
     """The lower of the job's own cap and the budget holds, whichever is set last."""
-    set_fraction = getattr(torch._C, "_cuda_setMemoryFraction", None)
-    if set_fraction is None:  # A build without CUDA.
-        return
+    set_fraction, set_device = torch._C._cuda_setMemoryFraction, torch._C._cuda_setDevice
 
     def set_within_budget(fraction: float, device: int) -> None:
         _capped.add(device)
         total = torch.cuda.get_device_properties(device).total_memory
         set_fraction(min(fraction, int(os.environ["MEMFIT_GPU_BUDGET_BYTES"]) / total), device)
 
-    torch._C._cuda_setMemoryFraction = set_within_budget
+    def choose_and_cap(device: int) -> None:
+        set_device(device)
+        _cap(torch.cuda, device)
+
+    torch._C._cuda_setMemoryFraction, torch._C._cuda_setDevice = set_within_budget, choose_and_cap
 
 
 def _cap(cuda: Any, device: int) -> None:
@@ -58,15 +68,14 @@ def _cap(cuda: Any, device: int) -> None:
         cuda.set_per_process_memory_fraction(float(own), device)
 
 
-def _after_step(optimizer: Any, *_: object) -> None:
+def _after_step(optimizer: Any, step: int) -> None:
     cuda = sys.modules["torch"].cuda
-    # Capping a card starts it, so only those that the job has used are capped.
+    # A card can also be used without being chosen, by its name in `.to()`.
     for device in range(cuda.device_count() if cuda.is_initialized() else 0):
         if cuda.memory_reserved(device):
-            _cap(cuda, device)
-    _steps[id(optimizer)] = _steps.get(id(optimizer), 0) + 1
-    _hook.report()
-    if _steps[id(optimizer)] >= int(os.environ["MEMFIT_STEPS"]):
+            with cuda.device(device):
+                _cap(cuda, device)
+    if step >= int(os.environ["MEMFIT_STEPS"]):
         end()
 
 

@@ -63,3 +63,67 @@ def test_a_cpu_job_is_searched_under_a_limit_and_its_checkpoint_is_left_alone(as
     best = next(trial for trial in found["trials"] if trial["batch"] == found["batch"])
     assert 0.85 * 1.5 * GIB < best["host_peak_bytes"] <= 0.95 * 1.5 * GIB
     assert (tmp_path / "model.pt").read_text() == "earlier"
+
+
+# Its loop is `train(batch)`. A sample takes 64 MiB, so a card of 8 GiB holds about 60.
+LOOP = """
+    import sys, torch
+    model = torch.nn.Linear(1, 1 << 24, bias=False, device="cuda")
+    optimizer = torch.optim.SGD(model.parameters())
+    def train(batch):
+        for _ in range(9):
+            model(torch.ones(batch, 1, device="cuda")).relu().sum().backward()
+            optimizer.step()
+"""
+
+
+def test_a_trainer_that_halves_its_own_batch_in_silence_is_found_out(ask, cuda_python):
+    script = LOOP + """
+    from accelerate import find_executable_batch_size
+    find_executable_batch_size(train, starting_batch_size=int(sys.argv[1]))()
+    """
+    flags = ["--json", "--gpu", "8GiB", "--start", "100", "--max", "100", "--multiple-of", "25"]
+    found = json.loads(ask(script, "search", *flags, python=cuda_python).stdout)
+    assert (found["trials"][0]["doubt"], found["batch"], found["trials"][-1]["steps"]) == ("caught_oom", 25, 3)
+
+
+def test_every_card_is_capped_before_the_first_step(ask, cuda_python):
+    script = """
+        import torch
+        torch.cuda.set_device(1)
+        assert all(torch.cuda.get_per_process_memory_fraction(card) == 0.5 for card in range(3))
+    """
+    flags = ["--max", "1", "--gpu", "4GiB", "--overhead", "0", "--headroom", "0%"]
+    assert ask(script, "search", *flags, python=[*cuda_python[:2], "--gpus", "3", *cuda_python[2:]]).stdout == "1\n"
+
+
+def test_several_calls_of_the_optimizer_on_one_gradient_are_one_step(ask):
+    script = """
+        import os, torch
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters())
+        for step in range(1, 9):
+            model(torch.ones(4)).sum().backward()
+            print("backward", step, flush=True)
+            for part in range(5):
+                optimizer.step()
+    """
+    done = ask(script, "search", "--max", "1", "--verbose")
+    assert "backward 3" in done.stderr and "backward 4" not in done.stderr
+
+
+def test_a_loader_that_drops_a_batch_larger_than_its_data_bounds_the_search(ask):
+    script = """
+        import sys, torch
+        model = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.BatchNorm1d(4))
+        optimizer = torch.optim.SGD(model.parameters())
+        for rows in torch.utils.data.DataLoader(torch.ones(2, 4), batch_size=int(sys.argv[1]), drop_last=True):
+            model(rows).sum().backward()
+            optimizer.step()
+    """
+    found = json.loads(ask(script, "search", "--json", "--start", "3", "--max", "3").stdout)
+    assert [(trial["batch"], trial["outcome"], trial["doubt"]) for trial in found["trials"]] == [
+        (3, "doubtful", "no_step"),
+        (1, "too_small", None),
+        (2, "fits", None),
+    ]

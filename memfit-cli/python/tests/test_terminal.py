@@ -57,3 +57,12 @@ def test_the_job_has_the_terminal_and_gets_each_key_once(memfit, shell, tmp_path
     shell("fg\n", "continued")
     shell("\x03", "Last")
     shell("echo status $?\n", "status 41")
+
+
+def test_a_job_that_run_reads_along_with_still_has_a_terminal(memfit, shell, tmp_path):
+    (tmp_path / "job.py").write_text(JOB.replace("count = 0", "count = 0\nprint('width', os.get_terminal_size()[0])"))
+    shell("stty cols 123\n", "stty")
+    shell(f"{memfit} run --no-cache -- {sys.executable} job.py {{batch}}\n", "width 123\r\nterminal True True\r\n")
+    shell("hello\n", "read hello")
+    shell("\x03", "Last")
+    shell("echo status $?\n", "status 41")

@@ -5,6 +5,8 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 MIB = 1 << 20
 
 
@@ -74,13 +76,14 @@ def test_the_cuda_marks_are_those_that_the_script_prints(track, cuda_python):
     assert [stage["gpu_peak_bytes"] for stage in done.summary["stages"]][-2:] == [small, large]
 
 
-def test_a_peak_that_the_script_resets_is_kept(track, cuda_python):
-    script = """
+@pytest.mark.parametrize("module", ["cuda", "accelerator"])
+def test_a_peak_that_the_script_resets_is_kept(track, cuda_python, module):
+    script = f"""
         import time, torch
         torch.cuda.init()
         time.sleep(1)
         torch.empty(300 << 20, dtype=torch.uint8, device="cuda")
-        torch.cuda.reset_peak_memory_stats()
+        torch.{module}.reset_peak_memory_stats()
         print(torch.cuda.max_memory_allocated())
     """
     done = track(script, python=cuda_python)

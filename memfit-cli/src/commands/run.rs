@@ -5,14 +5,14 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
-use memfit_search::{Cache, Diagnoser, Retry};
+use memfit_search::{Cache, Cause, Diagnoser, Diagnosis, Retry};
 use memfit_track::{Results, Tracker};
 
 use super::{Answer, track};
 use crate::batch::{Remembered, Template};
 use crate::card::Card;
 use crate::flags::{PatternFlags, WatchFlags, units};
-use crate::job::{self, Input, Plan, Target, Tracked};
+use crate::job::{self, Input, Plan, Stop, Target, Tracked};
 use crate::{cause, render};
 
 const DEFAULT_START: u64 = 32;
@@ -24,15 +24,15 @@ Examples:
   memfit run --start 256 --limit 32GiB -- ./train.sh {batch}
 
 {batch} is replaced in any argument, and is also in $MEMFIT_BATCH. The job starts over with the same input, and what a failed try \
-wrote stays. Its standard error is read on the way through, and so is no terminal; its standard output is not.
+wrote stays. Its output is read on the way through. A job that hangs after one of its processes ran out of memory is ended.
 
-Exit status: that of the last try; 127 or 126 if it cannot be started; 2 if memfit's own flags are wrong.")]
+Exit status: that of the last try, but never 0 if that ran out of memory or passed --limit; 127 or 126 if it cannot be started; 2 if memfit's own flags are wrong.")]
 pub(crate) struct Args {
     /// The command to run, after --
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 
-    /// The batch to begin with, unless it is known to fail [default: what worked last time, or 32]
+    /// The batch to begin with [default: what worked last time, or 32]
     #[arg(long, value_name = "N", value_parser = units::positive_count, allow_negative_numbers = true)]
     start: Option<u64>,
 
@@ -59,9 +59,19 @@ pub(crate) struct Args {
     watch: WatchFlags,
 }
 
+/// A try that is over.
+struct Try {
+    results: Results,
+    /// Why it failed, if it did. Its status may still be 0.
+    failure: Option<Diagnosis>,
+    /// Whether it went on with less after an OOM, or crashed behind a pipe. It then says nothing for its batch.
+    is_doubtful: bool,
+    has_lost_output: bool,
+}
+
 /// A try that was not the last word.
 enum Setback {
-    OutOfMemory(Box<Results>),
+    OutOfMemory(Box<Try>),
     Error(anyhow::Error),
 }
 
@@ -75,7 +85,11 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let mut remembered = Remembered::new(!args.no_cache, &command, &card, args.watch.limit);
     let (cache, known) = (Cache::new(), remembered.get());
     let start = args.start.or(known.as_ref().map(|entry| entry.batch)).unwrap_or(DEFAULT_START);
-    known.iter().for_each(|entry| cache.set(remembered.key.clone(), entry.clone()));
+    if let Some(mut entry) = known.clone() {
+        // The job may have changed, so a batch that the user names is tried even if it has failed before.
+        entry.too_large.take_if(|&mut failed| failed <= start);
+        cache.set(remembered.key.clone(), entry);
+    }
 
     let retry = Retry::when(start, |setback| {
         matches!(setback, Setback::OutOfMemory(_)) && job::interruption().is_none()
@@ -88,9 +102,6 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
             Some(failed) => {
                 format!("memfit: batch {failed} ran out of memory; starting again with batch {batch}")
             }
-            None if batch < start => {
-                format!("memfit: running with batch {batch}, since {start} is remembered as too large; --no-cache tries it")
-            }
             None if known.as_ref().is_some_and(|entry| entry.batch == batch) => {
                 format!("memfit: running with batch {batch}, which worked here before")
             }
@@ -98,38 +109,68 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         });
         attempt(args, &command, &card, &diagnoser, &input, batch).map_err(|setback| match setback {
             // Only the first try still has all of its input without our help.
-            Setback::Error(error) if is_first => {
-                Setback::Error(track::without_memfit(error, &command.words(batch), &[Template::variable(batch)]))
-            }
+            Setback::Error(error) if is_first => Setback::Error(track::without_memfit(
+                error,
+                &command.words(batch),
+                &[Template::variable(batch)],
+            )),
             other => other,
         })
     });
-    let results = match last {
-        Ok(results) => {
-            let found = cause::of(&results, &diagnoser);
+    let last = match last {
+        Ok(last) => {
             // A job that was stopped after hours has shown that its batch works. A quick crash has not.
-            let has_worked = found
-                .is_none_or(|it| !it.smaller_batch_may_help && results.duration() > args.retry_window)
-                && !cause::passed_limit(&results)
-                && cause::hidden_by_success(&results, &diagnoser).is_none();
+            let has_lasted = last.results.duration() > args.retry_window;
+            let has_worked = !last.is_doubtful
+                && last
+                    .failure
+                    .as_ref()
+                    .is_none_or(|it| it.cause == Cause::NotOom && !it.is_worth_retrying && has_lasted)
+                && !cause::passed_limit(&last.results)
+                && cause::hidden_by_success(&last.results, &diagnoser).is_none();
             let learnt =
                 cache.get(&remembered.key).filter(|entry| has_worked && Some(entry) != known.as_ref());
             learnt.into_iter().for_each(|entry| remembered.set(entry));
-            results
+            last
         }
         Err(gave_up) => match gave_up.source {
             Setback::Error(error) => return track::not_started(error),
-            Setback::OutOfMemory(results) if gave_up.is_out_of_memory => {
+            Setback::OutOfMemory(last) if gave_up.is_out_of_memory => {
                 render::progress(&format!("memfit: even batch {} runs out of memory", gave_up.batch));
-                *results
+                *last
             }
-            Setback::OutOfMemory(results) => *results,
+            Setback::OutOfMemory(last) => *last,
         },
     };
     if !args.quiet {
-        render::progress(&format!("\n{}", render::run(&results)));
+        render::progress(&format!("\n{}", render::run(&last.results)));
     }
-    Ok(Answer::silent(results.ending().and_then(job::pass_on).unwrap_or(crate::ERROR)))
+    Ok(Answer::silent(match last.results.ending().and_then(job::pass_on) {
+        Some(0) if last.failure.is_some() => {
+            render::progress("memfit: the job ran out of memory, so the status is 1 and not its own 0");
+            1
+        }
+        Some(0) if last.has_lost_output => 1,
+        status => status.unwrap_or(crate::ERROR),
+    }))
+}
+
+/// A pipeline or a wrapper can exit with 0 after its trainer has died. A job that only mentioned an OOM, and
+/// then had much more to say, has lived through it.
+fn failure(tracked: &Tracked, diagnoser: &Diagnoser) -> Option<Diagnosis> {
+    let Tracked { results, stop, output, .. } = tracked;
+    let uncaught = cause::uncaught_oom(results, diagnoser).map(|(_, found)| found);
+    let said = || {
+        let is_fatal = *stop == Some(Stop::OutOfMemory) || output.ends_with_clue();
+        cause::said_oom(results, diagnoser)
+            .filter(|it| is_fatal && (it.is_worth_retrying || it.cause != Cause::MaybeOom))
+    };
+    match cause::of(results, diagnoser) {
+        Some(found) if found.cause != Cause::NotOom && stop.is_none() => Some(found),
+        // What follows an OOM, such as another rank's broken connection, is its effect.
+        Some(found) => uncaught.or_else(|| stop.and_then(|_| said())).or(Some(found)),
+        None => uncaught.or_else(said),
+    }
 }
 
 fn attempt(
@@ -139,28 +180,37 @@ fn attempt(
     diagnoser: &Diagnoser,
     input: &RefCell<Input>,
     batch: u64,
-) -> Result<Results, Setback> {
+) -> Result<Try, Setback> {
     let (words, watch) = (command.words(batch), WatchFlags { capture: true, ..args.watch.clone() });
     let plan = Plan {
         gpus: Some(card.watched.clone()),
         variables: vec![Template::variable(batch)],
         diagnoser: diagnoser.clone(),
-        input: Some(input),
+        retry: Some(job::Retry { input, window: args.retry_window }),
         ..Plan::new(Target::Command(&words), &watch)
     };
     let begin = || Tracker::builder().run(job::describe(&plan.target));
-    let Tracked { results, tree, .. } = job::track(&plan, begin, |_| {}).map_err(Setback::Error)?;
+    let tracked = job::track(&plan, begin, |_| {}).map_err(Setback::Error)?;
+    let failure = failure(&tracked, diagnoser);
+    let Tracked { results, tree, output, work, .. } = tracked;
+    if let Some(error) = &output.lost {
+        render::progress(&format!("memfit: the job's standard output could not be written: {error}"));
+    }
+    let has_hidden_crash =
+        failure.is_none() && (output.signs.crash.is_some() || work.last_exception.is_some());
+    let is_doubtful = output.signs.survived_lack.is_some() || has_hidden_crash;
+    let tried = Try { results, failure, is_doubtful, has_lost_output: output.lost.is_some() };
     if tree.pids().is_empty() {
         input.borrow_mut().settle();
     }
-    if !cause::of(&results, diagnoser).is_some_and(|found| found.is_worth_retrying) {
-        return Ok(results);
+    if !tried.failure.as_ref().is_some_and(|found| found.is_worth_retrying) {
+        return Ok(tried);
     }
-    if results.duration() > args.retry_window {
+    if tried.results.duration() > args.retry_window {
         render::progress(
             "memfit: the job ran out of memory after --retry-window, so it is not started again",
         );
-        return Ok(results);
+        return Ok(tried);
     }
     // Workers that live on would hold the memory that the next try needs.
     job::end(&tree, watch.grace);
@@ -168,7 +218,7 @@ fn attempt(
         render::progress(
             "memfit: the job is not started again, since what it read from its input could not be kept; give it a file",
         );
-        return Ok(results);
+        return Ok(tried);
     }
-    Err(Setback::OutOfMemory(Box::new(results)))
+    Err(Setback::OutOfMemory(Box::new(tried)))
 }

@@ -3,12 +3,12 @@
 use std::ffi::OsString;
 
 use anyhow::{Result, bail};
-use memfit_search::{Entry, Memory, Search, SearchError};
+use memfit_search::{Answer as Conclusion, Entry, Inquiry, Memory, Next};
 use serde::Serialize;
 
 use super::Answer;
 use super::rehearse::StageFlags;
-use crate::batch::{Budgets, Remembered, Template, Trials, Tried, Verdict};
+use crate::batch::{Budgets, Doubt, Remembered, Template, Trials, Tried, Verdict};
 use crate::flags::{CardFlags, GoalFlags, PatternFlags, ProtectionFlags, TrialFlags, WatchFlags, units};
 use crate::protection::{Protection, Shelter};
 use crate::render::Progress;
@@ -29,7 +29,7 @@ Examples:
 with MEMFIT_TRIAL=1 and no input. What it writes is discarded, but for new downloads, and its uploads and \
 experiment logs are held back. A trial sees only the first steps, so a later evaluation pass or a longer batch can need more.
 
-Exit status: 0 with a batch, 1 if nothing fits, 2 on an error.")]
+Exit status: 0 with a batch, 1 if nothing fits, 2 on an error or if no trial shows that the job used its batch.")]
 pub(crate) struct Args {
     /// The command to try, after --
     #[arg(last = true, required = true)]
@@ -78,12 +78,27 @@ pub(crate) struct Found {
     pub(crate) accumulate: Option<u64>,
     /// Whether the batch was remembered, and only tried once more.
     pub(crate) cached: bool,
-    /// False if a trial failed for another reason than memory. The batch is then the best so far.
+    /// False if a trial failed for another reason than memory, or there are no grounds. The batch is then the best so far.
     pub(crate) complete: bool,
+    /// What keeps the batch from being larger.
+    limited_by: Option<Limit>,
+    /// `None` if a trial stopped the search.
+    #[serde(skip)]
+    pub(crate) answer: Option<Conclusion>,
     gpu_budget_bytes: Option<u64>,
     host_budget_bytes: Option<u64>,
     protection: Protection,
     pub(crate) trials: Vec<Tried>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Limit {
+    /// A larger one failed, or this one meets the goal.
+    Trials,
+    Max,
+    /// Larger ones are no larger in earnest.
+    FlatPeak,
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
@@ -111,6 +126,8 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
             .filter(|_| !args.rehearse)
             .map(|bytes| bytes - (bytes as f64 * budget.headroom_percent / 100.0) as u64),
         overhead: budget.overhead(),
+        is_host_given: args.limit.is_some(),
+        is_one_pool: card.gpu.unified_memory && !args.rehearse,
     };
     if budgets.gpu == Some(0) {
         bail!(
@@ -146,8 +163,13 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         _ => search,
     };
     let progress = Progress::start(&budgets, &card, trials.shelter.protection, args.trials.verbose);
-    let mut run = Run { trials, progress, tried: Vec::new() };
-    let found = run.find(&search, known.filter(|entry| entry.settings.as_ref() == Some(&settings)));
+    let mut run = Run { trials, progress, inquiry: Inquiry::new(search.clone()), tried: Vec::new() };
+    // Only the trials of a whole search can give grounds for a batch at a maximum that nobody set.
+    let top = search.ends()?.1;
+    let is_current = |entry: &&Entry| {
+        entry.settings.as_ref() == Some(&settings) && (entry.batch < top || args.goal.has_max())
+    };
+    let found = run.find(known.as_ref().filter(is_current), top);
     if let Some(signal) = job::interruption() {
         run.progress.interrupted(&run.tried);
         drop(run);
@@ -155,12 +177,15 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     }
     let mut found = found?;
     found.accumulate = args.goal.global_batch.zip(found.batch).map(|(global, batch)| global / batch);
-    if let Some(batch) = found.batch.filter(|_| found.complete && !found.cached) {
+    // A search that --max held down has not refuted a larger batch.
+    let is_held_down =
+        found.limited_by == Some(Limit::Max) && known.is_some_and(|it| Some(it.batch) > found.batch);
+    if let Some(batch) = found.batch.filter(|_| found.complete && !found.cached && !is_held_down) {
         let mut entry = Entry::new(batch);
         // A batch that was only over the budget does run, so `run` may still be asked for it.
         let failed =
-            found.trials.iter().filter(|tried| matches!(tried.outcome, Verdict::Oom | Verdict::Doubtful));
-        entry.too_large = failed.map(|tried| tried.batch).min();
+            found.trials.iter().filter(|it| !matches!(it.outcome, Verdict::Fits | Verdict::OverBudget));
+        entry.too_large = failed.map(|tried| tried.batch).filter(|&failed| failed > batch).min();
         entry.peak_bytes = found.trials.iter().find(|tried| tried.batch == batch).and_then(telling_peak);
         entry.settings = Some(settings);
         remembered.set(entry);
@@ -185,54 +210,81 @@ fn telling_peak(tried: &Tried) -> Option<u64> {
 struct Run<'a> {
     trials: Trials<'a>,
     progress: Progress,
+    inquiry: Inquiry,
     tried: Vec<Tried>,
 }
 
 impl Run<'_> {
     /// The job may have changed since `known` was found, so even that is tried.
-    fn find(&mut self, search: &Search, known: Option<Entry>) -> Result<Found> {
+    /// `top` is the largest batch that the flags allow.
+    fn find(&mut self, known: Option<&Entry>, top: u64) -> Result<Found> {
         // Without a peak to compare, only a trial just above can show that the job has not shrunk.
         if let Some(entry) = known.filter(|entry| entry.peak_bytes.is_some()) {
-            let tried = self.try_batch(entry.batch)?;
+            let (batch, tried) = (entry.batch, self.try_batch(entry.batch)?);
             let has_shrunk = telling_peak(tried)
                 .zip(entry.peak_bytes)
-                .is_some_and(|(now, then)| now < then - then / PEAK_DRIFT);
-            if tried.outcome == Verdict::Fits && !has_shrunk {
-                return Ok(Found { cached: true, ..self.found(Some(entry.batch), true) });
+                .is_none_or(|(now, then)| now < then - then / PEAK_DRIFT);
+            if tried.outcome == Verdict::Fits && tried.steps != Some(0) && !has_shrunk {
+                let at_maximum = (batch == top).then_some(Conclusion::AtMaximum { batch, is_flat: false });
+                return Ok(Found {
+                    cached: true,
+                    ..self.found(at_maximum.or(Some(Conclusion::Found(batch))))
+                });
             }
         }
-        match search.run(|batch| self.try_batch(batch).map_err(Some)?.for_search().ok_or(None)) {
-            Ok(report) => Ok(self.found(report.batch, true)),
-            Err(SearchError::Trial { source: None, so_far, .. }) => Ok(self.found(so_far.batch, false)),
-            Err(SearchError::Trial { source: Some(error), .. }) => Err(error),
-            Err(other) => bail!("{other}"),
+        while self.tried.last().is_none_or(|tried| tried.outcome != Verdict::Failed) {
+            match self.inquiry.next()? {
+                Next::Try(batch) => _ = self.try_batch(batch)?,
+                Next::Done(answer) => return Ok(self.found(Some(answer))),
+            }
         }
+        Ok(self.found(None))
     }
 
     fn try_batch(&mut self, batch: u64) -> Result<&Tried> {
-        if let Some(place) = self.tried.iter().position(|tried| tried.batch == batch) {
-            return Ok(&self.tried[place]);
-        }
-        let has_fitted = self.tried.iter().any(|tried| tried.outcome == Verdict::Fits);
         let ensure_wanted = || job::interruption().map_or(Ok(()), |_| Err(anyhow::anyhow!("interrupted")));
         ensure_wanted()?;
         self.progress.begin(batch);
-        let tried = self.trials.run(batch, has_fitted, |results| self.progress.update(batch, results));
+        let tried = self.trials.run(batch, &self.tried, |results| self.progress.update(batch, results));
         self.progress.erase();
         let tried = ensure_wanted().and(tried)?;
-        self.progress.end(&tried);
-        Ok(self.tried.push_mut(tried))
+        tried.observation().into_iter().for_each(|seen| self.inquiry.record(batch, seen));
+        self.tried.push(tried);
+        for tried in &mut self.tried {
+            self.inquiry.doubt(tried.batch).into_iter().for_each(|doubt| tried.put_in_doubt(doubt.into()));
+        }
+        let tried = &self.tried[self.tried.len() - 1];
+        self.progress.end(tried);
+        Ok(tried)
     }
 
-    fn found(&self, batch: Option<u64>, complete: bool) -> Found {
+    fn found(&self, answer: Option<Conclusion>) -> Found {
+        let mut trials = self.tried.clone();
+        for tried in &mut trials {
+            match answer {
+                Some(Conclusion::Plateau(batch)) if tried.batch > batch => {
+                    tried.put_in_doubt(Doubt::FlatPeak)
+                }
+                Some(Conclusion::NoGrounds { is_idle: true }) => tried.put_in_doubt(Doubt::NoStep),
+                Some(Conclusion::NoGrounds { .. }) => tried.put_in_doubt(Doubt::FlatPeak),
+                _ => {}
+            }
+        }
+        let best_so_far = || trials.iter().filter(|it| it.outcome == Verdict::Fits).map(|it| it.batch).max();
         let Budgets { gpu: gpu_budget_bytes, host: host_budget_bytes, .. } = self.trials.budgets;
-        let trials = self.tried.clone();
         Found {
             schema: 1,
-            batch,
+            batch: answer.map_or_else(best_so_far, Conclusion::batch),
             accumulate: None,
             cached: false,
-            complete,
+            complete: answer.is_some_and(|it| it.batch().is_some() || it == Conclusion::NothingFits),
+            limited_by: answer.and_then(|answer| match answer {
+                Conclusion::Found(_) => Some(Limit::Trials),
+                Conclusion::AtMaximum { .. } => Some(Limit::Max),
+                Conclusion::Plateau(_) => Some(Limit::FlatPeak),
+                _ => None,
+            }),
+            answer,
             gpu_budget_bytes,
             host_budget_bytes,
             protection: self.trials.shelter.protection,

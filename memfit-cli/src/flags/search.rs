@@ -32,7 +32,7 @@ pub(crate) struct GoalFlags {
     #[arg(long, value_name = "N", value_parser = units::count, allow_negative_numbers = true)]
     min: Option<u64>,
 
-    /// The largest batch of any use, such as the data set's size [default: 65536]
+    /// The largest batch of any use, such as the data set's size [default: 65535]
     #[arg(long, value_name = "N", value_parser = units::count, allow_negative_numbers = true)]
     max: Option<u64>,
 
@@ -114,6 +114,11 @@ impl GoalFlags {
             band
         ]);
         format!("{goal:?} {values}")
+    }
+
+    /// Whether the largest batch of any use is the user's own choice.
+    pub(crate) fn has_max(&self) -> bool {
+        self.max.is_some() || self.global_batch.is_some() || self.goal == GoalFlag::Decrease
     }
 
     /// Whether the first batch to try is free to choose.

@@ -1,11 +1,11 @@
 //! The process that takes over when memfit is gone, whether it has exited or was killed.
 //!
 //! It reads a pipe from memfit, and acts when that closes. A trial's heir ends the trial. A real job's heir
-//! keeps copying the job's standard error, which would otherwise break. Both then remove memfit's folders.
+//! keeps copying the job's captured output, which would otherwise break. Both then remove memfit's folders.
 
 use std::ffi::OsString;
 use std::fs::File;
-use std::io::{self, PipeReader, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::process::CommandExt;
@@ -37,10 +37,10 @@ impl Heir {
         Self::start(&["--ends-job"], Stdio::null(), Stdio::null())
     }
 
-    /// `captured` is the pipe that the job has as its standard error.
-    pub(super) fn of_job(captured: Option<&PipeReader>) -> io::Result<Self> {
-        match captured {
-            Some(pipe) => Self::start(&[], pipe.try_clone()?.into(), io::stderr().into()),
+    /// `relayed` is our end of a stream of the job's, and where that leads.
+    pub(super) fn of_job(relayed: Option<(&File, &File)>) -> io::Result<Self> {
+        match relayed {
+            Some((from, to)) => Self::start(&[], from.try_clone()?.into(), to.try_clone()?.into()),
             None => Self::start(&[], Stdio::null(), Stdio::null()),
         }
     }
@@ -132,7 +132,7 @@ fn end_strays(folders: &[OsString]) {
     }
 }
 
-/// Copies until the job closes its standard error, and then lets go of ours, for whose end somebody may wait.
+/// Copies until the job closes its stream, and then lets go of ours, for whose end somebody may wait.
 fn relay() -> io::Result<()> {
     let mut from = File::from(io::stderr().as_fd().try_clone_to_owned()?);
     let mut buffer = vec![0; 64 << 10];

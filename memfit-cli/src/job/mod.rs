@@ -2,6 +2,7 @@
 
 mod capture;
 mod channel;
+mod conduit;
 mod folder;
 mod gpu;
 mod heir;
@@ -11,24 +12,27 @@ mod plan;
 mod python;
 mod responses;
 mod signals;
+mod stall;
 mod start;
 mod supervisor;
 mod threads;
 mod witness;
+mod work;
 
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
-use std::time::Duration;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use memfit_search::Exit;
 use memfit_track::{Child, Ending, Event, Memory, ProcessTree, Results, Size, Tracker, TrackerBuilder};
 
+pub(crate) use capture::Captured;
 pub(crate) use folder::{PrivateFolder, remove_tree};
 pub(crate) use heir::{Heir, Inheritance};
 pub(crate) use input::{Feeder, Input};
 pub(crate) use log::NewLog;
-pub(crate) use plan::{Plan, Stop, Target, Trial, describe};
+pub(crate) use plan::{Plan, Retry, Stop, Target, Trial, describe};
 pub(crate) use python::write_hook;
 use responses::Responses;
 pub(crate) use signals::{die_as, interruption};
@@ -37,6 +41,7 @@ pub(crate) use start::{Interrupted, NotStarted, become_job, cannot_run};
 use supervisor::{Limited, Message, Notice, Supervisor};
 pub(crate) use threads::NoRoom;
 use witness::Witness;
+pub(crate) use work::Work;
 
 use crate::secrets::Secrets;
 use crate::{machine, render};
@@ -47,8 +52,11 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 /// A job that is over.
 pub(crate) struct Tracked {
     pub(crate) results: Results,
-    /// Set if it was a trial that did not end by itself.
+    /// Set if it did not end by itself.
     pub(crate) stop: Option<Stop>,
+    /// What was read of its output.
+    pub(crate) output: Captured,
+    pub(crate) work: Work,
     /// What is left of it.
     pub(crate) tree: ProcessTree,
 }
@@ -84,7 +92,9 @@ pub(crate) fn track(
     let channel = started.as_mut().and_then(|started| started.channel.as_mut());
     let responses = Responses::new(&tracker, flags, channel.as_deref(), host_capacity);
     let is_sampled = tracker.start().map_err(warn).is_ok();
-    let listener = channel.and_then(|it| it.listen(recorder(plan, &tracker, &secrets, sender.clone())));
+    let work = Arc::new(Mutex::new(Work::default()));
+    let listener =
+        channel.and_then(|it| it.listen(recorder(plan, &tracker, &secrets, &work, sender.clone())));
     // A trial that nobody limits or listens to would run as long as the real job.
     let is_in_hand = plan.trial.is_none() || is_sampled && listener.is_some();
     if !is_in_hand {
@@ -92,10 +102,20 @@ pub(crate) fn track(
     }
     gpu.watch(gpus, tree.clone(), flags.interval, responses.clone());
 
+    let (start, mut stall) = (Instant::now(), None);
     let (mut ending, stop) = loop {
-        heartbeat(&tracker.results());
+        let results = tracker.results();
+        heartbeat(&results);
+        if let (Some(retry), Some(started), None) = (plan.retry, &started, stall)
+            && start.elapsed() < retry.window
+            && stall::has_stalled(&results, start.elapsed(), &started.streams(), &plan.diagnoser)
+        {
+            warn("a process ran out of memory, and the rest of the job has been silent since; ending it");
+            stall = Some(Stop::OutOfMemory);
+            end(&tree, flags.grace);
+        }
         match notices.recv_timeout(HEARTBEAT) {
-            Ok(Notice::Over(ending, stop)) => break (ending, stop),
+            Ok(Notice::Over(ending, stop)) => break (ending, stop.or(stall)),
             Ok(Notice::EndingForLimit) if plan.trial.is_none() => {
                 warn(format!("host memory passed --limit {}; ending the job", Size(flags.limit)));
             }
@@ -108,17 +128,18 @@ pub(crate) fn track(
     }
     ensure!(is_in_hand, "the trial was ended, since memfit could not follow it; check ulimit -u");
     listener.into_iter().for_each(channel::Listener::finish);
-    if let Some(captured) = started.and_then(Started::finish) {
-        ending.stderr_clue = captured.clue;
-        ending.stderr_tail = captured.tail.filter(|_| ending.is_failure());
-    }
-    if ending.is_failure() {
+    let output = started.and_then(Started::finish).unwrap_or_default();
+    ending.stderr_clue = output.clue.clone();
+    ending.stderr_tail = output.tail.clone().filter(|_| ending.is_failure());
+    // Behind a pipe, a process that the kernel killed leaves only the shell's word for it.
+    if ending.is_failure() || output.clue.is_some() {
         ending.oom_kills =
             probe.oom_kills().zip(earlier_kills).and_then(|(now, before)| now.checked_sub(before));
     }
     responses.finish(tracker.stop().alert_count());
     tracker.record(secrets.event(Event::End(ending)));
-    Ok(Tracked { results: tracker.results(), stop, tree })
+    let work = work.lock().unwrap_or_else(PoisonError::into_inner).clone();
+    Ok(Tracked { results: tracker.results(), stop, output: output.without(&secrets), work, tree })
 }
 
 /// A job that has started, with the two ends of its supervisor.
@@ -171,9 +192,11 @@ fn recorder(
     plan: &Plan,
     tracker: &Arc<Tracker>,
     secrets: &Secrets,
+    work: &Arc<Mutex<Work>>,
     supervisor: Sender<Message>,
 ) -> impl FnMut(Event) + use<> {
     let (tracker, diagnoser, secrets) = (tracker.clone(), plan.diagnoser.clone(), secrets.clone());
+    let work = work.clone();
     move |event| {
         let stop = match &event {
             Event::Done => Some(Stop::Done),
@@ -182,7 +205,9 @@ fn recorder(
             }
             _ => None,
         };
-        tracker.record(secrets.event(event));
+        let event = secrets.event(event);
+        work.lock().unwrap_or_else(PoisonError::into_inner).add(&event);
+        tracker.record(event);
         if let Some(stop) = stop {
             let _ = supervisor.send(Message::Stop(stop));
         }

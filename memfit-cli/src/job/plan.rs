@@ -47,8 +47,15 @@ pub(crate) struct Plan<'a> {
     pub(crate) hook: Option<&'a Path>,
     /// A folder in RAM whose files count against the limit, though they are in no process's resident size.
     pub(crate) files_in_memory: Option<PathBuf>,
-    /// For a job that may be started again.
-    pub(crate) input: Option<&'a RefCell<Input>>,
+    pub(crate) retry: Option<Retry<'a>>,
+}
+
+/// A real job that may be started again. Both its streams are read, and it is ended if it hangs after an OOM.
+#[derive(Clone, Copy)]
+pub(crate) struct Retry<'a> {
+    pub(crate) input: &'a RefCell<Input>,
+    /// After this time it is left alone.
+    pub(crate) window: Duration,
 }
 
 /// A job that is only run to be measured. It has no input, all its output is captured, and none of its
@@ -61,7 +68,7 @@ pub(crate) struct Trial {
     pub(crate) shows_output: bool,
 }
 
-/// Why a trial was ended.
+/// Why memfit ended a trial, or a job that it will start again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Stop {
     /// It said that it had run enough.
@@ -84,7 +91,7 @@ impl<'a> Plan<'a> {
             heir: None,
             hook: None,
             files_in_memory: None,
-            input: None,
+            retry: None,
         }
     }
 }

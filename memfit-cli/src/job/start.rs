@@ -1,7 +1,9 @@
 //! Starts a command, with our ends of its streams.
 
 use std::ffi::{OsStr, OsString};
-use std::io::ErrorKind;
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::fd::AsFd;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -10,9 +12,9 @@ use std::sync::Arc;
 use anyhow::Result;
 use memfit_track::Child;
 
-use super::capture::{Capture, Captured};
+use super::capture::{Capture, Captured, Latest, Onward};
 use super::channel::Channel;
-use super::{Heir, NoRoom, Plan, interruption, warn};
+use super::{Heir, NoRoom, Plan, conduit, interruption, warn};
 
 /// The job's command could not be started.
 #[derive(Debug)]
@@ -65,7 +67,8 @@ pub(crate) fn become_job(words: &[OsString], variables: &[(&str, OsString)]) -> 
 pub(super) struct Started {
     pub(super) child: Arc<Child>,
     pub(super) channel: Option<Channel>,
-    capture: Option<Capture>,
+    /// Standard error first.
+    captures: Vec<Capture>,
     /// A real job's own. Trials share one.
     heir: Option<Heir>,
 }
@@ -87,21 +90,8 @@ impl Started {
                 None
             }
         };
-        let (mut capture, mut heir) = (None, None);
-        if let Some(trial) = plan.trial {
-            let (reader, writer) = std::io::pipe()?;
-            command.stdin(Stdio::null()).stdout(writer.try_clone()?).stderr(writer);
-            capture =
-                Some(Capture::start(reader, plan.diagnoser.scan(), trial.shows_output).map_err(NoRoom)?);
-        } else {
-            let (reader, writer) = plan.watch.capture.then(std::io::pipe).transpose()?.unzip();
-            heir = Some(Heir::of_job(reader.as_ref()).map_err(NoRoom)?);
-            if let Some((reader, writer)) = reader.zip(writer) {
-                command.stderr(writer);
-                capture = Some(Capture::start(reader, plan.diagnoser.scan(), true).map_err(NoRoom)?);
-            }
-        }
-        let input = plan.input.map(|input| input.borrow_mut().next()).transpose().map_err(NoRoom)?;
+        let (captures, heir) = connect_output(&mut command, plan).map_err(NoRoom)?;
+        let input = plan.retry.map(|retry| retry.input.borrow_mut().next()).transpose().map_err(NoRoom)?;
         if let Some(input) = input.flatten() {
             command.stdin(input);
         }
@@ -118,13 +108,18 @@ impl Started {
             cause => anyhow::Error::from(NotStarted { program: words[0].clone(), cause }),
         })?;
         in_charge.iter().for_each(|heir| heir.leave_job(&child));
-        Ok(Self { child: Arc::new(child), channel, capture, heir })
+        Ok(Self { child: Arc::new(child), channel, captures, heir })
     }
 
-    /// Once the job's first process has ended. Others that live on still need their standard error and our folder.
+    pub(super) fn streams(&self) -> Vec<Latest> {
+        self.captures.iter().map(Capture::latest).collect()
+    }
+
+    /// Once the job's first process has ended. Others that live on still need their output read, and our folder.
     pub(super) fn finish(self) -> Option<Captured> {
         let has_survivors = !self.child.tree().pids().is_empty();
-        let captured = self.capture.and_then(Capture::finish);
+        let captured =
+            self.captures.into_iter().filter_map(|it| it.finish(has_survivors)).reduce(Captured::or_output);
         match self.heir {
             Some(heir) if has_survivors => {
                 self.channel.into_iter().for_each(Channel::keep);
@@ -134,4 +129,37 @@ impl Started {
         }
         captured
     }
+}
+
+/// Gives `command` the streams that are to be read. A real job also gets an heir.
+fn connect_output(command: &mut Command, plan: &Plan) -> io::Result<(Vec<Capture>, Option<Heir>)> {
+    let capture = |from, onward| Capture::start(from, plan.diagnoser.scan(), onward);
+    let output = File::from(io::stdout().as_fd().try_clone_to_owned()?);
+    let errors = File::from(io::stderr().as_fd().try_clone_to_owned()?);
+    if let Some(trial) = plan.trial {
+        let (ours, theirs) = conduit::pipe()?;
+        command.stdin(Stdio::null()).stdout(theirs.try_clone()?).stderr(theirs);
+        let onward = if trial.shows_output { Onward::Messages(errors) } else { Onward::Nowhere };
+        return Ok((vec![capture(ours, onward)?], None));
+    }
+    if !plan.watch.capture {
+        return Ok((Vec::new(), Some(Heir::of_job(None)?)));
+    }
+
+    let (ours, theirs) = conduit::in_place_of(&errors)?;
+    let heir = Heir::of_job(Some((&ours, &errors)))?;
+    command.stderr(theirs.try_clone()?);
+    let are_one = conduit::are_one(&output, &errors);
+    let mut captures = vec![capture(ours, Onward::Messages(errors))?];
+    match plan.retry {
+        None => {}
+        Some(_) if are_one => _ = command.stdout(theirs),
+        Some(_) => {
+            let (ours, theirs) = conduit::in_place_of(&output)?;
+            let heir = Heir::of_job(Some((&ours, &output)))?;
+            command.stdout(theirs);
+            captures.push(capture(ours, Onward::Results(output, heir))?);
+        }
+    }
+    Ok((captures, Some(heir)))
 }

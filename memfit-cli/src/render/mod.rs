@@ -1,6 +1,8 @@
 //! Text for a terminal. Colour is always written, and `anstream` drops it where there is no terminal.
 
 mod chart;
+#[cfg(target_os = "linux")]
+mod conclusion;
 mod diagnosis;
 mod estimate;
 #[cfg(target_os = "linux")]

@@ -8,8 +8,8 @@ use memfit_track::{Memory, Results, printable};
 
 use super::live::LiveLine;
 use super::run::paragraphs;
-use super::{BAD, BOLD, GOOD, WARNING, paint, progress, size, words};
-use crate::batch::{Budgets, Tried, Verdict};
+use super::{BAD, BOLD, GOOD, WARNING, conclusion, paint, progress, size, words};
+use crate::batch::{Budgets, Doubt, Tried, Verdict};
 use crate::card::Card;
 use crate::commands::search::Found;
 use crate::protection::Protection;
@@ -29,11 +29,22 @@ impl Progress {
         let host = budgets
             .host
             .map_or("host memory not judged".to_owned(), |bytes| format!("{} on the host", size(bytes)));
+        let pool = if budgets.is_one_pool {
+            ". The card shares the host's RAM, so both peaks count against it"
+        } else {
+            ""
+        };
+        let unread = card.unreadable.as_deref().map(|why| ("Note", super::unknown::cannot_read(why)));
         let files = match protection {
             Protection::None => "not protected: each trial really changes them".to_owned(),
             _ => format!("protected ({protection}): of what a trial writes, only downloads stay"),
         };
-        let mut lines = paragraphs(vec![("Budget", format!("{gpu}, {host}")), ("Files", files)]);
+        let mut lines = paragraphs(
+            [("Budget", format!("{gpu}, {host}{pool}")), ("Files", files)]
+                .into_iter()
+                .chain(unread)
+                .collect(),
+        );
         lines.push(paint(
             BOLD,
             format!("{:>7}{:>12}{:>12}{:>13}  outcome", "batch", "GPU peak", "host peak", "time"),
@@ -66,6 +77,10 @@ impl Progress {
         let cause = tried.diagnosis.as_ref().map(|found| found.cause);
         let (style, outcome) = match (tried.outcome, cause) {
             (Verdict::Fits, _) => (GOOD, "fits"),
+            (Verdict::TooLarge, _) => (BAD, "too large for a kernel"),
+            (Verdict::TooSmall, _) => (WARNING, "too small to train on"),
+            (Verdict::Doubtful, _) if let Some(doubt) = tried.doubt => (WARNING, in_a_row(doubt)),
+            (Verdict::Failed, _) if tried.doubt == Some(Doubt::OnCpu) => (BAD, "ran on the CPU"),
             // Only a rehearsal judges by more than the peaks.
             (Verdict::OverBudget, _)
                 if self.host_budget.is_none() && tried.gpu_peak_bytes <= self.gpu_budget =>
@@ -75,7 +90,7 @@ impl Progress {
             (Verdict::OverBudget, _) => (WARNING, "ran, but over the budget"),
             (Verdict::Oom, Some(Cause::GpuOom) | None) => (BAD, "out of GPU memory"),
             (Verdict::Oom, _) => (BAD, "out of host memory"),
-            (Verdict::Doubtful, Some(Cause::NotOom)) => (WARNING, "doubtful: timed out"),
+            (Verdict::Doubtful, Some(Cause::NotOom)) if tried.timed_out => (WARNING, "doubtful: timed out"),
             (Verdict::Doubtful, _) => (WARNING, "doubtful: maybe out of memory"),
             (Verdict::Failed, Some(Cause::ShmExhausted)) => (BAD, "out of shared memory"),
             (Verdict::Failed, _) => (BAD, if tried.timed_out { "timed out" } else { "failed" }),
@@ -87,107 +102,30 @@ impl Progress {
     pub(crate) fn interrupted(&self, trials: &[Tried]) {
         let best =
             trials.iter().filter(|tried| tried.outcome == Verdict::Fits).map(|tried| tried.batch).max();
-        progress(&format!("\nInterrupted. {}", so_far(best)));
+        progress(&format!("\nInterrupted. {}", conclusion::so_far(best)));
     }
 
     pub(crate) fn finish(&self, found: &Found, kept: Vec<String>) {
-        let (count, last) = (found.trials.len(), found.trials.last());
-        let trials = format!("{count} trial{}", if count == 1 { "" } else { "s" });
-        let mut remarks = Vec::new();
-        let headline = match (found.batch, last) {
-            (best, Some(last)) if !found.complete => {
-                remarks.extend(failure(last));
-                let how =
-                    if last.timed_out { "hit --timeout".to_owned() } else { words::outcome(&last.results) };
-                format!("{}: batch {} {how}. {}", paint(BAD.bold(), "STOPPED"), last.batch, so_far(best))
-            }
-            (Some(batch), _) => {
-                let how = if found.cached {
-                    "remembered, and tried again".to_owned()
-                } else {
-                    format!("after {trials}")
-                };
-                remarks.extend(found.accumulate.map(|steps| {
-                    ("Use", format!("gradient accumulation {steps}, for a global batch of {}", steps * batch))
-                }));
-                remarks.extend(self.doubts(found, batch));
-                format!("{}, {how}", paint(GOOD.bold(), format!("BATCH {batch}")))
-            }
-            (None, _) => {
-                let smallest = found.trials.iter().min_by_key(|tried| tried.batch);
-                remarks.extend(
-                    smallest
-                        .and_then(|tried| tried.diagnosis.as_ref()?.line.as_ref())
-                        .map(|line| ("Error", words::cut(line))),
-                );
-                remarks.push((
-                    "Try",
-                    "Checkpointing, mixed precision, a smaller input or model, or more memory.".to_owned(),
-                ));
-                let batch = smallest.map_or(1, |tried| tried.batch);
-                format!("{}: not even batch {batch}, after {trials}", paint(BAD.bold(), "NOTHING FITS"))
-            }
-        };
+        let (headline, mut remarks) = conclusion::of(found, self.gpu_budget.is_some());
         let notes: BTreeSet<&String> = found.trials.iter().flat_map(|tried| &tried.notes).collect();
         remarks.extend(notes.into_iter().take(5).map(|note| ("Note", printable(note, 200))));
         remarks.extend(kept.into_iter().map(|note| ("Files", note)));
         progress(&[vec![String::new(), headline], paragraphs(remarks)].concat().join("\n"));
     }
+}
 
-    /// What may make the answer too low or too high.
-    fn doubts(&self, found: &Found, batch: u64) -> Vec<(&'static str, String)> {
-        let above = found.trials.iter().filter(|tried| tried.batch > batch).min_by_key(|tried| tried.batch);
-        let mut notes = Vec::new();
-        match above {
-            // One with no diagnosis exited with 0, and has a note of its own.
-            Some(tried) if tried.outcome == Verdict::Doubtful && tried.diagnosis.is_some() => {
-                let line = tried.diagnosis.as_ref().and_then(|it| it.line.as_ref());
-                let line = line.map(|line| format!(": {}", words::cut(line))).unwrap_or(".".to_owned());
-                notes.push(format!(
-                    "Batch {} may have failed for another reason than memory{line}",
-                    tried.batch
-                ));
-            }
-            None if !found.cached => notes.push("No larger batch was tried.".to_owned()),
-            _ => {}
-        }
-        if self.gpu_budget.is_some() && found.trials.iter().all(|tried| tried.gpu_peak_bytes.is_none()) {
-            notes.push("No trial had a GPU peak to read, so no headroom was kept on the card.".to_owned());
-        }
-        notes.into_iter().map(|note| ("Note", note)).collect()
+fn in_a_row(doubt: Doubt) -> &'static str {
+    match doubt {
+        Doubt::NoStep => "doubtful: made no step",
+        Doubt::PeakFell => "doubtful: the peak fell",
+        Doubt::FlatPeak => "doubtful: the same peak",
+        Doubt::CaughtOom => "doubtful: caught an OOM",
+        Doubt::HiddenOom | Doubt::HiddenCrash => "doubtful: maybe out of memory",
+        Doubt::OnCpu => "doubtful: ran on the CPU",
     }
 }
 
 fn row(batch: u64, peaks: [Option<u64>; 2], time: Duration, outcome: &str) -> String {
     let [gpu, host] = peaks.map(|bytes| bytes.map_or("-".to_owned(), size));
     format!("{batch:>7}{gpu:>12}{host:>12}{:>13}  {outcome}", words::time(time))
-}
-
-fn so_far(best: Option<u64>) -> String {
-    best.map_or("No batch has fitted.".to_owned(), |batch| format!("The best so far is {batch}."))
-}
-
-/// The original error of a trial that stopped the search.
-fn failure(tried: &Tried) -> Vec<(&'static str, String)> {
-    let mut remarks = Vec::new();
-    let tail = tried.results.ending().and_then(|ending| ending.stderr_tail.as_deref());
-    remarks.extend(tail.or(tried.results.exception()).map(|text| ("Output", words::lines(text))));
-    let passed_limit = tried.results.ending().and_then(|ending| ending.passed_limit_bytes);
-    match &tried.diagnosis {
-        // Only a rehearsal stops a search that way.
-        _ if passed_limit.is_some() => remarks.push(("Try", super::rehearse::limit_advice(passed_limit))),
-        _ if let Some(advice) = super::rehearse::refusal_advice(tail) => {
-            remarks.push(("Try", advice.to_owned()))
-        }
-        Some(found) if found.cause == Cause::ShmExhausted => remarks.extend(super::diagnosis::cause(found)),
-        _ if tried.timed_out => {
-            let advice = "If the command is not meant to end by itself, give --trial-time. If it is slow, raise --timeout.";
-            remarks.push(("Try", advice.to_owned()));
-        }
-        _ => remarks.push((
-            "Try",
-            "--verbose shows all output. If this is a lack of memory, say so with --pattern.".to_owned(),
-        )),
-    }
-    remarks
 }

@@ -1,4 +1,4 @@
-//! `memfit search`, `run`, `cache` and `diagnose`, on real processes.
+//! `memfit search`, `cache` and `diagnose`, on real processes.
 
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Command, Stdio};
@@ -9,11 +9,11 @@ use crate::hog::{HOG, eventually};
 use crate::track::{is_running, kill};
 use crate::{Outcome, Sandbox};
 
-const CARD: &str = "--gpu 1000B --overhead 0";
-const OOM: &str = "echo 'RuntimeError: CUDA out of memory.' >&2; exit 1";
+pub(crate) const CARD: &str = "--gpu 1000B --overhead 0";
+pub(crate) const OOM: &str = "echo 'RuntimeError: CUDA out of memory.' >&2; exit 1";
 
 /// A job whose peak on a card of 1000 B is this formula of the batch `b`.
-fn curve(formula: &str) -> String {
+pub(crate) fn curve(formula: &str) -> String {
     format!(
         r#"p=$(({formula})); [ $p -le 1000 ] || {{ {OOM}; }}; echo "{{\"gpu_peak_bytes\": $p}}" >> $MEMFIT_EVENTS"#
     )
@@ -21,22 +21,22 @@ fn curve(formula: &str) -> String {
 
 impl Sandbox {
     /// The script gets the batch as `$b`, and each one is noted in the file `tried`, so trials get no protection.
-    fn batch_command(&self, line: &str, script: &str) -> Command {
+    pub(crate) fn batch_command(&self, line: &str, script: &str) -> Command {
         let line = line.replacen("search", "search --protect none", 1);
         self.shell(&line, &format!("b={{batch}}; echo $b >> tried; {script}"))
     }
 
-    fn with_batches(&self, line: &str, script: &str) -> Outcome {
+    pub(crate) fn with_batches(&self, line: &str, script: &str) -> Outcome {
         self.write("tried", "");
         self.batch_command(line, script).output().unwrap().into()
     }
 
-    fn tried(&self) -> Vec<u64> {
+    pub(crate) fn tried(&self) -> Vec<u64> {
         self.read("tried").lines().map(|line| line.parse().unwrap()).collect()
     }
 }
 
-fn search(flags: &str, script: &str) -> Outcome {
+pub(crate) fn search(flags: &str, script: &str) -> Outcome {
     Sandbox::new().with_batches(&format!("search {CARD} {flags}"), script)
 }
 
@@ -142,32 +142,6 @@ fn a_remembered_answer_is_tried_once_and_dropped_if_the_job_has_changed() {
 }
 
 #[test]
-fn run_halves_until_the_job_runs_and_starts_there_next_time() {
-    let sandbox = Sandbox::new();
-    let run = |flags: &str| {
-        let done = sandbox.with_batches(
-            &format!("run --limit 1GiB {flags}"),
-            &format!("[ $b -le 20 ] || {{ {OOM}; }}; echo $b"),
-        );
-        (done.status, done.stdout, sandbox.tried())
-    };
-    assert_eq!(run("--start 64"), (0, "16\n".into(), vec![64, 32, 16]));
-    assert_eq!(run("--start 64").2, [16]);
-    assert_eq!(run("--start 64 --no-cache --retry-window 0s"), (1, String::new(), vec![64]));
-    assert_eq!(run("--start 64 --no-cache --min 30").2, [64, 32, 30]);
-}
-
-#[test]
-fn run_passes_other_failures_through() {
-    let sandbox = Sandbox::new();
-    assert_eq!((sandbox.with_batches("run", "exit 7").status, sandbox.tried()), (7, vec![32]));
-    let killed = sandbox.batch_command("run --start 4", "kill -9 $$").output().unwrap();
-    assert_eq!((killed.status.signal(), sandbox.tried()), (Some(9), vec![32, 4]));
-    let cudnn = "[ $b = 1 ] || { echo CUDNN_STATUS_NOT_SUPPORTED >&2; exit 1; }";
-    assert_eq!((sandbox.with_batches("run --start 2", cudnn).status, sandbox.tried()), (0, vec![2, 1]));
-}
-
-#[test]
 fn a_command_that_cannot_work_is_refused_before_any_trial() {
     let sandbox = Sandbox::new().with("PATH", "/usr/bin:/bin");
     sandbox.run("search -- true").assert_error("has no {batch}");
@@ -197,25 +171,4 @@ fn track_report_and_diagnose_give_the_same_cause() {
     }
     assert_eq!(sandbox.run("diagnose stderr --json --exit-code 0").json()["cause"], "not_oom");
     sandbox.run("diagnose missing").assert_error("cannot read missing");
-}
-
-#[test]
-fn an_oom_that_a_pipeline_hides_is_pointed_out() {
-    let script = format!("[ $b -le 10 ] || ({OOM}) | cat");
-    for (line, stdout) in [("search", "10\n"), ("run", "")] {
-        let done = Sandbox::new().with_batches(line, &script);
-        assert!(done.status == 0 && done.stdout == stdout && done.stderr.contains("pipefail"), "{done:?}");
-    }
-}
-
-#[test]
-fn a_batch_that_passed_the_limit_between_samples_is_not_remembered() {
-    let sandbox = Sandbox::new();
-    let script = format!("exec {} s200 +$b", HOG.display());
-    let remembered = |start: u64| {
-        let done = sandbox.with_batches(&format!("run --limit 50MiB --interval 1h --start {start}"), &script);
-        assert_eq!(done.status, 0, "{done:?}");
-        sandbox.run("cache list --json").json()["entries"][0]["entry"]["batch"].as_u64()
-    };
-    assert_eq!([remembered(100), remembered(10)], [None, Some(10)]);
 }

@@ -9,6 +9,8 @@ mod estimate;
 #[path = "../../../memfit-track/tests/track/hog.rs"]
 mod hog;
 #[cfg(target_os = "linux")]
+mod honest_trials;
+#[cfg(target_os = "linux")]
 mod host_memory;
 mod hub;
 #[cfg(target_os = "linux")]
@@ -24,6 +26,8 @@ mod rehearse;
 mod report;
 mod repositories;
 #[cfg(target_os = "linux")]
+mod retries;
+#[cfg(target_os = "linux")]
 mod secrets;
 mod serve;
 mod server;
@@ -34,6 +38,7 @@ mod signals;
 mod stand_in;
 #[cfg(target_os = "linux")]
 mod track;
+mod verdicts;
 #[path = "../../../memfit-estimate/tests/estimate/writers.rs"]
 mod writers;
 

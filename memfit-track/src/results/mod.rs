@@ -93,7 +93,7 @@ impl Results {
                 keep(&mut self.events, (time, event));
             }
             Event::Note(_) => keep(&mut self.events, (time, event)),
-            Event::Done => {}
+            Event::Work(_) | Event::Done => {}
             Event::End(ending) => self.ending = Some(ending),
         }
     }

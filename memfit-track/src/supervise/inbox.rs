@@ -9,10 +9,11 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::inotify;
+use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use crate::log::Lines;
-use crate::{Error, Event, Marks};
+use crate::{Error, Event, Marks, Work};
 
 const LONGEST_LINE: usize = 64 << 10;
 /// Longer names are cut, so that a table of them stays small.
@@ -139,6 +140,7 @@ fn parse(line: &[u8]) -> Option<Vec<Event>> {
     };
     let events = [
         (marks != Marks::default()).then_some(Event::Marks(marks)),
+        fields.get("work").and_then(|work| Work::deserialize(work).ok()).map(Event::Work),
         text("exception")?.map(Event::Exception),
         text("note")?.map(Event::Note),
         text("stage")?.map(|name| Event::Stage(name.chars().take(LONGEST_NAME).collect())),

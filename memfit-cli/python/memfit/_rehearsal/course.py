@@ -8,7 +8,7 @@ import os
 import pickle
 import sys
 
-from .. import _hook, _trial
+from .. import _hook, _trial, _work
 from . import history, notes, ranks, replay, runtime, settings
 from .memory import tensors_in, torch
 
@@ -38,7 +38,8 @@ def install() -> None:
     torch.cuda._lazy_call(_begin)
     optimizers = import_module("torch.optim.optimizer")
     optimizers.register_optimizer_step_pre_hook(lambda *_: _enter("optimizer"))
-    optimizers.register_optimizer_step_post_hook(_after_step)
+    _work.watch_optimizers(torch, _after_step)
+    optimizers.register_optimizer_step_post_hook(lambda *_: _enter("forward"))
     run_backward = torch.autograd._engine_run_backward
     depth = 0
 
@@ -66,7 +67,8 @@ def install() -> None:
 
     optimizers.Optimizer.add_param_group = note_and_add_group
     torch.autograd._engine_run_backward = run_backward_as_phase
-    torch._C._cuda_resetPeakMemoryStats = note_and_reset
+    for name in _hook.RESETS:
+        setattr(torch._C, name, note_and_reset)
     # The script's own recording would end ours.
     torch.cuda.memory._record_memory_history = lambda *args, **kwargs: None
     atexit.register(_report, "exit")
@@ -102,12 +104,12 @@ def _note_peaks() -> None:
         _peaks[device] = (max(_peaks[device][0], allocated), max(_peaks[device][1], reserved))
 
 
-def _after_step(optimizer: Any, *_: object) -> None:
-    _steps[optimizer] = _steps.get(optimizer, 0) + 1
+def _after_step(optimizer: Any, step: int) -> None:
+    _steps[optimizer] = step
     level = sum(statistics["requested_bytes"]["all"]["current"] for statistics in _statistics())
     _levels.setdefault(optimizer, []).append(level)
-    _enter("forward")
-    if _steps[optimizer] >= settings.STEPS:
+    if step >= settings.STEPS:
+        _enter("forward")
         _report("steps")
         _trial.end()
 

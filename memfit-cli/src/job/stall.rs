@@ -1,0 +1,29 @@
+//! Tells a job that hangs after one of its processes ran out of memory, as ranks do that wait for a dead one.
+
+use std::time::Duration;
+
+use memfit_search::Diagnoser;
+use memfit_track::Results;
+
+use super::capture::Latest;
+use crate::cause;
+
+/// How long a job may be silent after a process of its own has died of an OOM. A launcher needs a moment to
+/// end the others by itself.
+const AFTER_A_DEATH: Duration = Duration::from_secs(5);
+/// The same after a mere message, which a job may have lived through.
+const AFTER_A_MESSAGE: Duration = Duration::from_secs(15);
+
+/// `age` is the time since the job began.
+pub(super) fn has_stalled(
+    results: &Results,
+    age: Duration,
+    streams: &[Latest],
+    diagnoser: &Diagnoser,
+) -> bool {
+    let Some(silence) = streams.iter().map(|stream| stream.silence()).min() else { return false };
+    match cause::uncaught_oom(results, diagnoser) {
+        Some((at, _)) => silence.min(age.saturating_sub(at)) > AFTER_A_DEATH,
+        None => streams.iter().any(|stream| stream.tells_of_oom) && silence > AFTER_A_MESSAGE,
+    }
+}
