@@ -6,11 +6,13 @@
 //! `None`, never 0, and never fails the job.
 //!
 //! [`Stages`] and [`Watchdog`] also work by themselves. On Linux, `ProcessTree` follows a process
-//! with its descendants, and the `supervise` feature adds `Child`, which starts and ends such a tree.
+//! with its descendants, and the `supervise` feature adds `Child`, which starts and ends such a tree,
+//! and `Guard`, which holds one to a limit.
 
 mod alarm;
 mod error;
 mod log;
+mod pool;
 mod record;
 mod results;
 mod source;
@@ -31,7 +33,7 @@ pub use source::ProcessTree;
 pub use source::{Level, Source, ThisProcess};
 pub use stages::{Stage, Stages};
 #[cfg(all(feature = "supervise", target_os = "linux"))]
-pub use supervise::{Child, Inbox};
+pub use supervise::{Child, Guard, Inbox};
 pub use text::{Size, printable};
 pub use tracker::{Tracker, TrackerBuilder};
 pub use watchdog::{Cleanup, Watchdog, WatchdogBuilder};

@@ -62,6 +62,8 @@ pub struct Sample {
     pub host: Option<u64>,
     /// A higher level that the host's source reached since the sample before, if it saw one.
     pub host_spike: Option<u64>,
+    /// Pages of mapped files, which the host's level leaves out.
+    pub host_mapped_files: Option<u64>,
     /// The GPU's source.
     pub gpu: Option<u64>,
 }
@@ -69,7 +71,7 @@ pub struct Sample {
 impl Sample {
     /// A sample without a spike.
     pub fn new(time: Duration, host: Option<u64>, gpu: Option<u64>) -> Self {
-        Self { time, host, host_spike: None, gpu }
+        Self { time, host, host_spike: None, host_mapped_files: None, gpu }
     }
 
     /// The level at this moment.
@@ -162,7 +164,7 @@ pub struct Ending {
     pub exit_code: Option<i32>,
     /// The signal that killed it.
     pub signal: Option<i32>,
-    /// The limit on host memory for passing which it was ended.
+    /// The limit on host memory that it passed, and so was ended or failed.
     pub passed_limit_bytes: Option<u64>,
     /// The last lines of its standard error, if those were read.
     pub stderr_tail: Option<String>,
@@ -173,6 +175,13 @@ pub struct Ending {
 }
 
 impl Ending {
+    /// The status that stands for the job. If that passed its limit and yet has neither a failing status nor a
+    /// signal to show, it is 137, as after a kill by the kernel.
+    pub fn status(&self) -> Option<i32> {
+        let looks_fine = self.signal.is_none() && self.exit_code.unwrap_or(0) == 0;
+        if looks_fine && self.passed_limit_bytes.is_some() { Some(137) } else { self.exit_code }
+    }
+
     /// Whether it is known to have failed.
     pub fn is_failure(&self) -> bool {
         self.exit_code.is_some_and(|code| code != 0)

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::alarm::{Alarm, Listener};
+use crate::pool::Pool;
 use crate::ticker::{Ticker, lock, shielded};
 use crate::{Alert, Error, Event, LogWriter, Memory, Record, Results, Run, Sample, Source, ThisProcess};
 
@@ -19,6 +20,7 @@ pub struct TrackerBuilder {
     run: Run,
     log: Option<LogWriter>,
     to_facade: bool,
+    marks_within: Duration,
 }
 
 impl TrackerBuilder {
@@ -57,6 +59,14 @@ impl TrackerBuilder {
         self
     }
 
+    /// How long the job's framework may take to report [marks](Event::Marks). Until it has reported a pool, a GPU
+    /// alert waits that long, in case the level is only a pool that was taken ahead of need. Default: 0.
+    #[must_use]
+    pub fn marks_within(mut self, time: Duration) -> Self {
+        self.marks_within = time;
+        self
+    }
+
     /// A tracker that is not yet sampling.
     pub fn build(self) -> Tracker {
         let book = Book {
@@ -66,6 +76,7 @@ impl TrackerBuilder {
             log_has_failed: false,
             to_facade: self.to_facade,
             alarms: Default::default(),
+            pool: Pool::new(self.marks_within),
             listeners: Vec::new(),
         };
         let shared = Arc::new(Shared { sources: Mutex::new(self.sources), book: Mutex::new(book) });
@@ -90,6 +101,7 @@ impl Tracker {
             run: Run::default(),
             log: None,
             to_facade: false,
+            marks_within: Duration::ZERO,
         }
     }
 
@@ -111,6 +123,7 @@ impl Tracker {
     pub fn stop(&self) -> Results {
         if lock(&self.ticker).take().map(drop).is_some() {
             self.shared.sample();
+            lock(&self.shared.book).check_gpu(true);
         }
         self.results()
     }
@@ -127,7 +140,8 @@ impl Tracker {
     }
 
     /// The latest level of a memory, without reading anything. For a GPU whose source has no figure,
-    /// it is what the job's framework last reported. Thresholds are held against this.
+    /// it is what the job's framework last reported. The unused part of a pool that was taken ahead of
+    /// need, as JAX's is, is left out. Thresholds are held against this.
     pub fn level(&self, memory: Memory) -> Option<u64> {
         lock(&self.shared.book).level(memory)
     }
@@ -150,8 +164,7 @@ impl Tracker {
         }
         let mut book = lock(&self.shared.book);
         book.add_event(event);
-        let level = book.level(Memory::Gpu);
-        book.check(Memory::Gpu, level);
+        book.check_gpu(false);
     }
 
     /// Sets, changes or removes the level above which a memory raises an alert. There is one alert for
@@ -202,6 +215,7 @@ impl Shared {
             time: Duration::ZERO,
             host: host.and_then(|level| level.bytes),
             host_spike: host.and_then(|level| level.spike),
+            host_mapped_files: host.and_then(|level| level.mapped_files),
             gpu: gpu.and_then(|level| level.bytes.max(level.spike)),
         };
         if keep {
@@ -209,8 +223,7 @@ impl Shared {
             sample.time = book.now();
             book.add(Record::Sample(sample));
             book.check(Memory::Host, sample.highest(Memory::Host));
-            let level = book.level(Memory::Gpu);
-            book.check(Memory::Gpu, level);
+            book.check_gpu(false);
         }
         sample
     }
@@ -224,6 +237,7 @@ struct Book {
     log_has_failed: bool,
     to_facade: bool,
     alarms: [Alarm; 2],
+    pool: Pool,
     listeners: Vec<Listener>,
 }
 
@@ -238,8 +252,19 @@ impl Book {
             (self.results.latest().and_then(|sample| sample.level(memory)), self.results.marks());
         match memory {
             Memory::Host => sampled,
-            Memory::Gpu => sampled.or(marks.gpu_reserved_bytes).or(marks.gpu_peak_bytes),
+            Memory::Gpu => {
+                let level = sampled.or(marks.gpu_reserved_bytes).or(marks.gpu_peak_bytes)?;
+                Some(self.pool.in_use(level, marks))
+            }
         }
+    }
+
+    fn check_gpu(&mut self, is_last: bool) {
+        let (marks, now) = (self.results.marks(), self.now());
+        self.pool.update(marks);
+        let by_driver = self.pool.settled(self.results.latest().and_then(|sample| sample.gpu), now, is_last);
+        let highest = by_driver.or(marks.gpu_reserved_bytes).or(marks.gpu_peak_bytes);
+        self.check(Memory::Gpu, highest.map(|level| self.pool.in_use(level, marks)));
     }
 
     fn check(&mut self, memory: Memory, highest: Option<u64>) {

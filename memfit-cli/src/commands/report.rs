@@ -1,7 +1,7 @@
 //! `memfit report`.
 
 use std::fs::File;
-use std::io::{IsTerminal, Write};
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
@@ -83,7 +83,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 }
 
 struct Log {
-    reader: LogReader<File>,
+    reader: LogReader<Box<dyn Read>>,
     run: Named,
     path: PathBuf,
     /// An earlier release's log may have some.
@@ -96,6 +96,10 @@ impl Log {
         let name = path.display().to_string();
         let file = File::open(path)
             .with_context(|| format!("cannot open {name}; give a log that \"memfit track --log\" wrote"))?;
+        let file: Box<dyn Read> = match file.metadata() {
+            Ok(metadata) if metadata.is_file() => Box::new(Reopened { path: path.to_owned(), position: 0 }),
+            _ => Box::new(file),
+        };
         let reader = LogReader::new(file).with_context(|| name.clone())?;
         let secrets = Secrets::of(&reader.run().command);
         let run = Named { name, results: Results::new(secrets.run(reader.run().clone())) };
@@ -125,6 +129,22 @@ impl Log {
             see(&self.run, &record)?;
             self.run.results.add(record);
         }
+    }
+}
+
+/// A file that is open only while it is read, since a large job has more logs than a process may have open.
+struct Reopened {
+    path: PathBuf,
+    position: u64,
+}
+
+impl Read for Reopened {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let mut file = File::open(&self.path)?;
+        file.seek(SeekFrom::Start(self.position))?;
+        let length = file.read(buffer)?;
+        self.position += length as u64;
+        Ok(length)
     }
 }
 

@@ -25,7 +25,7 @@ Examples:
   srun memfit track --log 'run-{host}-{rank}.jsonl' -- python train.py
 
 In a file's name, {host} and {rank} stand for this machine and this process's rank.
-Exit status: the command's; 127 or 126 if it cannot be started; 2 if memfit's own flags are wrong.")]
+Exit status: the command's, or 137 if that is 0 and it passed --limit; 127 or 126 if it cannot be started; 2 if memfit's own flags are wrong.")]
 pub(crate) struct Args {
     /// The command to run, after --
     #[arg(last = true, required_unless_present = "pid")]

@@ -8,7 +8,7 @@ use memfit_track::Record;
 use crate::comparison::Named;
 use crate::render::words;
 
-const COLUMNS: [&str; 9] = [
+const COLUMNS: [&str; 10] = [
     "log",
     "hostname",
     "rank",
@@ -18,6 +18,7 @@ const COLUMNS: [&str; 9] = [
     "host_spike_bytes",
     "gpu_driver_bytes",
     "gpu_peak_bytes",
+    "host_mapped_file_bytes",
 ];
 
 pub(crate) struct Csv<W: Write>(csv::Writer<W>);
@@ -35,7 +36,13 @@ impl<W: Write> Csv<W> {
         let origin = (text(&run.name), results.run().hostname.as_deref().map(text), results.run().rank);
         let levels = (sample.host, sample.host_spike, sample.gpu, results.marks().gpu_peak_bytes);
         let seconds = sample.time.as_millis() as f64 / 1000.0;
-        Ok(self.0.serialize((origin, seconds, results.last_stage().map(text), levels))?)
+        Ok(self.0.serialize((
+            origin,
+            seconds,
+            results.last_stage().map(text),
+            levels,
+            sample.host_mapped_files,
+        ))?)
     }
 
     pub(crate) fn finish(mut self) -> Result<()> {

@@ -1,7 +1,7 @@
 //! The summary that `track --summary` and `report --json` share.
 
 use memfit_search::Diagnoser;
-use memfit_track::{Event, Memory, Results};
+use memfit_track::{Ending, Event, Memory, Results};
 use serde_json::{Value, json};
 
 use crate::comparison::{Named, outliers};
@@ -44,7 +44,7 @@ pub(crate) fn summary(results: &Results) -> Value {
         "seconds": results.duration().as_secs_f64(),
         "samples": results.sample_count(),
         "finished": ending.is_some(),
-        "exit_code": ending.and_then(|ending| ending.exit_code),
+        "exit_code": ending.and_then(Ending::status),
         "signal": ending.and_then(|ending| ending.signal),
         "ended_by_limit": passed_limit,
         "cause": found.as_ref().map(|found| found.cause),
@@ -55,6 +55,7 @@ pub(crate) fn summary(results: &Results) -> Value {
         "host_mean_bytes": host.map(|host| host.mean()),
         "host_min_bytes": host.map(|host| host.minimum),
         "host_last_bytes": host.map(|host| host.last),
+        "host_mapped_file_peak_bytes": results.mapped_files_peak(),
         "host_limit_bytes": results.limit(Memory::Host),
         "host_peak_stage": peak_stage(Memory::Host),
         "gpu_peak_bytes": marks.gpu_peak_bytes,

@@ -16,6 +16,11 @@ pub(crate) fn prometheus(results: &Results) -> String {
         ),
         ("host_bytes", "Host memory of the job's processes", now(latest.host)),
         ("host_peak_bytes", "Its peak", results.peak(Memory::Host)),
+        (
+            "host_mapped_file_bytes",
+            "Pages of mapped files, which those leave out",
+            now(latest.host_mapped_files),
+        ),
         ("host_limit_bytes", "The most host memory that the job can have", results.limit(Memory::Host)),
         ("host_left_seconds", "Time to that limit, if growth is steady", now(seconds_left(Memory::Host))),
         ("gpu_driver_bytes", "GPU memory by the driver's count, on the busiest card", now(latest.gpu)),

@@ -18,11 +18,11 @@ pub(crate) struct WatchFlags {
     #[arg(long, value_name = "N")]
     pub(crate) device: Option<usize>,
 
-    /// End the whole job if its host memory passes this size
+    /// End and fail the whole job if its host memory passes this size. Mapped files do not count
     #[arg(long, value_name = "SIZE", value_parser = units::limit)]
     pub(crate) limit: Option<u64>,
 
-    /// The time between SIGTERM and SIGKILL when the limit ends a job
+    /// The time between SIGTERM and SIGKILL when the limit ends a job, unless it grows a tenth past that
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = units::time, requires = "limit")]
     pub(crate) grace: Duration,
 
@@ -48,7 +48,7 @@ pub(crate) struct WatchFlags {
 }
 
 impl WatchFlags {
-    /// A trial is sampled often, since it may be about to fill the machine, and gets no grace.
+    /// A trial is sampled often, since it is short, and gets no grace.
     pub(crate) fn for_trials(limit: Option<u64>) -> Self {
         Self { interval: Duration::from_millis(50), limit, ..Self::default() }
     }

@@ -7,6 +7,7 @@ mod folder;
 mod gpu;
 mod heir;
 mod input;
+mod limit;
 mod log;
 mod plan;
 mod python;
@@ -25,7 +26,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use memfit_search::Exit;
-use memfit_track::{Child, Ending, Event, Memory, ProcessTree, Results, Size, Tracker, TrackerBuilder};
+use memfit_track::{
+    Child, Ending, Event, Guard, Memory, ProcessTree, Results, Size, Tracker, TrackerBuilder,
+};
 
 pub(crate) use capture::Captured;
 pub(crate) use folder::{PrivateFolder, remove_tree};
@@ -38,7 +41,7 @@ use responses::Responses;
 pub(crate) use signals::{die_as, interruption};
 use start::Started;
 pub(crate) use start::{Interrupted, NotStarted, become_job, cannot_run};
-use supervisor::{Limited, Message, Notice, Supervisor};
+use supervisor::{Message, Notice, Supervisor};
 pub(crate) use threads::NoRoom;
 use witness::Witness;
 pub(crate) use work::Work;
@@ -48,6 +51,8 @@ use crate::{machine, render};
 
 /// How often the caller gets the results so far.
 const HEARTBEAT: Duration = Duration::from_secs(2);
+/// The Python hook asks a framework for its figures four times a second, when it can get the interpreter.
+const MARKS_WITHIN: Duration = Duration::from_secs(1);
 
 /// A job that is over.
 pub(crate) struct Tracked {
@@ -76,18 +81,17 @@ pub(crate) fn track(
     let probe = machine::probe();
     let (host_total, earlier_kills) = (probe.host().total.bytes(), probe.oom_kills());
     let secrets = plan.target.secrets();
-    let Supervised { tree, mut started, sender, notices } = supervise(plan)?;
+    if plan.trial.is_none() && matches!(plan.target, Target::Command(_)) {
+        limit::warn_of_group_kill(&probe, flags.limit, host_total);
+    }
+    let Supervised { tree, mut started, sender, notices, _leash } = supervise(plan)?;
 
-    let host = Limited {
-        tree: tree.clone(),
-        limit: flags.limit,
-        files: plan.files_in_memory.clone(),
-        sender: sender.clone(),
-    };
     let gpu = gpu::Reading::default();
-    let tracker = Arc::new(
-        begin().interval(flags.interval).source(Memory::Host, host).source(Memory::Gpu, gpu.clone()).build(),
-    );
+    let has_hook = started.is_some() && !flags.no_hook;
+    let builder =
+        begin().interval(flags.interval).marks_within(if has_hook { MARKS_WITHIN } else { Duration::ZERO });
+    let tracker =
+        Arc::new(builder.source(Memory::Host, tree.clone()).source(Memory::Gpu, gpu.clone()).build());
     let host_capacity = [flags.limit, host_total].into_iter().flatten().min();
     let channel = started.as_mut().and_then(|started| started.channel.as_mut());
     let responses = Responses::new(&tracker, flags, channel.as_deref(), host_capacity);
@@ -119,6 +123,12 @@ pub(crate) fn track(
             Ok(Notice::EndingForLimit) if plan.trial.is_none() => {
                 warn(format!("host memory passed --limit {}; ending the job", Size(flags.limit)));
             }
+            Ok(Notice::WaitingFor(pids)) => warn(format!(
+                "the command has exited, and left {} process(es) in the background, such as {}; holding them to \
+                 --limit until they end. Ctrl-C leaves them to themselves",
+                pids.len(),
+                pids[0]
+            )),
             Ok(Notice::EndingForLimit) | Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => break (Ending::default(), None),
         }
@@ -149,6 +159,8 @@ struct Supervised {
     started: Option<Started>,
     sender: Sender<Message>,
     notices: Receiver<Notice>,
+    /// The limit is watched until this is dropped.
+    _leash: Option<Sender<()>>,
 }
 
 /// All that is needed to signal the job and to learn of its end is started first.
@@ -163,6 +175,8 @@ fn supervise(plan: &Plan) -> Result<Supervised> {
     let waiter = threads::standby(move |child: Arc<Child>| drop(ended.send(Message::Ended(child.wait()))));
     let waiter = waiter.map_err(NoRoom)?;
     let supervisor = threads::standby(move |it: Supervisor| it.run(messages, &notifier)).map_err(NoRoom)?;
+    let watcher = plan.watch.limit.map(|_| limit::watcher(sender.clone())).transpose().map_err(NoRoom)?;
+    let (watcher, _leash) = watcher.unzip();
     let witness = (is_command && plan.trial.is_none()).then(Witness::start);
     signals::send_to(sender.clone()).map_err(NoRoom)?;
 
@@ -170,6 +184,11 @@ fn supervise(plan: &Plan) -> Result<Supervised> {
         Target::Command(words) => Started::spawn(words, plan).map(|it| (it.child.tree(), Some(it)))?,
         Target::Process(pid) => (ProcessTree::of(pid)?, None),
     };
+    plan.files_in_memory.iter().for_each(|folder| tree.own_folder(folder.clone()));
+    let guard = plan.watch.limit.map(|limit| Guard::new(tree.clone(), limit));
+    if let Some((watcher, guard)) = watcher.zip(guard.clone()) {
+        watcher.begin(guard);
+    }
     let child = started.as_ref().map(|started| started.child.clone());
     if let Some(child) = child.clone() {
         waiter.begin(child);
@@ -180,11 +199,11 @@ fn supervise(plan: &Plan) -> Result<Supervised> {
         trial: plan.trial,
         witness,
         early_signal: interruption(),
-        limit: plan.watch.limit,
+        guard,
         grace: plan.watch.grace,
         interval: plan.watch.interval,
     });
-    Ok(Supervised { tree, started, sender, notices })
+    Ok(Supervised { tree, started, sender, notices, _leash })
 }
 
 /// Records a job's events, and tells the supervisor of those that end a trial.
@@ -234,9 +253,10 @@ pub(crate) fn end(tree: &ProcessTree, grace: Duration) {
     }
 }
 
-/// The status to exit with for a job that ended so. If a signal ended it, this process dies of it too.
+/// The status to exit with for a job that ended so, which is never 0 if it passed `--limit`. If a signal ended
+/// it, this process dies of it too.
 pub(crate) fn pass_on(ending: &Ending) -> Option<u8> {
-    ending.exit_code.map(|code| code as u8).or_else(|| ending.signal.map(die_as))
+    ending.status().map(|code| code as u8).or_else(|| ending.signal.map(die_as))
 }
 
 fn warn(text: impl std::fmt::Display) {

@@ -13,8 +13,9 @@ use super::{Heir, Input};
 use crate::flags::WatchFlags;
 use crate::secrets::Secrets;
 
-/// The variables in which torchrun, Slurm, Open MPI and MPICH give a process its rank.
-const RANK_VARIABLES: [&str; 4] = ["RANK", "SLURM_PROCID", "OMPI_COMM_WORLD_RANK", "PMI_RANK"];
+/// The variables in which torchrun, Open MPI, MPICH, PMIx and Slurm give a process its rank. Slurm's comes
+/// last, because all that a batch script launches inherits it.
+const RANK_VARIABLES: [&str; 5] = ["RANK", "OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "SLURM_PROCID"];
 
 /// What to track.
 #[derive(Clone, Copy)]
@@ -45,7 +46,7 @@ pub(crate) struct Plan<'a> {
     pub(crate) heir: Option<&'a Heir>,
     /// A trial's Python hook. A real job gets one of its own.
     pub(crate) hook: Option<&'a Path>,
-    /// A folder in RAM whose files count against the limit, though they are in no process's resident size.
+    /// A folder in /dev/shm that only this job writes to, so that all its files are known to be the job's.
     pub(crate) files_in_memory: Option<PathBuf>,
     pub(crate) retry: Option<Retry<'a>>,
 }

@@ -1,22 +1,23 @@
 //! Decides when a job is signalled or ended. It has a thread to itself and writes nothing, so that a blocked
 //! terminal or a hung disk cannot hold up a limit or a signal.
 
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use memfit_track::{Child, Ending, Level, ProcessTree, Source};
+use memfit_track::{Child, Ending, Guard, ProcessTree};
 use rustix::process::{Pid, getpgid, getpgrp};
-use walkdir::WalkDir;
 
 use super::signals::{ENDINGS, signals_in};
 use super::witness::Witness;
-use super::{Stop, Trial};
+use super::{Stop, Trial, interruption};
 
 /// The longest time between two looks at a process that is only watched, since nothing announces its end.
 const LONGEST_PAUSE: Duration = Duration::from_secs(2);
+/// The time between two looks at what a command has left in the background.
+const BACKGROUND_PAUSE: Duration = Duration::from_millis(20);
+/// Many a job has helpers that follow it out within this time, and nobody need hear of those.
+const STRAGGLERS_TIME: Duration = Duration::from_secs(1);
 
 /// What the supervisor is told.
 pub(super) enum Message {
@@ -29,6 +30,8 @@ pub(super) enum Message {
 /// What it tells.
 pub(super) enum Notice {
     EndingForLimit,
+    /// The command has succeeded, and these processes of its job are still held to the limit.
+    WaitingFor(Vec<u32>),
     Over(Ending, Option<Stop>),
 }
 
@@ -40,7 +43,7 @@ pub(super) struct Supervisor {
     pub(super) witness: Option<Witness>,
     /// One that came while the job was being started.
     pub(super) early_signal: Option<i32>,
-    pub(super) limit: Option<u64>,
+    pub(super) guard: Option<Guard>,
     pub(super) grace: Duration,
     pub(super) interval: Duration,
 }
@@ -61,10 +64,9 @@ impl Supervisor {
                 Err(RecvTimeoutError::Disconnected) => break Ending::default(),
                 // A signal ends the watching, and leaves the process alone.
                 Ok(Message::Signal { .. }) if self.child.is_none() => break Ending::default(),
-                Ok(Message::OverLimit) if !self.tree.pids().is_empty() => {
+                Ok(Message::OverLimit) => {
                     has_passed_limit = true;
-                    let _ = notices.send(Notice::EndingForLimit);
-                    self.tree.end(self.grace);
+                    self.end_for_limit(notices);
                     None
                 }
                 _ if self.child.is_none() && self.tree.pids().is_empty() => break Ending::default(),
@@ -74,7 +76,6 @@ impl Supervisor {
                 }
                 Ok(Message::Signal { number, .. }) => ENDINGS.contains(&number).then_some(Stop::Interrupted),
                 Ok(Message::Stop(reason)) => Some(reason),
-                Ok(Message::OverLimit) => None,
                 Err(RecvTimeoutError::Timeout) => Some(Stop::TimeUp),
             };
             if open_trial.is_some() && reason.is_some() {
@@ -82,11 +83,44 @@ impl Supervisor {
                 self.tree.end(Duration::ZERO);
             }
         };
-        if has_passed_limit {
-            ending.passed_limit_bytes = self.limit;
+        if let Some(guard) = &self.guard {
+            if self.trial.is_none() && ending.exit_code == Some(0) && !has_passed_limit {
+                self.wait_for_background(&messages, notices);
+            }
+            // A job can pass the limit and end before the guard has spoken.
+            if guard.is_passed() {
+                ending.passed_limit_bytes = Some(guard.limit());
+                if !has_passed_limit {
+                    self.end_for_limit(notices);
+                }
+            }
         }
         drop((messages, self));
         let _ = notices.send(Notice::Over(ending, stop));
+    }
+
+    fn end_for_limit(&self, notices: &Sender<Notice>) {
+        if let Some(guard) = self.guard.as_ref().filter(|_| !self.tree.pids().is_empty()) {
+            let _ = notices.send(Notice::EndingForLimit);
+            guard.end(self.grace);
+        }
+    }
+
+    /// A limit is for the whole job, so success waits for the rest of it: until that ends or passes the
+    /// limit, or a signal asks memfit to leave.
+    fn wait_for_background(&self, messages: &Receiver<Message>, notices: &Sender<Notice>) {
+        let (start, mut has_told) = (Instant::now(), false);
+        while let pids @ [_, ..] = &self.tree.pids()[..]
+            && interruption().is_none()
+        {
+            if start.elapsed() > STRAGGLERS_TIME && !std::mem::replace(&mut has_told, true) {
+                let _ = notices.send(Notice::WaitingFor(pids.to_vec()));
+            }
+            match messages.recv_timeout(if has_told { STRAGGLERS_TIME } else { BACKGROUND_PAUSE }) {
+                Ok(Message::OverLimit) | Err(RecvTimeoutError::Disconnected) => return,
+                _ => {}
+            }
+        }
     }
 
     /// A job must get each signal once: to many, a second Ctrl-C or SIGTERM means more than the first.
@@ -101,28 +135,5 @@ impl Supervisor {
         if was_too_early || !(went_to_group && is_in_group) {
             child.signal(signal);
         }
-    }
-}
-
-/// The tree as a source that speaks up, once, when it passes the limit. A spike counts, as it would
-/// under a cgroup.
-pub(super) struct Limited {
-    pub(super) tree: ProcessTree,
-    pub(super) limit: Option<u64>,
-    pub(super) files: Option<PathBuf>,
-    pub(super) sender: Sender<Message>,
-}
-
-impl Source for Limited {
-    fn read(&mut self) -> Option<Level> {
-        let level = self.tree.read()?;
-        let files =
-            self.files.iter().flat_map(WalkDir::new).flatten().filter_map(|file| file.metadata().ok());
-        let bytes =
-            level.bytes.max(level.spike).unwrap_or(0) + files.map(|file| file.blocks() * 512).sum::<u64>();
-        if self.limit.take_if(|&mut limit| bytes > limit).is_some() {
-            let _ = self.sender.send(Message::OverLimit);
-        }
-        Some(level)
     }
 }

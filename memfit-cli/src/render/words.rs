@@ -7,6 +7,7 @@ use memfit_track::{Event, Memory, Results, Size, printable};
 
 const LONGEST_TEXT: usize = 600;
 const MOST_LISTED: usize = 5;
+const LEAST_MAPPED_FILES: u64 = 32 << 20;
 
 /// A time to two units, such as 3.2 s or 2 h 05 min.
 pub(crate) fn time(time: Duration) -> String {
@@ -108,7 +109,10 @@ pub(crate) fn peaks(results: &Results) -> Vec<(&'static str, String)> {
     let host = match results.statistics(Memory::Host) {
         Some(host) => {
             let peak = format!("peak {}{}{}", Size(Some(host.peak)), of(Memory::Host), stage(Memory::Host));
-            if is_sampled_once(results) {
+            let is_guarded = results.ending().is_some_and(|ending| ending.passed_limit_bytes.is_some());
+            if is_sampled_once(results) && is_guarded {
+                peak
+            } else if is_sampled_once(results) {
                 format!("{peak}; sampled only once, so it may be low")
             } else {
                 format!("{peak}; mean {}", Size(Some(host.mean())))
@@ -116,6 +120,10 @@ pub(crate) fn peaks(results: &Results) -> Vec<(&'static str, String)> {
         }
         None => Size(None).to_string(),
     };
+    // A program's own libraries are not worth a word.
+    let files = results.mapped_files_peak().filter(|&bytes| bytes >= LEAST_MAPPED_FILES);
+    let host = files
+        .map_or(host.clone(), |bytes| format!("{host}; not counting {} of mapped files", Size(Some(bytes))));
     let marks = results.marks();
     let figures = [
         (marks.gpu_peak_bytes, "allocated"),

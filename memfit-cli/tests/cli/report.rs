@@ -79,7 +79,7 @@ fn a_jobs_text_stays_text_everywhere() {
         .collect();
     assert_eq!(rows.len(), 3);
     let cell = format!("'{HOSTILE}").replace('\x1b', "\u{fffd}");
-    assert_eq!(rows[1], vec!["log", "node-0", "0", "1.5", &cell, "8589934592", "", "", ""]);
+    assert_eq!(rows[1], vec!["log", "node-0", "0", "1.5", &cell, "8589934592", "", "", "", ""]);
 }
 
 #[test]
@@ -112,4 +112,15 @@ fn follow_shows_readings_until_the_job_ends() {
     std::fs::File::options().append(true).open(path).unwrap().write_all(END.as_bytes()).unwrap();
     output.read_to_string(&mut text).unwrap();
     assert!(memfit.wait().unwrap().success() && text.contains("succeeded after 3.0 s"), "{text}");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn there_may_be_more_logs_than_open_files() {
+    let sandbox = Sandbox::new();
+    let log =
+        |rank: u32| format!("{{\"memfit_log\":1,\"rank\":{rank}}}\n{{\"ms\":0,\"host_bytes\":{rank}}}\n");
+    let logs = (0..1100).map(|rank| sandbox.write(format!("{rank}.jsonl"), &log(rank)));
+    let output = sandbox.under(&["prlimit", "--nofile=64"]).args(["report", "--json"]).args(logs).output();
+    assert_eq!(crate::Outcome::from(output.unwrap()).json()["runs"][1099]["host_peak_bytes"], 1099);
 }

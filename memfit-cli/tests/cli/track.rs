@@ -11,7 +11,7 @@ use crate::signals::start_ignoring;
 use crate::{Outcome, Sandbox};
 
 impl Sandbox {
-    fn track(&self, flags: &str, job: &[&str]) -> Command {
+    pub(crate) fn track(&self, flags: &str, job: &[&str]) -> Command {
         let mut command = self.command();
         command
             .env("PATH", "/usr/bin:/bin")
@@ -22,7 +22,7 @@ impl Sandbox {
         command
     }
 
-    fn track_hog(&self, flags: &str, script: &str) -> Command {
+    pub(crate) fn track_hog(&self, flags: &str, script: &str) -> Command {
         let mut command = self.track(flags, &[HOG.to_str().unwrap()]);
         command.args(script.split(' '));
         command
@@ -353,4 +353,28 @@ fn the_drivers_figure_is_for_the_jobs_own_processes_on_the_busiest_card() {
             [&json!(mib * (1u64 << 20)), &json!(total * (1u64 << 20))]
         );
     }
+}
+
+#[test]
+fn a_launchers_rank_wins_over_that_of_the_batch_script() {
+    for variable in ["OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK", "RANK"] {
+        let sandbox = Sandbox::new().with("SLURM_PROCID", "0").with(variable, "3");
+        assert!(sandbox.track("--log run-{rank}", &["true"]).output().unwrap().status.success());
+        assert!(sandbox.read("run-3").contains("\"rank\":3"), "{variable}");
+    }
+}
+
+#[test]
+fn a_pool_that_is_taken_ahead_raises_no_alert_until_it_is_used() {
+    let sandbox = Sandbox::new();
+    let alerts = |marks: &[(u64, u64)]| {
+        let events = marks
+            .iter()
+            .map(|(peak, pool)| format!(r#"@{{"gpu_peak_bytes":{peak},"gpu_reserved_bytes":{pool}}}"#));
+        sandbox.track_hog("--alert gpu=500B", &events.collect::<Vec<_>>().join(" ")).output().unwrap();
+        let alerts = sandbox.summary()["alerts"].as_array().unwrap().clone();
+        alerts.iter().map(|alert| alert["level_bytes"].as_u64().unwrap()).collect::<Vec<_>>()
+    };
+    assert_eq!(alerts(&[(0, 0), (10, 750), (400, 750), (600, 750)]), [600]);
+    assert_eq!(alerts(&[(10, 30), (200, 750)]), [750], "a pool that grows on demand counts whole");
 }

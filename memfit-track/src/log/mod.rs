@@ -31,6 +31,8 @@ struct Line {
     #[serde(skip_serializing_if = "Option::is_none")]
     host_spike_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    host_mapped_file_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     gpu_bytes: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<Event>,

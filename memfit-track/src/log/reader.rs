@@ -88,6 +88,7 @@ fn parse(text: &[u8]) -> Option<Record> {
             time,
             host: line.host_bytes,
             host_spike: line.host_spike_bytes,
+            host_mapped_files: line.host_mapped_file_bytes,
             gpu: line.gpu_bytes,
         }),
     })

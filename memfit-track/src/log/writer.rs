@@ -42,6 +42,7 @@ impl LogWriter {
                 ms: sample.time.as_millis() as u64,
                 host_bytes: sample.host,
                 host_spike_bytes: sample.host_spike,
+                host_mapped_file_bytes: sample.host_mapped_files,
                 gpu_bytes: sample.gpu,
                 event: None,
             },

@@ -43,6 +43,7 @@ fn merged(earlier: Sample, later: Sample) -> Sample {
         time: later.time,
         host,
         host_spike: highest.filter(|_| highest > host),
+        host_mapped_files: earlier.host_mapped_files.max(later.host_mapped_files),
         gpu: earlier.gpu.max(later.gpu),
     }
 }

@@ -28,6 +28,7 @@ pub struct Results {
     curve: Curve,
     latest: Option<Sample>,
     statistics: [Option<Statistics>; 2],
+    mapped_files_peak: Option<u64>,
     limits: [Option<u64>; 2],
     marks: Marks,
     /// When the framework's allocated peak rose, and to what.
@@ -72,6 +73,7 @@ impl Results {
     fn add_sample(&mut self, sample: Sample) {
         self.curve.add(sample);
         self.latest = Some(sample);
+        self.mapped_files_peak = self.mapped_files_peak.max(sample.host_mapped_files);
         for memory in Memory::BOTH {
             Statistics::add(&mut self.statistics[memory as usize], &sample, memory);
         }
@@ -164,6 +166,11 @@ impl Results {
     /// The highest level that a memory's source reached, spikes included.
     pub fn peak(&self, memory: Memory) -> Option<u64> {
         self.statistics(memory).map(|statistics| statistics.peak)
+    }
+
+    /// The highest sample of mapped files, which are no part of the host's peak.
+    pub fn mapped_files_peak(&self) -> Option<u64> {
+        self.mapped_files_peak
     }
 
     /// The peak, mean, minimum and growth rate of a memory that was measured at least once.

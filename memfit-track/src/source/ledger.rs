@@ -5,20 +5,19 @@
 //! that this may have got wrong, and PSS is read when those matter and the CPU budget allows.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use super::Level;
 use super::members::Members;
-use super::procfs::{self, OpenFiles, Resident, Stat};
+use super::pacer::Pacer;
+use super::procfs::{self, Held, OpenFiles, Resident, Stat};
+use super::spikes::Spikes;
 
 /// One part in this many of the total is an error that matters.
-const TOLERANCE: u64 = 50;
+pub(super) const TOLERANCE: u64 = 50;
 /// After reading PSS, it is not read again for this many times as long as that took.
 const REST_AFTER_CORRECTION: u32 = 30;
 /// The same if the reading only confirmed the total, as it does for a job that merely takes and frees.
 const REST_AFTER_CONFIRMATION: u32 = 1000;
-/// Rest that may be owed, so that cheap readings need not wait.
-const CREDIT: Duration = Duration::from_secs(2);
 
 type Accounts = BTreeMap<u32, Account>;
 
@@ -26,8 +25,8 @@ type Accounts = BTreeMap<u32, Account>;
 struct Account {
     stat: Stat,
     now: Resident,
-    /// The process's share, and its resident sizes when that was known.
-    settled: (u64, Resident),
+    /// The process's share, and all that it held when that was known.
+    settled: (Held, Held),
 }
 
 impl Account {
@@ -38,19 +37,17 @@ impl Account {
         let now = files.resident(pid)?;
         // A fork may share every page with its parent, so only its growth is known to be new. A process
         // that has run `exec` owns its anonymous pages.
-        let fresh = (if stat.is_fork { 0 } else { now.anonymous }, now);
-        Some(Self { stat, now, settled: old.map_or(fresh, |old| old.settled) })
+        let own = Held { anonymous: if stat.is_fork { 0 } else { now.held.anonymous }, shared: 0 };
+        Some(Self { stat, now, settled: old.map_or((own, now.held), |old| old.settled) })
     }
 
-    /// New anonymous pages are always its own.
-    fn share(&self) -> u64 {
-        let (share, then) = self.settled;
-        (share + self.now.anonymous).saturating_sub(then.anonymous).min(self.now.all)
-    }
-
-    /// New pages of files and shared memory, which others may have mapped too.
-    fn newly_mapped(&self) -> u64 {
-        self.now.mapped().saturating_sub(self.settled.1.mapped())
+    /// New anonymous pages are always its own. New shared ones may be in another's share, and wait for PSS.
+    fn share(&self) -> Held {
+        let ((share, then), now) = (self.settled, self.now.held);
+        Held {
+            anonymous: (share.anonymous + now.anonymous).saturating_sub(then.anonymous).min(now.anonymous),
+            shared: share.shared.min(now.shared),
+        }
     }
 }
 
@@ -59,10 +56,22 @@ fn earlier<'a>(accounts: &'a Accounts, pid: u32, stat: &Stat) -> Option<&'a Acco
     accounts.get(&pid).filter(|old| (old.stat.born, old.stat.is_fork) == (stat.born, stat.is_fork))
 }
 
-fn total(accounts: &Accounts) -> u64 {
-    let most = |figure: fn(&Account) -> u64| accounts.values().map(figure).max().unwrap_or(0);
-    let shares: u64 = accounts.values().map(Account::share).sum();
-    (shares + most(Account::newly_mapped)).max(most(|account| account.now.all))
+fn most(accounts: &Accounts, figure: fn(&Account) -> u64) -> u64 {
+    accounts.values().map(figure).max().unwrap_or(0)
+}
+
+fn sum(accounts: &Accounts, figure: fn(&Account) -> u64) -> u64 {
+    accounts.values().map(figure).sum()
+}
+
+/// The shares added up. The whole is never less than what one process holds.
+fn held(accounts: &Accounts) -> Held {
+    let anonymous = sum(accounts, |it| it.share().anonymous);
+    let shared = sum(accounts, |it| it.share().shared);
+    Held {
+        anonymous: anonymous.max(most(accounts, |it| it.now.held.anonymous)),
+        shared: shared.max(most(accounts, |it| it.now.held.shared)),
+    }
 }
 
 /// The bytes that may have been misjudged between two readings.
@@ -72,29 +81,40 @@ fn doubt(before: &Accounts, after: &Accounts) -> u64 {
         Some(old) => {
             // A fault that adds no page may have copied a shared one, and a freed page may live on in a fork.
             let faulted = procfs::page_bytes(stat.faults.saturating_sub(old.stat.faults));
-            let copied = faulted.saturating_sub(now.all.saturating_sub(old.now.all));
-            let freed = old.now.anonymous.saturating_sub(now.anonymous);
-            now.mapped().abs_diff(old.now.mapped()) + if has_forks { copied + freed } else { 0 }
+            let copied = faulted.saturating_sub(now.all().saturating_sub(old.now.all()));
+            let freed = old.now.held.anonymous.saturating_sub(now.held.anonymous);
+            now.held.shared.abs_diff(old.now.held.shared) + if has_forks { copied + freed } else { 0 }
         }
         None if stat.is_fork => {
-            let inherited = after.get(&stat.parent).map_or(0, |parent| parent.now.anonymous);
-            procfs::page_bytes(stat.faults) + now.anonymous.abs_diff(inherited)
+            let inherited = after.get(&stat.parent).map_or(0, |parent| parent.now.held.anonymous);
+            procfs::page_bytes(stat.faults) + now.held.anonymous.abs_diff(inherited)
         }
-        None => now.mapped(),
+        None => now.held.shared,
     });
     let left = before.iter().filter(|&(&pid, old)| earlier(after, pid, &old.stat).is_none());
-    moved.chain(left.map(|(_, old)| old.share())).fold(0, u64::saturating_add)
+    moved.chain(left.map(|(_, old)| old.share().total())).fold(0, u64::saturating_add)
+}
+
+/// What the processes have between them.
+pub(super) struct Balance {
+    /// `None` once they are all gone.
+    pub(super) held: Option<Held>,
+    /// The most that they held since the reading before, if a high-water mark tells.
+    pub(super) highest: Option<u64>,
+    /// The pages of files in the process that has most.
+    pub(super) mapped_files: u64,
 }
 
 #[derive(Debug)]
 pub(super) struct Ledger {
     accounts: Accounts,
     files: OpenFiles,
+    pub(super) spikes: Spikes,
     /// The bytes that may have been misjudged since the shares were known.
     doubt: u64,
     /// The bytes that came or went while the shares were last read.
     blur: u64,
-    rested: Instant,
+    pacer: Pacer,
     /// High-water marks from before the first reading are not this run's.
     ignores_history: bool,
 }
@@ -104,14 +124,16 @@ impl Ledger {
         Self {
             accounts: Accounts::new(),
             files: OpenFiles::default(),
+            spikes: Spikes::new(),
             doubt: 0,
             blur: 0,
-            rested: Instant::now(),
+            pacer: Pacer::new(),
             ignores_history,
         }
     }
 
-    pub(super) fn read(&mut self, members: &Members) -> Level {
+    /// More is spent on a total that may be on either side of `limit`.
+    pub(super) fn read(&mut self, members: &Members, limit: u64) -> Balance {
         let before = std::mem::take(&mut self.accounts);
         let update = |(pid, stat)| {
             Some((pid, Account::updated(earlier(&before, pid, &stat), pid, stat, &mut self.files)?))
@@ -120,54 +142,83 @@ impl Ledger {
         self.files.retain(|pid| self.accounts.contains_key(pid));
         self.doubt = self.doubt.saturating_add(doubt(&before, &self.accounts));
         if self.accounts.len() <= 1 {
-            self.accounts.values_mut().for_each(|account| account.settled = (account.now.all, account.now));
+            self.accounts.values_mut().for_each(|it| it.settled = (it.now.held, it.now.held));
             self.doubt = 0;
-        } else if self.doubt > total(&self.accounts) / TOLERANCE && self.rested < Instant::now() + CREDIT {
+        } else if self.should_settle(limit) {
             let start = Instant::now();
             let rest =
                 if self.settle() == Some(false) { REST_AFTER_CONFIRMATION } else { REST_AFTER_CORRECTION };
-            self.rested = self.rested.max(start) + start.elapsed() * rest;
+            self.pacer.book(start, rest);
         }
 
-        // A mark that rose shows a spike. The others are taken at the lower of their two levels, because
-        // memory that passed from one process to the next was never held by both.
-        let (total_before, total) = (total(&before), total(&self.accounts));
+        let mut held = held(&self.accounts);
+        let mut highest = self.highest_since(&before, held.total());
+        // gVisor counts a shared page in every process. They cannot hold more than its whole sandbox does.
+        if let Some(most) = procfs::sandbox_held() {
+            held.shared = held.shared.min(most);
+            held.anonymous = held.anonymous.min(most - held.shared);
+            highest = None;
+        }
+        Balance {
+            held: (!self.accounts.is_empty()).then_some(held),
+            highest,
+            mapped_files: most(&self.accounts, |it| it.now.files),
+        }
+    }
+
+    fn should_settle(&self, limit: u64) -> bool {
+        let total = held(&self.accounts).total();
+        let at_most = total.saturating_add(self.doubt).min(sum(&self.accounts, |it| it.now.held.total()));
+        self.doubt > total / TOLERANCE && self.pacer.allows((total..at_most).contains(&limit))
+    }
+
+    /// A mark that rose shows a spike. The others are taken at the lower of their two levels, because
+    /// memory that passed from one process to the next was never held by both.
+    fn highest_since(&mut self, before: &Accounts, total: u64) -> Option<u64> {
+        let total_before = held(before).total();
         let spike = |(&pid, account): (&u32, &Account)| {
-            let old = earlier(&before, pid, &account.stat);
+            let old = earlier(before, pid, &account.stat);
+            let gone_again =
+                self.spikes.gone_again(old.map(|old| (old.stat, old.now)), (account.stat, account.now))?;
+            let share = account.share().total();
             let others = total
-                .saturating_sub(account.share())
-                .min(total_before.saturating_sub(old.map_or(0, Account::share)));
-            let gone_again = account.now.high_water.saturating_sub(account.now.all);
-            let rose = account.now.high_water > old.map_or(0, |old| old.now.high_water);
-            rose.then(|| (others + account.share() + gone_again).max(account.now.high_water))
+                .saturating_sub(share)
+                .min(total_before.saturating_sub(old.map_or(0, |old| old.share().total())));
+            Some((others + share).max(account.now.held.total()) + gone_again)
         };
-        let highest = self.accounts.iter().filter_map(spike).max().filter(|_| !self.ignores_history);
-        self.ignores_history = false;
-        Level::new((!self.accounts.is_empty()).then_some(total), highest)
+        let highest = self.accounts.iter().filter_map(spike).max();
+        let departed = before.iter().filter(|(pid, _)| !self.accounts.contains_key(pid));
+        self.spikes.end_reading(departed.map(|(_, old)| old.stat.faults).sum());
+        if std::mem::take(&mut self.ignores_history) { None } else { highest }
     }
 
     /// Reads every share, and returns whether that corrected the total. `None` if the pass was spoiled: a
     /// process that exits or execs meanwhile hands its pages to those read after it, which counts them twice.
     fn settle(&mut self) -> Option<bool> {
         let (mut guessed, mut known) = (self.accounts.clone(), self.accounts.clone());
-        let mut blur = 0;
+        let (mut blur, mut left_out) = (0, 0);
         for ((&pid, guess), account) in guessed.iter_mut().zip(known.values_mut()) {
             let before = procfs::resident(pid)?;
             let share = procfs::proportional(pid);
             // Read second: what it gains meanwhile may be in its share already, and must not be added again.
             let now = procfs::resident(pid)?;
-            blur += now.all.abs_diff(before.all);
-            // Another user's process keeps its PSS to itself, and counts with all that it has resident.
-            (guess.now, account.now, account.settled) = (now, now, (share.unwrap_or(now.all), now));
+            blur += now.held.total().abs_diff(before.held.total());
+            // Another user's process keeps its PSS to itself, and counts with all that it holds.
+            let mut share = share.unwrap_or(now.held);
+            // What it has mapped during this pass may be in the share of one that was read before it.
+            let gained = now.held.shared.saturating_sub(account.now.held.shared).min(share.shared);
+            (share.shared, left_out) = (share.shared - gained, left_out + gained);
+            (guess.now, account.now, account.settled) = (now, now, (share, now.held));
         }
         let has_stayed = |(&pid, account): (&u32, &Account)| {
             procfs::stat(pid).is_some_and(|stat| stat.is_fork == account.stat.is_fork && stat.resident > 0)
         };
         known.iter().all(has_stayed).then(|| {
-            (self.accounts, self.doubt) = (known, 0);
+            (self.accounts, self.doubt) = (known, left_out);
             // A difference that the blur of this reading and the last can explain is no correction.
             let explained = blur + std::mem::replace(&mut self.blur, blur);
-            total(&guessed).abs_diff(total(&self.accounts)) > total(&self.accounts) / TOLERANCE + explained
+            let total = held(&self.accounts).total();
+            held(&guessed).total().abs_diff(total) > total / TOLERANCE + explained
         })
     }
 }

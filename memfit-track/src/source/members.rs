@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::procfs::{self, OpenFiles, Stat};
+use super::procfs::{self, Families, OpenFiles, Stat};
 
 /// A process stays a member for as long as it lives, whoever its parent becomes.
 #[derive(Debug, Default)]
@@ -28,6 +28,12 @@ impl Members {
         Self { keeper: procfs::stat(keeper).map(|stat| (keeper, stat.born)), ..Self::default() }
     }
 
+    /// The keeper, while it lives.
+    pub(super) fn keeper(&self) -> Option<u32> {
+        let (pid, born) = self.keeper?;
+        procfs::stat(pid).is_some_and(|stat| stat.born == born).then_some(pid)
+    }
+
     pub(super) fn refresh(&mut self) {
         self.alive.retain(|&pid, old| {
             self.files.stat(pid).filter(|new| new.born == old.born).map(|new| *old = new).is_some()
@@ -39,13 +45,11 @@ impl Members {
         if newest.is_some() && newest == self.newest_pid {
             return;
         }
-        let keeper =
-            self.keeper.filter(|&(pid, born)| procfs::stat(pid).is_some_and(|stat| stat.born == born));
+        let families = Families::now();
         // The keeper comes last, to find a child whose parent dies during the search.
-        let mut parents: Vec<u32> =
-            keeper.map(|(pid, _)| pid).into_iter().chain(self.alive.keys().copied()).collect();
+        let mut parents: Vec<u32> = self.keeper().into_iter().chain(self.alive.keys().copied()).collect();
         while let Some(parent) = parents.pop() {
-            for child in procfs::children(parent) {
+            for child in families.children(parent) {
                 if !self.alive.contains_key(&child)
                     && let Some(stat) = procfs::stat(child)
                 {

@@ -3,9 +3,17 @@
 #[cfg(target_os = "linux")]
 mod ledger;
 #[cfg(target_os = "linux")]
+mod maps;
+#[cfg(target_os = "linux")]
 mod members;
 #[cfg(target_os = "linux")]
+mod pacer;
+#[cfg(target_os = "linux")]
 mod procfs;
+#[cfg(target_os = "linux")]
+mod shm;
+#[cfg(target_os = "linux")]
+mod spikes;
 #[cfg(target_os = "linux")]
 mod tree;
 
@@ -22,12 +30,14 @@ pub struct Level {
     pub bytes: Option<u64>,
     /// A higher level that was reached since the reading before.
     pub spike: Option<u64>,
+    /// Pages of mapped files, which are no part of the level, since the system drops them when it needs room.
+    pub mapped_files: Option<u64>,
 }
 
 impl Level {
     /// A level, and the `highest` since the reading before. That counts as a spike only if it is higher.
     pub fn new(bytes: Option<u64>, highest: Option<u64>) -> Self {
-        Self { bytes, spike: highest.filter(|_| highest > bytes) }
+        Self { bytes, spike: highest.filter(|_| highest > bytes), mapped_files: None }
     }
 }
 
@@ -43,7 +53,7 @@ impl<F: FnMut() -> Option<u64> + Send> Source for F {
     }
 }
 
-/// The resident memory of this process, without its children.
+/// The resident memory of this process, without its children. On Linux, mapped files are counted apart.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ThisProcess;
 
@@ -56,6 +66,10 @@ impl ThisProcess {
 
 impl Source for ThisProcess {
     fn read(&mut self) -> Option<Level> {
+        #[cfg(target_os = "linux")]
+        if let Some(own) = procfs::resident(std::process::id()) {
+            return Some(Level { bytes: Some(own.held.total()), spike: None, mapped_files: Some(own.files) });
+        }
         Self::resident_bytes.read()
     }
 }

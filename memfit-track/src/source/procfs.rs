@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
+
+use super::maps;
 
 /// The kernel's `PF_FORKNOEXEC`.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
@@ -57,7 +60,7 @@ pub(super) fn page_bytes(pages: u64) -> u64 {
 }
 
 /// A `Key: 123 kB` line.
-fn kib_field(text: &str, key: &str) -> Option<u64> {
+pub(super) fn kib_field(text: &str, key: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
@@ -66,9 +69,37 @@ pub(super) fn own_resident_bytes() -> Option<u64> {
     read("/proc/self/statm", |text| text.split(' ').nth(1)?.parse().ok().map(page_bytes))
 }
 
-/// The id that the system gave out last. While it stays the same, no process has been born.
+/// The id that the system gave out last. While it stays the same, no process has been born. gVisor
+/// always says 0.
 pub(super) fn newest_pid() -> Option<u32> {
-    read("/proc/loadavg", |text| text.split_whitespace().nth(4)?.parse().ok())
+    read("/proc/loadavg", |text| text.split_whitespace().nth(4)?.parse().ok()).filter(|&pid| pid > 0)
+}
+
+/// Whether this `/proc` is gVisor's, which has Linux's files with few of their figures.
+static IS_SANDBOX: LazyLock<bool> = LazyLock::new(|| newest_pid().is_none());
+
+/// Under gVisor, the anonymous and shared memory of all its processes together.
+pub(super) fn sandbox_held() -> Option<u64> {
+    let lists = ["Active(anon):", "Inactive(anon):", "Unevictable:"];
+    IS_SANDBOX.then(|| read("/proc/meminfo", |text| lists.iter().map(|key| kib_field(text, key)).sum()))?
+}
+
+/// The bytes that the whole machine has given out as transparent huge pages so far.
+pub(super) fn huge_bytes_given() -> u64 {
+    let text = fs::read_to_string("/proc/vmstat").unwrap_or_default();
+    let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
+    let pages: u64 = ["thp_fault_alloc ", "thp_file_alloc "].into_iter().filter_map(count).sum();
+    // A huge page is what one page of 8-byte table entries maps.
+    pages * page_bytes(page_bytes(1) / 8)
+}
+
+/// The bytes that a process and the children that it has reaped have written to anything but a disk.
+pub(super) fn written_to_memory(pid: u32) -> u64 {
+    let written = read(&format!("/proc/{pid}/io"), |text| {
+        let count = |key| text.lines().find_map(|line| line.strip_prefix(key)?.parse::<u64>().ok());
+        Some(count("wchar: ")?.saturating_sub(count("write_bytes: ")?))
+    });
+    written.unwrap_or(0)
 }
 
 /// From `/proc/PID/stat`. While it stays the same, so does the process's memory.
@@ -110,45 +141,72 @@ fn parse_stat(text: &str) -> Option<Stat> {
     })
 }
 
+/// Memory that the kernel cannot take back, short of swap.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct Held {
+    pub(super) anonymous: u64,
+    /// Shared memory, and pages of files that are locked in RAM.
+    pub(super) shared: u64,
+}
+
+impl Held {
+    pub(super) fn total(self) -> u64 {
+        self.anonymous + self.shared
+    }
+}
+
 /// From `/proc/PID/status`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(super) struct Resident {
-    pub(super) all: u64,
-    /// The part that is neither a file nor shared memory.
-    pub(super) anonymous: u64,
+    pub(super) held: Held,
+    /// Pages of mapped files. The kernel drops them when it needs room, and first writes out any that changed.
+    pub(super) files: u64,
+    /// The most that both have been together.
     pub(super) high_water: u64,
 }
 
 impl Resident {
-    /// The part that is files or shared memory.
-    pub(super) fn mapped(self) -> u64 {
-        self.all.saturating_sub(self.anonymous)
+    pub(super) fn all(self) -> u64 {
+        self.held.total() + self.files
     }
 }
 
 pub(super) fn resident(pid: u32) -> Option<Resident> {
-    let path = format!("/proc/{pid}/status");
     // A long list of groups can push the figures beyond the first page.
-    read(&path, parse_resident).or_else(|| parse_resident(&String::from_utf8_lossy(&fs::read(&path).ok()?)))
+    let text = maps::text(pid, "status")?;
+    parse_resident(&text).or_else(|| {
+        let held = Held { anonymous: kib_field(&text, "VmRSS:")?, shared: 0 };
+        let undivided = Resident { held, files: 0, high_water: held.anonymous };
+        Some(maps::add_up(pid).map_or(undivided, |(resident, _)| resident))
+    })
 }
 
 fn parse_resident(text: &str) -> Option<Resident> {
-    let text = &text[text.find("\nVmHWM:").unwrap_or(0)..];
-    let all = kib_field(text, "VmRSS:")?;
-    Some(Resident {
-        all,
-        anonymous: kib_field(text, "RssAnon:").unwrap_or(all),
-        high_water: kib_field(text, "VmHWM:").unwrap_or(all),
-    })
+    // The lines are in this order, so one pass finds them all.
+    let mut lines = text[text.find("\nVmLck:")?..].lines();
+    let [locked, high_water, anonymous, files, shared] =
+        ["VmLck:", "VmHWM:", "RssAnon:", "RssFile:", "RssShmem:"]
+            .map(|key| lines.find_map(|line| kib_field(line, key)));
+    // The kernel does not say which pages are locked. They are taken for files, as llama.cpp's --mlock has it.
+    let locked = locked?.min(files?);
+    let held = Held { anonymous: anonymous?, shared: shared? + locked };
+    Some(Resident { held, files: files? - locked, high_water: high_water? })
 }
 
 /// The process's pages, each divided among all that map it. This walks its page tables, at about 8 ms
 /// for each GiB, and holds up its own calls to `mmap` meanwhile.
-pub(super) fn proportional(pid: u32) -> Option<u64> {
-    read(&format!("/proc/{pid}/smaps_rollup"), |text| kib_field(text, "Pss:"))
+pub(super) fn proportional(pid: u32) -> Option<Held> {
+    let added_up = read(&format!("/proc/{pid}/smaps_rollup"), |text| {
+        let locked = kib_field(text, "Locked:")?.min(kib_field(text, "Pss_File:")?);
+        Some(Held {
+            anonymous: kib_field(text, "Pss_Anon:")?,
+            shared: kib_field(text, "Pss_Shmem:")? + locked,
+        })
+    });
+    added_up.or_else(|| Some(maps::add_up(pid)?.1))
 }
 
-fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
+pub(super) fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
     fs::read_dir(folder)
         .into_iter()
         .flatten()
@@ -156,18 +214,34 @@ fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
 }
 
-/// The children of each of a process's threads. Some kernels lack that list, and are searched whole.
-pub(super) fn children(pid: u32) -> Vec<u32> {
-    static IS_LISTED: std::sync::LazyLock<bool> =
-        std::sync::LazyLock::new(|| fs::exists("/proc/thread-self/children").unwrap_or(false));
-    if !*IS_LISTED {
-        return numbered_entries("/proc")
-            .filter(|&other| stat(other).is_some_and(|stat| stat.parent == pid))
-            .collect();
+/// Finds the children of processes, as they are at about one moment.
+pub(super) enum Families {
+    /// The kernel lists them for each thread.
+    Listed,
+    /// Every process, with its parent. Some kernels lack those lists, and gVisor's may have threads in them.
+    Searched(Vec<(u32, u32)>),
+}
+
+impl Families {
+    pub(super) fn now() -> Self {
+        static IS_LISTED: LazyLock<bool> =
+            LazyLock::new(|| !*IS_SANDBOX && fs::exists("/proc/thread-self/children").unwrap_or(false));
+        let with_parent = |pid| Some((pid, stat(pid)?.parent));
+        if *IS_LISTED {
+            Self::Listed
+        } else {
+            Self::Searched(numbered_entries("/proc").filter_map(with_parent).collect())
+        }
     }
-    let lists = numbered_entries(&format!("/proc/{pid}/task"))
-        .filter_map(|task| fs::read_to_string(format!("/proc/{pid}/task/{task}/children")).ok());
-    lists
-        .flat_map(|list| list.split_whitespace().filter_map(|id| id.parse().ok()).collect::<Vec<_>>())
-        .collect()
+
+    pub(super) fn children(&self, pid: u32) -> Vec<u32> {
+        if let Self::Searched(all) = self {
+            return all.iter().filter(|&&(_, parent)| parent == pid).map(|&(child, _)| child).collect();
+        }
+        let lists = numbered_entries(&format!("/proc/{pid}/task"))
+            .filter_map(|task| fs::read_to_string(format!("/proc/{pid}/task/{task}/children")).ok());
+        lists
+            .flat_map(|list| list.split_whitespace().filter_map(|id| id.parse().ok()).collect::<Vec<_>>())
+            .collect()
+    }
 }

@@ -16,22 +16,25 @@ pub(super) struct Report {
     pub(super) status: i32,
     /// The largest resident size of the process, or of any descendant that it reaped.
     pub(super) peak_bytes: u64,
+    /// The page faults of them all.
+    pub(super) faults: u64,
 }
 
 impl Report {
-    pub(super) const SIZE: usize = 16;
+    pub(super) const SIZE: usize = size_of::<[u64; 4]>();
 
     pub(super) fn from_bytes(bytes: [u8; Self::SIZE]) -> Self {
-        let bits = u128::from_ne_bytes(bytes);
-        Self { pid: (bits >> 96) as u32, status: (bits >> 64) as i32, peak_bytes: bits as u64 }
+        let [pid, status, peak_bytes, faults] = std::array::from_fn(|word| {
+            u64::from_ne_bytes(std::array::from_fn(|byte| bytes[word * 8 + byte]))
+        });
+        Self { pid: pid as u32, status: status as i32, peak_bytes, faults }
     }
 
     /// If the supervisor is gone, this fails and the job carries on.
     fn send(self, pipe: RawFd) {
-        let bits =
-            u128::from(self.pid) << 96 | u128::from(self.status as u32) << 64 | u128::from(self.peak_bytes);
+        let words = [self.pid.into(), self.status as u64, self.peak_bytes, self.faults];
         // SAFETY: the buffer has that many bytes. A write this short is all or nothing.
-        unsafe { libc::write(pipe, bits.to_ne_bytes().as_ptr().cast(), Self::SIZE) };
+        unsafe { libc::write(pipe, words.as_ptr().cast(), Self::SIZE) };
     }
 }
 
@@ -98,10 +101,12 @@ fn keep(job: libc::pid_t, pipe: RawFd) -> ! {
                 libc::close(descriptor as RawFd);
             }
         }
-        Report { pid: job as u32, status: 0, peak_bytes: 0 }.send(0);
+        Report { pid: job as u32, status: 0, peak_bytes: 0, faults: 0 }.send(0);
         let (mut status, mut usage): (i32, libc::rusage) = (0, std::mem::zeroed());
         while let pid @ 1.. = libc::wait4(-1, &mut status, 0, &mut usage) {
-            Report { pid: pid as u32, status, peak_bytes: (usage.ru_maxrss as u64) << 10 }.send(0);
+            let (peak_bytes, faults) =
+                ((usage.ru_maxrss as u64) << 10, (usage.ru_minflt + usage.ru_majflt) as u64);
+            Report { pid: pid as u32, status, peak_bytes, faults }.send(0);
         }
         libc::_exit(0)
     }

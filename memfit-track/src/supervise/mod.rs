@@ -1,5 +1,6 @@
 //! Starts a job, follows its whole tree, and ends it.
 
+mod guard;
 mod inbox;
 mod keeper;
 
@@ -9,6 +10,7 @@ use std::process::{ChildStderr, Command, ExitStatus};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
+pub use guard::Guard;
 pub use inbox::Inbox;
 use keeper::Report;
 
@@ -42,12 +44,12 @@ impl Child {
             .name("memfit-reap".to_owned())
             .spawn(move || job.recv().map(Reaper::run).is_ok())?;
 
-        let (mut reports, mut keeper) = keeper::spawn(&mut command)?;
+        let (tree, (mut reports, mut keeper)) =
+            ProcessTree::starting(|| Ok(keeper::spawn(&mut command)?), |(_, keeper)| keeper.id())?;
         let pid =
             next_report(&mut reports).ok_or_else(|| std::io::Error::other("the job's keeper died"))?.pid;
         let (keeper_pid, stderr) = (keeper.id(), keeper.stderr.take());
-        let child =
-            Self { pid, keeper_pid, tree: ProcessTree::kept_by(keeper_pid), status: Arc::default(), stderr };
+        let child = Self { pid, keeper_pid, tree, status: Arc::default(), stderr };
         let (tree, status) = (child.tree.clone(), child.status.clone());
         let _ = hand_over.send(Reaper { reports, keeper, pid, inherited, tree, status });
         Ok(child)
@@ -105,7 +107,7 @@ impl Reaper {
     fn run(mut self) {
         while let Some(report) = next_report(&mut self.reports) {
             if report.peak_bytes > self.inherited {
-                self.tree.bequeath(report.peak_bytes);
+                self.tree.bequeath(report.peak_bytes, report.faults);
             }
             if report.pid == self.pid {
                 self.status.get_or_init(|| Some(ExitStatus::from_raw(report.status)));
@@ -120,23 +122,32 @@ impl ProcessTree {
     /// Ends every process in the tree: by SIGTERM, and after `grace` by SIGKILL. Returns whether all are
     /// gone. One that is another user's, or stuck in the kernel, is given up on after five more seconds.
     pub fn end(&self, grace: Duration) -> bool {
-        const PAUSE: Duration = Duration::from_millis(10);
-        const PATIENCE: Duration = Duration::from_secs(5);
+        self.end_sooner(grace, || Some(Duration::MAX))
+    }
+
+    /// The same, but the grace lasts only as long as `patience` gives a time after which to ask it again.
+    fn end_sooner(&self, mut grace: Duration, mut patience: impl FnMut() -> Option<Duration>) -> bool {
+        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
+        const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
         let (start, mut warned) = (Instant::now(), std::collections::BTreeSet::new());
         loop {
+            let pause = if start.elapsed() < grace { patience() } else { None };
+            if pause.is_none() {
+                grace = grace.min(start.elapsed());
+            }
             let pids = self.pids();
-            if pids.is_empty() || start.elapsed() > grace.saturating_add(PATIENCE) {
+            if pids.is_empty() || start.elapsed() > grace.saturating_add(GIVE_UP_AFTER) {
                 return pids.is_empty();
             }
             for pid in pids {
-                if start.elapsed() >= grace {
+                if pause.is_none() {
                     keeper::signal(pid, libc::SIGKILL);
                 } else if warned.insert(pid) {
                     // A stopped process cannot act on the warning.
                     [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| keeper::signal(pid, signal));
                 }
             }
-            std::thread::sleep(PAUSE);
+            std::thread::sleep(pause.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE));
         }
     }
 }

@@ -68,6 +68,24 @@ fn a_spike_between_readings_is_caught_once() {
 }
 
 #[test]
+fn shared_memory_counts_once_and_mapped_files_apart() {
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    file.as_file().write_all(&vec![1; 100 << 20]).unwrap();
+    let job = Job::start(&format!("a48 f2 w r ; w m{} +16 r S", file.path().display()), 3);
+    let level = job.0.tree().read().unwrap();
+    assert!(is_about(level.bytes, 48 + 2 * 16) && is_about(level.mapped_files, 100), "{level:?}");
+}
+
+#[test]
+fn a_file_that_is_locked_in_ram_counts() {
+    // As much as any user may lock.
+    let file = tempfile::NamedTempFile::new_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+    file.as_file().write_all(&vec![1; 4 << 20]).unwrap();
+    let level = |last| Job::start(&format!("m{} {last} r S", file.path().display()), 1).level();
+    assert!(level("s0") < Some(2 << 20) && level("L") > Some(4 << 20));
+}
+
+#[test]
 fn each_job_has_its_own_peak_and_status_even_if_it_was_never_read() {
     for (script, mib, code) in [("+400 x7", 400, 7), ("+300 x0", 300, 0)] {
         let job = Job::start(script, 0);
