@@ -49,7 +49,11 @@ pub(crate) fn device(gpus: &Gpus, index: usize) -> Result<&Gpu> {
 pub(crate) fn no_gpu(gpus: &Gpus) -> &'static str {
     let failed =
         gpus.drivers.iter().any(|report| matches!(report.devices, Err(memfit_probe::Error::Failed(_))));
-    if failed { "No GPU was found, but a driver failed" } else { "A job here would see no GPU" }
+    match (gpus.unreadable(), failed) {
+        (None, _) => "A job here would see no GPU",
+        (Some(_), true) => "A GPU is there, but a driver failed",
+        (Some(_), false) => "A GPU is there, but cannot be read",
+    }
 }
 
 /// Why cards have no number, with each reason once.

@@ -35,7 +35,11 @@ impl Probe {
             skipped: Vec::new(),
             variables: std::env::vars_os()
                 .map(|(name, value)| (text(name), text(value)))
-                .filter(|(name, _)| name.ends_with("_VISIBLE_DEVICES") || name == "CUDA_DEVICE_ORDER")
+                .filter(|(name, _)| {
+                    name.ends_with("_VISIBLE_DEVICES")
+                        || name == "CUDA_DEVICE_ORDER"
+                        || name.starts_with("SLURM_")
+                })
                 .collect(),
         }
     }
@@ -54,8 +58,8 @@ impl Probe {
         self
     }
 
-    /// Numbers the GPUs as for a process with these variables, such as `CUDA_VISIBLE_DEVICES`, in
-    /// place of this process's.
+    /// Answers as for a process with these variables, such as `CUDA_VISIBLE_DEVICES` and
+    /// `SLURM_MEM_PER_NODE`, in place of this process's.
     #[must_use]
     pub fn environment(
         mut self,
@@ -65,7 +69,7 @@ impl Probe {
         self
     }
 
-    /// Looks for cgroups, AMD cards and `/dev/shm` under this folder instead of `/`.
+    /// Looks for cgroups, devices and `/dev/shm` under this folder instead of `/`.
     #[must_use]
     pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
         self.places.root = folder.into();
@@ -99,7 +103,7 @@ impl Probe {
 
     /// The host's memory, within this process's limits.
     pub fn host(&self) -> Host {
-        Host::read(&self.places.root)
+        Host::read(&self.places.root, crate::host::granted(&self.variables))
     }
 
     /// How many processes the kernel has killed for lack of memory in this process's cgroup, or else on the
@@ -108,10 +112,16 @@ impl Probe {
         crate::host::oom_kills(&self.places.root)
     }
 
+    /// Whether the kernel, when it kills one process of this cgroup for lack of memory, kills them all. That is
+    /// `memory.oom.group`, which Kubernetes has set since 1.28.
+    pub fn oom_kills_whole_group(&self) -> bool {
+        crate::host::oom_kills_whole_group(&self.places.root)
+    }
+
     /// Every GPU, once. The drivers are asked side by side.
     pub fn gpus(&self) -> Gpus {
         let answers = drivers::ask_all(&self.places, &self.skipped, self.helper.as_ref(), self.timeout);
-        Gpus::from_answers(answers, &self.host(), &self.variables)
+        Gpus::from_answers(answers, &self.host(), &self.places.root, &self.variables)
     }
 
     /// The same, for a caller that has no use for software adapters. Where there can be no other kind,
@@ -126,7 +136,7 @@ impl Probe {
 
     /// A handle for reading the available RAM again and again.
     pub fn host_monitor(&self) -> HostMonitor {
-        HostMonitor::open(&self.places.root)
+        HostMonitor::open(&self.places.root, crate::host::granted(&self.variables))
     }
 
     /// A handle for reading a GPU's memory again and again. This loads its driver into this process.

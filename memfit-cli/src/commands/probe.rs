@@ -27,6 +27,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         "schema": SCHEMA,
         "host": host_json(&host),
         "gpus": gpus.all.iter().map(gpu_json).collect::<Value>(),
+        "unreadable": gpus.unreadable(),
         "drivers": gpus.drivers.iter().map(driver_json).collect::<Value>(),
         "notes": gpus.notes,
     });

@@ -15,7 +15,7 @@ pub(crate) fn probe(host: &Host, gpus: &Gpus) -> String {
     if host.total != host.machine_total || host.available != host.machine_available {
         let [total, available] = [&host.machine_total, &host.machine_available].map(figure);
         lines.extend(detail(&format!(
-            "within a cgroup's limit; the machine has {total}, with {available} available"
+            "within this job's limit; the machine has {total}, with {available} available"
         )));
     }
     lines.extend(pool("swap", &host.swap_total, &host.swap_free));
@@ -26,6 +26,7 @@ pub(crate) fn probe(host: &Host, gpus: &Gpus) -> String {
     if gpus.visible().is_empty() {
         lines.push(format!("{}.", machine::no_gpu(gpus)));
     }
+    lines.extend(gpus.unreadable().iter().flat_map(|reason| labelled("Unread", BAD, reason.split(' '), " ")));
     for report in &gpus.drivers {
         let outcome = match &report.devices {
             Ok(1) => "1 device".to_owned(),

@@ -104,6 +104,7 @@ fn a_driver_that_crashes_or_chatters_costs_at_most_itself() {
         got["drivers"][0],
         json!({"name": "nvml", "devices": null, "failed": true, "reason": "the driver crashed"})
     );
+    assert_eq!(got["unreadable"], "NVML failed: the driver crashed");
     assert!(outcome.status == 0 && got["host"]["total_bytes"].is_u64());
 
     let outcome =

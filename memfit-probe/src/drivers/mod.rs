@@ -7,7 +7,7 @@ mod nvml;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -20,6 +20,8 @@ use crate::{Error, Gpu, Process, Usage};
 
 /// How the name starts for a card whose driver has none for it. Another driver's name replaces it.
 pub(crate) const UNNAMED: &str = "Unnamed";
+/// How the reason starts for a library that is there but is of no use. That says nothing of any card.
+pub(crate) const UNLOADABLE: &str = "cannot load it";
 
 /// A source of GPU figures.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -56,8 +58,7 @@ pub(crate) type Answer = Result<Vec<Gpu>, Error>;
 
 /// An open driver, for one device.
 pub(crate) trait Meter: Send {
-    /// `host_available` is given for a device that shares the host's memory.
-    fn usage(&mut self, host_available: Option<u64>) -> Result<Usage, Error>;
+    fn usage(&mut self) -> Result<Usage, Error>;
 
     fn processes(&mut self) -> Result<Vec<Process>, Error>;
 }
@@ -86,6 +87,12 @@ impl Driver {
             Self::Wgpu => Err(Error::Unavailable("built without the wgpu feature".to_owned())),
         }
     }
+}
+
+/// The names and paths in a folder. One that cannot be read has none.
+pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
+    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
+    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
 }
 
 /// Whether a graphics driver could find any hardware. On Linux it reaches each GPU through a device file.

@@ -36,6 +36,8 @@ pub struct Gpu {
     pub processes: Result<Vec<Process>, Error>,
     /// The drivers that know it, the most exact first.
     pub drivers: Vec<Driver>,
+    /// Whether it is hidden because of a fault or a lack of permission, and not because it was not granted.
+    pub(crate) is_locked: bool,
     /// How the first of them finds it again.
     pub(crate) address: Address,
     /// Among a vendor's cards, the higher comes first in the runtime's own order.
@@ -68,6 +70,7 @@ impl Gpu {
             free,
             processes: Err(reason.clone()),
             drivers: vec![driver],
+            is_locked: false,
             address: Address { card, slice: None },
             priority: None,
         }
@@ -106,7 +109,7 @@ pub enum Vendor {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Kind {
-    /// A card with memory of its own.
+    /// A card with memory of its own, or an APU that works in a part of the RAM that the host never sees.
     Discrete,
     /// One that shares the host's RAM: Apple silicon, an APU, a GB10 or a Jetson. What the host and
     /// this GPU have free is the same memory, and must not be added.

@@ -2,9 +2,11 @@
 
 mod device;
 mod monitor;
+mod presence;
 mod visibility;
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,7 @@ pub struct Gpus {
     pub drivers: Vec<DriverReport>,
     /// What may surprise about the numbering.
     pub notes: Vec<String>,
+    unreadable: Option<String>,
 }
 
 /// How one driver fared.
@@ -56,7 +59,17 @@ impl Gpus {
         &self.all[..self.all.partition_point(|gpu| gpu.index.is_some())]
     }
 
-    /// The sums over those. `None` without any.
+    /// Why the GPU that a job would use cannot be read, if one is there: its driver fails, hangs or is missing,
+    /// this user may not open it, or it reports no memory. The reason is a clause for people.
+    ///
+    /// `None` means that the first of [`visible`](Self::visible) has a size, or that there is no GPU for a job.
+    /// That includes a server's display chip, an empty `CUDA_VISIBLE_DEVICES`, a container or a Slurm job that
+    /// was given no card, and a login node that has only the driver's library.
+    pub fn unreadable(&self) -> Option<&str> {
+        self.unreadable.as_deref()
+    }
+
+    /// The sums over the visible GPUs. `None` without any.
     pub fn totals(&self) -> Option<GpuTotals> {
         let visible = self.visible();
         let sum = |figure: fn(&Gpu) -> &Reading| {
@@ -81,6 +94,7 @@ impl Gpus {
     pub(crate) fn from_answers(
         answers: Vec<(Driver, Answer)>,
         host: &Host,
+        root: &Path,
         variables: &BTreeMap<String, String>,
     ) -> Self {
         let (mut all, mut drivers) = (Vec::new(), Vec::new());
@@ -89,7 +103,7 @@ impl Gpus {
                 .push(DriverReport { driver, devices: answer.as_ref().map(Vec::len).map_err(Error::clone) });
             answer.into_iter().flatten().for_each(|gpu| merge(&mut all, gpu));
         }
-        for gpu in all.iter_mut().filter(|gpu| draws_on_host(gpu)) {
+        for gpu in all.iter_mut().filter(|gpu| gpu.kind == Kind::Unified) {
             gpu.total.fill_from(host.total.clone());
             gpu.total = gpu.total.clone().min(host.total.clone());
             gpu.free.fill_from(gpu.total.clone());
@@ -97,14 +111,9 @@ impl Gpus {
         }
         let notes = visibility::number(&mut all, variables);
         all.sort_by_key(|gpu| (gpu.index.is_none(), gpu.index, gpu.kind == Kind::Software));
-        Self { all, drivers, notes }
+        let gpus = Self { all, drivers, notes, unreadable: None };
+        Self { unreadable: presence::unreadable(&gpus, root, variables), ..gpus }
     }
-}
-
-/// Whether all of a GPU's memory is the host's RAM. An APU also has a part that the firmware set aside,
-/// so its driver does this sum itself.
-fn draws_on_host(gpu: &Gpu) -> bool {
-    gpu.kind == Kind::Unified && gpu.drivers.first() != Some(&Driver::Amdgpu)
 }
 
 /// Adds `new` to the list, or what it knows to the entry for the same device.

@@ -1,6 +1,6 @@
 //! A handle for reading one GPU again and again.
 
-use super::{Gpu, Kind, Process, draws_on_host};
+use super::{Gpu, Kind, Process};
 use crate::drivers::Meter;
 use crate::{Error, HostMonitor};
 
@@ -17,10 +17,8 @@ pub struct Usage {
 /// Reads one GPU's memory, with its driver kept open. Calls wait for as long as the driver takes.
 pub struct GpuMonitor {
     meter: Box<dyn Meter>,
-    /// For a GPU that shares the host's memory.
-    host: Option<HostMonitor>,
-    /// The GPU's total, if all of it is the host's.
-    shared_total: Option<u64>,
+    /// For a GPU that shares the host's memory, with its total.
+    host: Option<(HostMonitor, Option<u64>)>,
 }
 
 impl std::fmt::Debug for GpuMonitor {
@@ -31,8 +29,7 @@ impl std::fmt::Debug for GpuMonitor {
 
 impl GpuMonitor {
     pub(crate) fn new(meter: Box<dyn Meter>, gpu: &Gpu, host: impl FnOnce() -> HostMonitor) -> Self {
-        let shared_total = gpu.total.bytes().filter(|_| draws_on_host(gpu));
-        Self { meter, host: (gpu.kind == Kind::Unified).then(host), shared_total }
+        Self { meter, host: (gpu.kind == Kind::Unified).then(|| (host(), gpu.total.bytes())) }
     }
 
     /// The GPU's memory now. A poll that succeeds allocates nothing.
@@ -40,10 +37,9 @@ impl GpuMonitor {
     /// # Errors
     /// If the driver fails. A figure that it merely does not report is `None`.
     pub fn poll(&mut self) -> Result<Usage, Error> {
-        let host_available = self.host.as_mut().map(HostMonitor::poll).transpose()?;
-        let mut usage = self.meter.usage(host_available)?;
-        if let Some(total) = self.shared_total {
-            usage.free_bytes = host_available.min(usage.free_bytes.or(Some(total)));
+        let mut usage = self.meter.usage()?;
+        if let Some((host, total)) = &mut self.host {
+            usage.free_bytes = Some(host.poll()?).min(usage.free_bytes.or(*total));
         }
         Ok(usage)
     }

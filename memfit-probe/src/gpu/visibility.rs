@@ -37,6 +37,14 @@ pub(super) fn number(gpus: &mut [Gpu], variables: &Variables) -> Vec<String> {
     numbering.notes
 }
 
+/// What a runtime makes of a device that is named a second time.
+#[derive(Clone, Copy)]
+enum Repeat {
+    HidesAll,
+    EndsList,
+    IsSkipped,
+}
+
 /// Lists of GPUs are lists of places in `gpus`.
 struct Numbering<'a> {
     gpus: &'a mut [Gpu],
@@ -60,7 +68,7 @@ impl Numbering<'_> {
             self.notes.push(note.to_owned());
         }
 
-        let named = self.select(cards, &slices, variables, "CUDA_VISIBLE_DEVICES");
+        let named = self.select(cards, &slices, variables, "CUDA_VISIBLE_DEVICES", Repeat::HidesAll);
         let mut chosen = Vec::new();
         for at in named {
             let card = &self.gpus[at];
@@ -86,13 +94,14 @@ impl Numbering<'_> {
     fn hip(&mut self, mut cards: Vec<usize>, variables: &Variables) -> Vec<usize> {
         self.keep_driven(&mut cards, Vendor::Amd, Driver::Amdgpu, "it is not a HIP device");
         cards.sort_by_key(|&at| (Reverse(self.gpus[at].priority), self.gpus[at].pci_id.clone()));
-        cards = self.select(cards, &[], variables, "ROCR_VISIBLE_DEVICES");
+        cards = self.select(cards, &[], variables, "ROCR_VISIBLE_DEVICES", Repeat::EndsList);
         let own = "HIP_VISIBLE_DEVICES";
         self.select(
             cards,
             &[],
             variables,
             if variables.contains_key(own) { own } else { "CUDA_VISIBLE_DEVICES" },
+            Repeat::IsSkipped,
         )
     }
 
@@ -109,13 +118,14 @@ impl Numbering<'_> {
     }
 
     /// Applies a list of indices into `cards`, or of the starts of UUIDs. An entry that names nothing
-    /// ends the list, and one that names a device twice empties it.
+    /// ends the list.
     fn select(
         &mut self,
         cards: Vec<usize>,
         slices: &[usize],
         variables: &Variables,
         variable: &str,
+        repeat: Repeat,
     ) -> Vec<usize> {
         let Some(list) = variables.get(variable) else { return cards };
         let candidates = [&cards, slices].concat();
@@ -133,8 +143,15 @@ impl Numbering<'_> {
                     .push(format!("Of {entry:?} in {variable}, only the first number counts. Use commas."));
             }
             if chosen.contains(&at) {
-                self.notes.push(format!("{variable} names {entry:?} twice, which hides every device."));
-                chosen.clear();
+                let effect = match repeat {
+                    Repeat::IsSkipped => continue,
+                    Repeat::EndsList => "ends the list",
+                    Repeat::HidesAll => {
+                        chosen.clear();
+                        "hides every device"
+                    }
+                };
+                self.notes.push(format!("{variable} names {entry:?} twice, which {effect}."));
                 break;
             }
             chosen.push(at);

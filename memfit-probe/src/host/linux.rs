@@ -57,6 +57,11 @@ pub(crate) fn oom_kills(root: &Path) -> Option<u64> {
     files.chain([root.join("proc/vmstat")]).find_map(count)
 }
 
+pub(crate) fn oom_kills_whole_group(root: &Path) -> bool {
+    let groups = cgroup::own_and_ancestors(root).unwrap_or_default();
+    groups.iter().any(|group| Gauge::open(group.folder.join("memory.oom.group")).number() == Ok(1))
+}
+
 /// sysinfo opens the file and allocates on each refresh, so this reads it directly.
 #[derive(Debug)]
 pub(super) struct Monitor {

@@ -2,6 +2,7 @@
 
 #[cfg(target_os = "linux")]
 mod cgroup;
+mod slurm;
 #[cfg_attr(target_os = "linux", path = "linux.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "other.rs")]
 mod system;
@@ -12,7 +13,8 @@ use serde::{Deserialize, Serialize};
 use sysinfo::System;
 
 use crate::{Error, Reading};
-pub(crate) use system::oom_kills;
+pub(crate) use slurm::granted;
+pub(crate) use system::{oom_kills, oom_kills_whole_group};
 
 /// The host's memory. `total`, `available` and swap are within every limit on this process.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,7 +24,8 @@ pub struct Host {
     pub total: Reading,
     /// How much of that it could still take. Cache that the kernel can drop counts as available.
     pub available: Reading,
-    /// The tightest cgroup limit on this process or any ancestor, `memory.high` included.
+    /// The tightest cgroup limit on this process or any ancestor, `memory.high` included, or what Slurm has
+    /// granted on this node if that is less.
     pub limit: Reading,
     /// The machine's RAM, whatever the limit.
     pub machine_total: Reading,
@@ -39,7 +42,7 @@ pub struct Host {
 }
 
 impl Host {
-    pub(crate) fn read(root: &Path) -> Self {
+    pub(crate) fn read(root: &Path, granted: Option<Reading>) -> Self {
         let memory = machine_memory();
         let figure =
             |figure: fn(&System) -> u64| Reading::from_result(memory.as_ref().map(figure), system::SOURCE);
@@ -56,6 +59,12 @@ impl Host {
             shm_free,
         };
         system::complete(&mut host, root);
+        if let Some(granted) = granted {
+            host.limit.fill_from(granted.clone());
+            for figure in [&mut host.limit, &mut host.total, &mut host.available] {
+                *figure = figure.clone().min(granted.clone());
+            }
+        }
         host
     }
 }
@@ -72,11 +81,17 @@ fn machine_memory() -> Result<System, Error> {
 
 /// Reads the available RAM, in microseconds. On Linux, a poll allocates nothing.
 #[derive(Debug)]
-pub struct HostMonitor(system::Monitor);
+pub struct HostMonitor {
+    system: system::Monitor,
+    granted: u64,
+}
 
 impl HostMonitor {
-    pub(crate) fn open(root: &Path) -> Self {
-        Self(system::Monitor::open(root))
+    pub(crate) fn open(root: &Path, granted: Option<Reading>) -> Self {
+        Self {
+            system: system::Monitor::open(root),
+            granted: granted.and_then(|it| it.bytes()).unwrap_or(u64::MAX),
+        }
     }
 
     /// [`Host::available`] as it is now.
@@ -84,6 +99,6 @@ impl HostMonitor {
     /// # Errors
     /// If the system's figure or a cgroup's cannot be read.
     pub fn poll(&mut self) -> Result<u64, Error> {
-        self.0.available()
+        Ok(self.system.available()?.min(self.granted))
     }
 }

@@ -15,6 +15,10 @@ pub(crate) fn oom_kills(_: &Path) -> Option<u64> {
     None
 }
 
+pub(crate) fn oom_kills_whole_group(_: &Path) -> bool {
+    false
+}
+
 #[derive(Debug)]
 pub(super) struct Monitor(Result<System, Error>);
 

@@ -26,6 +26,11 @@ pub(crate) fn add_discrete(tree: &Tree, number: u32) {
     add_card(tree, number, [24_560, 1000], [32_000, 50], Some('\x01'));
 }
 
+#[cfg(feature = "cuda")]
+pub(crate) fn add_apu(tree: &Tree) {
+    add_card(tree, 0, [512, 0], [8000, 0], Some('\x02'));
+}
+
 /// Gives the host 100 MiB, of which 60 are available.
 fn limit_host(tree: &Tree) {
     tree.write("proc/self/cgroup", "0::/");
@@ -66,16 +71,21 @@ fn a_discrete_card_has_its_vram_and_no_more() {
 }
 
 #[test]
-fn an_apu_has_its_carve_out_and_what_the_host_can_spare() {
+fn an_apu_has_the_larger_of_its_two_pools() {
     for metrics_format in [Some('\x02'), None] {
         let tree = Tree::new();
         limit_host(&tree);
-        add_card(&tree, 0, [512, 500], [8000, 30], metrics_format);
+        add_card(&tree, 0, [16, 10], [80, 10], metrics_format);
         let gpus = tree.probe(&[]).gpus();
         let gpu = &gpus.visible()[0];
-        assert_eq!((gpu.kind, mib(gpu)), (Kind::Unified, [Some(8512), Some(530), Some(12 + 60)]));
+        assert_eq!((gpu.kind, mib(gpu)), (Kind::Unified, [Some(80), Some(10), Some(60)]));
         assert!(gpus.totals().unwrap().shares_host_memory);
-        assert_eq!(tree.probe(&[]).gpu_monitor(gpu).unwrap().poll().unwrap().free_bytes, Some(72 * MIB));
+        assert_eq!(tree.probe(&[]).gpu_monitor(gpu).unwrap().poll().unwrap().free_bytes, Some(60 * MIB));
+
+        // What the firmware has set aside is no part of the host's RAM.
+        add_card(&tree, 0, [96_000, 1000], [80, 10], metrics_format);
+        let gpu = &tree.probe(&[]).gpus().all[0];
+        assert_eq!((gpu.kind, mib(gpu)), (Kind::Discrete, [Some(96_000), Some(1000), Some(95_000)]));
     }
 }
 
@@ -110,13 +120,16 @@ fn each_client_counts_once() {
 fn hip_chooses_among_what_rocr_chose() {
     let tree = Tree::new();
     (0..3).for_each(|number| add_discrete(&tree, number));
-    let cases: [(Variables, &[&str]); 6] = [
+    let cases: [(Variables, &[&str]); 9] = [
         (&[], &["GPU-c00", "GPU-c01", "GPU-c02"]),
         (&[("HIP_VISIBLE_DEVICES", "2,0")], &["GPU-c02", "GPU-c00"]),
         (&[("CUDA_VISIBLE_DEVICES", "1")], &["GPU-c01"]),
         (&[("CUDA_VISIBLE_DEVICES", "1"), ("HIP_VISIBLE_DEVICES", "2")], &["GPU-c02"]),
         (&[("ROCR_VISIBLE_DEVICES", "GPU-c02,1"), ("HIP_VISIBLE_DEVICES", "1")], &["GPU-c01"]),
         (&[("HIP_VISIBLE_DEVICES", "")], &[]),
+        (&[("HIP_VISIBLE_DEVICES", "1,1,0")], &["GPU-c01", "GPU-c00"]),
+        (&[("CUDA_VISIBLE_DEVICES", "1,1,0")], &["GPU-c01", "GPU-c00"]),
+        (&[("ROCR_VISIBLE_DEVICES", "1,1,0")], &["GPU-c01"]),
     ];
     for (variables, uuids) in cases {
         assert_eq!(visible_uuids(&tree.probe(variables).gpus()), uuids, "{variables:?}");

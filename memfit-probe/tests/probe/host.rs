@@ -190,3 +190,30 @@ fn oom_kills_are_those_of_the_nearest_group_that_counts_them() {
     tree.write("cgroup v1/job/memory.oom_control", "oom_kill_disable 0\nunder_oom 0\noom_kill 3");
     assert_eq!(kills(&tree), Some(3));
 }
+
+#[test]
+fn slurms_grant_holds_unless_a_cgroup_is_tighter() {
+    let tree = v2("/job");
+    v2_group(&tree, "job", Some(2000), 0, 0);
+    let cases: [(crate::Variables, u64); 9] = [
+        (&[("SLURM_MEM_PER_NODE", "200")], 200),
+        (&[("SLURM_MEM_PER_NODE", "1G")], 1024),
+        (&[("SLURM_MEM_PER_CPU", "50"), ("SLURM_CPUS_ON_NODE", "4"), ("SLURM_JOB_CPUS_PER_NODE", "8")], 200),
+        (&[("SLURM_MEM_PER_CPU", "50"), ("SLURM_JOB_CPUS_PER_NODE", "8(x2),4")], 400),
+        (&[("SLURM_MEM_PER_GPU", "150"), ("SLURM_GPUS_ON_NODE", "2")], 300),
+        (&[("SLURM_MEM_PER_NODE", "0")], 2000),
+        (&[("SLURM_MEM_PER_NODE", "4000")], 2000),
+        (&[("SLURM_MEM_PER_NODE", "lots")], 2000),
+        (&[("SLURM_MEM_PER_GPU", "150")], 2000),
+    ];
+    for (variables, mib) in cases {
+        let probe = tree.probe(variables);
+        assert_eq!(figures(&probe.host()), [Some(mib); 3], "{variables:?}");
+        assert_eq!(probe.host_monitor().poll(), Ok(mib * MIB));
+    }
+    let without_cgroup = Tree::new().probe(&[("SLURM_MEM_PER_NODE", "200")]).host();
+    assert_eq!(
+        (figures(&without_cgroup), without_cgroup.total.origin()),
+        ([Some(200); 3], "SLURM_MEM_PER_NODE")
+    );
+}

@@ -1,5 +1,6 @@
 /* A stand-in for libnvidia-ml.so.1. The test defines CARDS, and may define:
  *   OLD=1 or OLD=2   only that version of the calls for processes, and the first for memory
+ *   WIDE=1           entries of 32 bytes for processes; WIDE=0 is a later driver, with 24 again
  *   INIT=statement   what happens as NVML starts
  *   FIRST_PID_FILE   a file that holds an id for the first process, once it exists
  */
@@ -85,7 +86,17 @@ static unsigned pid(unsigned place) {
     return id;
 }
 typedef struct { unsigned pid; u64 bytes; } Process1;
-typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance; } Process2;
+typedef struct { unsigned pid; u64 bytes; unsigned instance, compute_instance;
+#if WIDE
+    u64 protected_bytes;
+#endif
+} Process2;
+#ifdef WIDE
+int nvmlDeviceGetConfComputeMemSizeInfo(void) { return NOT_SUPPORTED; }
+#if !WIDE
+int nvmlDeviceGetRunningProcessDetailList(void) { return NOT_SUPPORTED; }
+#endif
+#endif
 #define LIST(function, Entry, wanted)                                                      \
     int function(Card *card, unsigned *count, Entry *out) {                                \
         unsigned room = *count;                                                            \

@@ -144,6 +144,87 @@ fn old_drivers_answer_through_their_own_symbols() {
 }
 
 #[test]
+fn process_entries_are_read_at_the_drivers_own_width() {
+    for driver in ["WIDE=1", "WIDE=0"] {
+        let gpus = machine(&[&format!("{RTX_4090}, .processes = 64")], &[driver]).probe(&[]).gpus();
+        assert_eq!(shares(&gpus.all[0]), (100..164).map(|pid| (pid, Some(1000 * MIB))).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_unified_chip_has_the_hosts_room_whatever_nvml_says_and_without_it() {
+    let orin =
+        ".name = \"Orin\", .uuid = \"GPU-ee\", .major = 8, .minor = 7, .total = MIB(900), .used = MIB(890)";
+    let bare = Tree::new();
+    bare.write("dev/nvhost-gpu", "");
+    bare.write("proc/device-tree/compatible", "nvidia,p3737\0nvidia,tegra234\0");
+    for tree in [machine(&[orin], &[]), bare] {
+        let gpus = tree.probe(&[("SLURM_MEM_PER_NODE", "100")]).gpus();
+        let [gpu] = gpus.visible() else { panic!("{gpus:?}") };
+        assert_eq!(
+            (gpu.kind, gpu.compute_capability, gpus.unreadable()),
+            (Kind::Unified, Some((8, 7)), None)
+        );
+        assert_eq!([gpu.total.bytes(), gpu.free.bytes()], [Some(100 * MIB); 2]);
+    }
+}
+
+/// An NVIDIA card on the bus, with this kernel driver.
+fn plug_in(tree: Tree, driver: Option<&str>) -> Tree {
+    tree.write("sys/bus/pci/devices/0000:01:00.0/vendor", "0x10de");
+    tree.write("sys/bus/pci/devices/0000:01:00.0/class", "0x030200");
+    if let Some(driver) = driver {
+        let link = tree.path("sys/bus/pci/devices/0000:01:00.0/driver");
+        std::os::unix::fs::symlink(format!("../../drivers/{driver}"), link).unwrap();
+    }
+    tree
+}
+
+fn with_file(tree: Tree, file: &str, text: &str) -> Tree {
+    tree.write(file, text);
+    tree
+}
+
+#[test]
+fn a_gpu_that_cannot_be_read_has_a_reason_unless_none_is_wanted() {
+    let beside_an_apu = machine(&[RTX_3060], &["INIT=return 18"]);
+    crate::amd::add_apu(&beside_an_apu);
+    let cases = [
+        (machine(&[RTX_3060], &["INIT=return 18"]), "differ in version"),
+        (beside_an_apu, "differ in version"),
+        (machine(&[RTX_3060], &["INIT=return NO_PERMISSION"]), "denies"),
+        (machine(&[".handle_error = NO_PERMISSION"], &[]), "denies"),
+        (machine(&[RTX_3060], &["INIT=for (;;) sleep(9)"]), "no answer"),
+        (machine(&[&format!("{RTX_3060}, .memory_error = LOST")], &[]), "fallen off the bus"),
+        (with_file(Tree::new(), "dev/nvidia0", ""), "/dev/nvidia0"),
+        (plug_in(Tree::new(), None), "0000:01:00.0"),
+        (plug_in(machine(&[RTX_3060], &["INIT=return 9"]), Some("nouveau")), "not loaded"),
+    ];
+    for (tree, words) in cases {
+        let gpus = |variables| tree.probe(variables).timeout(Duration::from_secs(2)).gpus();
+        assert!(gpus(&[]).unreadable().is_some_and(|reason| reason.contains(words)), "{words}");
+        assert_eq!(gpus(&[(VISIBLE, "")]).unreadable(), None, "{words}");
+    }
+}
+
+#[test]
+fn a_machine_with_no_gpu_for_a_job_is_not_unreadable() {
+    let display_chip = with_file(Tree::new(), "sys/bus/pci/devices/0000:03:00.0/vendor", "0x1a03");
+    let cases = [
+        ("a server", with_file(display_chip, "sys/bus/pci/devices/0000:03:00.0/class", "0x030000")),
+        ("a login node", machine(&[RTX_3060], &["INIT=return 9"])),
+        ("an empty library", with_file(Tree::new(), "libnvidia-ml.so.1", "")),
+        ("a container", with_file(plug_in(Tree::new(), Some("nvidia")), "dev/nvidiactl", "")),
+        ("one whose host has no driver", with_file(plug_in(Tree::new(), None), ".dockerenv", "")),
+        ("a card for a virtual machine", plug_in(Tree::new(), Some("vfio-pci"))),
+    ];
+    for (name, tree) in cases {
+        let gpus = tree.probe(&[]).gpus();
+        assert_eq!((gpus.visible(), gpus.unreadable()), (&[][..], None), "{name}");
+    }
+}
+
+#[test]
 fn a_call_that_fails_midway_costs_only_its_own_figures() {
     let broken = format!("{RTX_3060}, .memory_error = LOST");
     let gpus = machine(&[&broken, ".handle_error = NO_PERMISSION", RTX_4090], &[]).probe(&[BY_BUS]).gpus();

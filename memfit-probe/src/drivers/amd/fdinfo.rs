@@ -8,8 +8,8 @@ use super::entries;
 use crate::gauge::{bytes_field, field};
 use crate::{Process, Reading};
 
-/// The processes that we may inspect and that have this card open, with what they hold in `regions`.
-pub(super) fn processes(root: &Path, pci_id: &str, regions: &[&str]) -> Vec<Process> {
+/// The processes that we may inspect and that have this card open, with what they hold in `region`.
+pub(super) fn processes(root: &Path, pci_id: &str, region: &str) -> Vec<Process> {
     let mut folders: Vec<_> = entries(&root.join("proc"))
         .filter_map(|(name, path)| Some((name.parse::<u32>().ok()?, path)))
         .collect();
@@ -25,7 +25,7 @@ pub(super) fn processes(root: &Path, pci_id: &str, regions: &[&str]) -> Vec<Proc
             .filter(|info| {
                 field(info, "drm-client-id").is_some_and(|client| clients.insert(client.to_owned()))
             })
-            .map(|info| resident(&info, regions))
+            .map(|info| resident(&info, region))
             .collect();
         if !shares.is_empty() {
             let sum = shares.into_iter().try_fold(0u64, |sum, share| sum.checked_add(share?));
@@ -39,9 +39,6 @@ pub(super) fn processes(root: &Path, pci_id: &str, regions: &[&str]) -> Vec<Proc
 }
 
 /// Newer kernels give the same figure under two keys.
-fn resident(info: &str, regions: &[&str]) -> Option<u64> {
-    regions.iter().try_fold(0u64, |sum, region| {
-        let by_key = |key: &str| bytes_field(info, &format!("drm-{key}-{region}"));
-        sum.checked_add(by_key("resident").or_else(|| by_key("memory"))?)
-    })
+fn resident(info: &str, region: &str) -> Option<u64> {
+    ["resident", "memory"].iter().find_map(|key| bytes_field(info, &format!("drm-{key}-{region}")))
 }

@@ -6,11 +6,13 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Answer, Driver, Meter, Places, UNNAMED};
+use super::{Answer, Driver, Meter, Places, UNNAMED, entries};
 use crate::gauge::{Gauge, bytes_field, field};
-use crate::{Error, Gpu, HostMonitor, Kind, Process, Reading, Usage, Vendor};
+use crate::{Error, Gpu, Kind, Process, Reading, Usage, Vendor};
 
 const SOURCE: &str = "amdgpu sysfs";
+/// The error for a file's mode. A cgroup that withholds a device gives another.
+const EACCES: i32 = 13;
 
 pub(super) fn list(places: &Places) -> Answer {
     let number = |name: &str| name.strip_prefix("card")?.parse().ok();
@@ -29,12 +31,6 @@ pub(super) fn open(places: &Places, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> 
     Ok(Box::new(card.ok_or_else(|| Error::Failed(format!("{} is gone", gpu.name)))?))
 }
 
-/// The names and paths in a folder. One that cannot be read has none.
-fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-}
-
 /// The card's own memory (VRAM), or the host's RAM as the card may map it (GTT).
 struct Pool {
     total: Gauge,
@@ -45,9 +41,10 @@ struct Card {
     root: PathBuf,
     folder: PathBuf,
     pci_id: Option<String>,
-    vram: Pool,
-    /// Only for an APU, whose VRAM is no more than what the firmware set aside.
-    gtt: Option<Pool>,
+    /// The one that a job's allocations come from.
+    pool: Pool,
+    /// Whether that is GTT. On an APU, VRAM is what the firmware set aside, and ROCm uses the larger of the two.
+    shares_host_memory: bool,
 }
 
 impl Card {
@@ -65,8 +62,9 @@ impl Card {
         }
         let pci_id =
             uevent.lines().find_map(|line| line.strip_prefix("PCI_SLOT_NAME=")).map(str::to_lowercase);
-        let gtt = is_apu(&folder, vram.total.number().ok() < gtt.total.number().ok()).then_some(gtt);
-        Some(Self { root: root.to_owned(), folder, pci_id, vram, gtt })
+        let shares_host_memory = vram.total.number().ok() < gtt.total.number().ok() && is_apu(&folder);
+        let pool = if shares_host_memory { gtt } else { vram };
+        Some(Self { root: root.to_owned(), folder, pci_id, pool, shares_host_memory })
     }
 
     fn describe(mut self, number: u32) -> Gpu {
@@ -86,34 +84,30 @@ impl Card {
         gpu.uuid = text("unique_id").map(|id| format!("GPU-{id}"));
         gpu.pci_id = self.pci_id.clone();
         gpu.priority = self.rocm_node().map(|node| u64::MAX - node);
-        gpu.hidden_because = self.denied_node();
-        gpu.kind = if self.gtt.is_some() { Kind::Unified } else { Kind::Discrete };
+        if let Some((node, error)) = self.denied_node() {
+            gpu.hidden_because = Some(format!("/dev/dri/{node} cannot be opened ({})", error.kind()));
+            gpu.is_locked = error.raw_os_error() == Some(EACCES);
+        }
+        gpu.kind = if self.shares_host_memory { Kind::Unified } else { Kind::Discrete };
 
-        let host_available = self.gtt.as_ref().and_then(|_| HostMonitor::open(&self.root).poll().ok());
-        let figures = self.figures(host_available);
+        let figures = self.figures();
         [gpu.total, gpu.used, gpu.free] =
             [0, 1, 2].map(|which| Reading::from_result(figures.as_ref().map(|all| all[which]), SOURCE));
         gpu.processes = self.processes();
         gpu
     }
 
-    /// Total, used and free. An APU can map no more of the host's RAM than is available.
-    fn figures(&mut self, host_available: Option<u64>) -> Result<[u64; 3], Error> {
-        let mut figures = [0u64; 3];
-        for (pool, room) in [(Some(&mut self.vram), None), (self.gtt.as_mut(), host_available)] {
-            let Some(pool) = pool else { continue };
-            let (total, used) = (pool.total.number()?, pool.used.number()?);
-            let parts = [total, used, total.saturating_sub(used).min(room.unwrap_or(total))];
-            figures = std::array::from_fn(|which| figures[which].saturating_add(parts[which]));
-        }
-        Ok(figures)
+    /// Total, used and free.
+    fn figures(&mut self) -> Result<[u64; 3], Error> {
+        let (total, used) = (self.pool.total.number()?, self.pool.used.number()?);
+        Ok([total, used, total.saturating_sub(used)])
     }
 
     /// `/sys` shows all of the host's cards, even where a container or Slurm grants only some.
-    fn denied_node(&self) -> Option<String> {
+    fn denied_node(&self) -> Option<(String, std::io::Error)> {
         let (node, _) = entries(&self.folder.join("drm")).find(|(name, _)| name.starts_with("renderD"))?;
         let error = fs::File::open(self.root.join("dev/dri").join(&node)).err()?;
-        Some(format!("/dev/dri/{node} cannot be opened ({})", error.kind()))
+        Some((node, error))
     }
 
     /// The card's place in the topology by which ROCm numbers its devices.
@@ -132,30 +126,23 @@ impl Card {
 
 /// No file says so outright. The table of metrics has a format of its own on APUs, from 2 up. Where
 /// there is no table, an APU is known by lacking the two files that describe memory chips.
-fn is_apu(folder: &Path, more_gtt_than_vram: bool) -> bool {
+fn is_apu(folder: &Path) -> bool {
     let mut header = [0; 4];
     match fs::File::open(folder.join("gpu_metrics")).and_then(|mut file| file.read_exact(&mut header)) {
         Ok(()) => header[2] >= 2,
-        Err(_) => {
-            more_gtt_than_vram
-                && !["mem_busy_percent", "mem_info_vram_vendor"].iter().any(|file| folder.join(file).exists())
-        }
+        Err(_) => !["mem_busy_percent", "mem_info_vram_vendor"].iter().any(|file| folder.join(file).exists()),
     }
 }
 
 impl Meter for Card {
-    fn usage(&mut self, host_available: Option<u64>) -> Result<Usage, Error> {
-        let [_, used, free] = self.figures(host_available)?;
+    fn usage(&mut self) -> Result<Usage, Error> {
+        let [_, used, free] = self.figures()?;
         Ok(Usage { used_bytes: Some(used), free_bytes: Some(free) })
     }
 
     fn processes(&mut self) -> Result<Vec<Process>, Error> {
         let pci_id =
             self.pci_id.as_ref().ok_or_else(|| Error::Unavailable("the card has no PCI id".to_owned()))?;
-        Ok(fdinfo::processes(
-            &self.root,
-            pci_id,
-            if self.gtt.is_some() { &["vram", "gtt"] } else { &["vram"] },
-        ))
+        Ok(fdinfo::processes(&self.root, pci_id, if self.shares_host_memory { "gtt" } else { "vram" }))
     }
 }

@@ -1,12 +1,13 @@
 //! NVIDIA cards and their MIG slices, through NVML.
 
+mod jetson;
 mod versions;
 
 use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Answer, Driver, Meter, Places, UNNAMED};
+use super::{Answer, Driver, Meter, Places, UNLOADABLE, UNNAMED};
 use crate::{Error, Gpu, Kind, Process, Reading, Usage, Vendor};
 
 const SOURCE: &str = "NVML";
@@ -14,14 +15,24 @@ const SOURCE: &str = "NVML";
 const UNIFIED_CHIPS: [(u8, u8); 6] = [(5, 3), (6, 2), (7, 2), (8, 7), (11, 0), (12, 1)];
 
 pub(super) fn list(places: &Places) -> Answer {
-    let nvml = load(places)?;
+    let is_jetson = jetson::is_here(&places.root);
+    let nvml = match load(places) {
+        Err(reason @ Error::Unavailable(_)) if is_jetson => {
+            return Ok(vec![jetson::gpu(&places.root, &reason)]);
+        }
+        loaded => loaded?,
+    };
     let mut gpus = Vec::new();
     for number in 0..nvml.device_count().map_err(explain)? {
         match nvml.device_by_index(number) {
-            Ok(device) => gpus.extend(card_and_slices(&device, number)),
+            Ok(device) => gpus.extend(card_and_slices(&device, number, is_jetson)),
             Err(error) => {
                 let error = explain(error);
-                gpus.push(Gpu { hidden_because: Some(error.to_string()), ..unread(number, &error) });
+                gpus.push(Gpu {
+                    hidden_because: Some(error.to_string()),
+                    is_locked: true,
+                    ..unread(number, &error)
+                });
             }
         }
     }
@@ -29,7 +40,8 @@ pub(super) fn list(places: &Places) -> Answer {
 }
 
 pub(super) fn open(places: &Places, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
-    let meter = OpenDevice { nvml: load(places)?, card: gpu.address.card, slice: gpu.address.slice };
+    let (card, slice, is_unified) = (gpu.address.card, gpu.address.slice, gpu.kind == Kind::Unified);
+    let meter = OpenDevice { nvml: load(places)?, card, slice, is_unified };
     meter.device()?;
     Ok(Box::new(meter))
 }
@@ -53,7 +65,7 @@ fn explain(error: NvmlError) -> Error {
         NvmlError::LibloadingError(error) if error.to_string().contains("No such file") || cfg!(windows) => {
             unavailable("no NVIDIA driver is installed")
         }
-        NvmlError::LibloadingError(error) => failed(&format!("cannot load it: {error}")),
+        NvmlError::LibloadingError(error) => failed(&format!("{UNLOADABLE}: {error}")),
         // The usual state of a login node, or of a CUDA image on a machine without a card.
         NvmlError::DriverNotLoaded => unavailable("the NVIDIA kernel driver is not loaded"),
         NvmlError::LibRmVersionMismatch => {
@@ -73,7 +85,7 @@ fn unread(number: u32, reason: &Error) -> Gpu {
     Gpu::unread(Driver::Nvml, number, format!("{UNNAMED} NVIDIA GPU {number}"), Vendor::Nvidia, reason)
 }
 
-fn card_and_slices(device: &Device, number: u32) -> Vec<Gpu> {
+fn card_and_slices(device: &Device, number: u32, is_jetson: bool) -> Vec<Gpu> {
     let mut card = describe(device, number);
     card.pci_id =
         device.pci_info().ok().map(|pci| format!("{:04x}:{:02x}:{:02x}.0", pci.domain, pci.bus, pci.device));
@@ -84,8 +96,10 @@ fn card_and_slices(device: &Device, number: u32) -> Vec<Gpu> {
     card.priority = speed.map(|(cores, clock)| u64::from(cores) * u64::from(clock));
     // A chip that has failed must not be given the host's figures.
     let healthy = matches!(versions::memory(device), Ok(_) | Err(NvmlError::NotSupported));
-    if healthy && card.compute_capability.is_some_and(|capability| UNIFIED_CHIPS.contains(&capability)) {
+    if healthy && card.compute_capability.map_or(is_jetson, |capability| UNIFIED_CHIPS.contains(&capability))
+    {
         card.kind = Kind::Unified;
+        card.free = Reading::absent("the host's figure holds, since only that counts the file cache as room");
     }
     if !device.mig_mode().is_ok_and(|mode| mode.current == 1) {
         return vec![card];
@@ -142,6 +156,7 @@ struct OpenDevice {
     nvml: Nvml,
     card: u32,
     slice: Option<u32>,
+    is_unified: bool,
 }
 
 impl OpenDevice {
@@ -156,9 +171,12 @@ impl OpenDevice {
 }
 
 impl Meter for OpenDevice {
-    fn usage(&mut self, _: Option<u64>) -> Result<Usage, Error> {
+    fn usage(&mut self) -> Result<Usage, Error> {
         match versions::memory(&self.device()?) {
-            Ok(memory) => Ok(Usage { used_bytes: Some(memory.used), free_bytes: Some(memory.free) }),
+            Ok(memory) => Ok(Usage {
+                used_bytes: Some(memory.used),
+                free_bytes: (!self.is_unified).then_some(memory.free),
+            }),
             Err(NvmlError::NotSupported) => Ok(Usage { used_bytes: None, free_bytes: None }),
             Err(error) => Err(explain(error)),
         }

@@ -45,13 +45,19 @@ pub(super) fn memory(device: &Device) -> Result<Memory, NvmlError> {
 /// The bytes of each process, by id. One that both computes and draws is in both of NVML's lists.
 pub(super) fn processes(device: &Device) -> Result<BTreeMap<u32, Option<u64>>, NvmlError> {
     let library = device.nvml().lib();
+    // Early drivers of the 535 series added a field to each entry, and kept the symbols' names. The field then
+    // moved to a call of its own. nvitop's `libnvml.py` knows them by the same two symbols.
+    let is_wide = library.nvmlDeviceGetConfComputeMemSizeInfo.is_ok()
+        && library.nvmlDeviceGetRunningProcessDetailList.is_err();
     let compute = newest(
         device,
+        is_wide,
         [&library.nvmlDeviceGetComputeRunningProcesses_v3, &library.nvmlDeviceGetComputeRunningProcesses_v2],
         &library.nvmlDeviceGetComputeRunningProcesses,
     )?;
     let graphics = newest(
         device,
+        is_wide,
         [
             &library.nvmlDeviceGetGraphicsRunningProcesses_v3,
             &library.nvmlDeviceGetGraphicsRunningProcesses_v2,
@@ -67,29 +73,31 @@ type List<Entry> = unsafe extern "C" fn(nvmlDevice_t, *mut u32, *mut Entry) -> n
 /// Ids and bytes from the newest of these symbols that the driver has.
 fn newest<E>(
     device: &Device,
+    is_wide: bool,
     later: [&Result<List<nvmlProcessInfo_v2_t>, E>; 2],
     first: &Result<List<nvmlProcessInfo_v1_t>, E>,
 ) -> Result<Vec<(u32, u64)>, NvmlError> {
     if let Some(&list) = later.into_iter().flatten().next() {
-        let blank = nvmlProcessInfo_v2_t { pid: 0, usedGpuMemory: 0, gpuInstanceId: 0, computeInstanceId: 0 };
-        return Ok(fill(device, list, blank)?.iter().map(|it| (it.pid, it.usedGpuMemory)).collect());
+        return fill(device, list, if is_wide { WIDEST_ENTRY } else { 3 });
     }
-    let &list = first.as_ref().map_err(|_| NvmlError::FunctionNotFound)?;
-    let blank = nvmlProcessInfo_v1_t { pid: 0, usedGpuMemory: 0 };
-    Ok(fill(device, list, blank)?.iter().map(|it| (it.pid, it.usedGpuMemory)).collect())
+    fill(device, *first.as_ref().map_err(|_| NvmlError::FunctionNotFound)?, 2)
 }
 
+/// In words of 8 bytes. Every layout starts with the id in one, and the bytes in the next.
+const WIDEST_ENTRY: usize = 4;
+
 /// Processes come and go between calls, so the buffer grows until it is large enough.
-fn fill<Entry: Clone>(device: &Device, list: List<Entry>, blank: Entry) -> Result<Vec<Entry>, NvmlError> {
+fn fill<Entry>(device: &Device, list: List<Entry>, words: usize) -> Result<Vec<(u32, u64)>, NvmlError> {
     for capacity in [64, 1024, 16_384] {
-        let (mut entries, mut count) = (vec![blank.clone(); capacity as usize], capacity);
+        let (mut buffer, mut count) = (vec![0u64; capacity as usize * WIDEST_ENTRY], capacity);
         // SAFETY: `device` keeps the library loaded and its handle valid. `list` writes at most `count`
-        // entries, and its type ties it to their layout.
-        match nvml_try(unsafe { list(device.handle(), &mut count, entries.as_mut_ptr()) }) {
+        // entries, and the buffer has room and alignment for as many of any layout.
+        match nvml_try(unsafe { list(device.handle(), &mut count, buffer.as_mut_ptr().cast()) }) {
             Err(NvmlError::InsufficientSize(_)) => {}
             result => {
-                entries.truncate(count as usize);
-                return result.map(|()| entries);
+                // NVIDIA's drivers are all little-endian, so the id is the low half of its word.
+                let entries = buffer.chunks_exact(words).take(count as usize);
+                return result.map(|()| entries.map(|entry| (entry[0] as u32, entry[1])).collect());
             }
         }
     }

@@ -117,7 +117,7 @@ fn describe(number: u32, info: &AdapterInfo, native: &dyn Native) -> Gpu {
 }
 
 impl Meter for Box<dyn Native> {
-    fn usage(&mut self, _: Option<u64>) -> Result<Usage, Error> {
+    fn usage(&mut self) -> Result<Usage, Error> {
         Ok(Usage { used_bytes: None, free_bytes: self.memory().and_then(|memory| memory.free.ok()) })
     }
 
