@@ -46,7 +46,7 @@ impl Card {
         let unreadable =
             |notes, why| Ok(Self { notes, unreadable: Some(why), ..Self::described(Gpu::unlimited()) });
         let found = match (index, gpus.visible().first()) {
-            (_, None) if let Some(why) = unreadable_gpu(&gpus) => return unreadable(Vec::new(), why),
+            (_, None) if let Some(why) = gpus.unreadable() => return unreadable(Vec::new(), why.to_owned()),
             (Some(index), _) => machine::device(&gpus, index)?,
             (None, Some(first)) => first,
             (None, None) => {
@@ -88,11 +88,4 @@ impl Card {
         let watched = if index.is_some() { vec![found.clone()] } else { gpus.visible().to_vec() };
         Ok(Self { gpu, device: Some(device), notes, unreadable: None, watched })
     }
-}
-
-fn unreadable_gpu(gpus: &memfit_probe::Gpus) -> Option<String> {
-    gpus.drivers.iter().find_map(|report| match &report.devices {
-        Err(memfit_probe::Error::Failed(reason)) => Some(format!("{}: {reason}", report.driver)),
-        _ => None,
-    })
 }

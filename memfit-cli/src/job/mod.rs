@@ -110,9 +110,8 @@ pub(crate) fn track(
     let (mut ending, stop) = loop {
         let results = tracker.results();
         heartbeat(&results);
-        if let (Some(retry), Some(started), None) = (plan.retry, &started, stall)
-            && start.elapsed() < retry.window
-            && stall::has_stalled(&results, start.elapsed(), &started.streams(), &plan.diagnoser)
+        if stall.is_none()
+            && started.as_ref().is_some_and(|it| stall::has_stalled(plan, it, &results, start.elapsed()))
         {
             warn("a process ran out of memory, and the rest of the job has been silent since; ending it");
             stall = Some(Stop::OutOfMemory);

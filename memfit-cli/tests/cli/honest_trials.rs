@@ -40,7 +40,7 @@ fn a_crash_behind_a_pipe_stops_the_search() {
     let traceback = r#"printf 'Traceback (most recent call last):\n  File "<string>", line 1\nModuleNotFoundError: No module named x\n' | tee log"#;
     let unseen = format!("echo '{}' >> $MEMFIT_EVENTS", json!({"exception": "KeyError: 'label'"}));
     for (script, words) in
-        [(traceback, "ModuleNotFoundError"), (&unseen, "KeyError"), ("nosuchtool | cat", "not found")]
+        [(traceback, "ModuleNotFoundError"), (&unseen, "KeyError"), ("sh -c nosuchtool | cat", "not found")]
     {
         let done = search("--max 64", script);
         assert_answer(&done, 2, "", "batch 8 crashed, though the command exited with 0");
