@@ -1,5 +1,7 @@
 //! What can be wrong with a model, a job or a card.
 
+use crate::suggest;
+
 /// Why there is no estimate. Each message names the cause and the mend.
 ///
 /// In messages, a name in `backticks` is a field of [`Job`](crate::Job) or [`Budget`](crate::Budget),
@@ -15,7 +17,7 @@ pub enum Error {
         what: &'static str,
         /// The name as it was given.
         given: String,
-        /// The known names that are most like it: none, one, or a few that it could equally mean.
+        /// The known names of which it is a likely typo or the start: none, one or a few.
         nearest: Vec<String>,
         /// All known names.
         known: Vec<String>,
@@ -31,10 +33,28 @@ pub enum Error {
     UnknownFamily {
         /// The `model_type`.
         given: String,
-        /// The known families whose names are most like it.
+        /// The known families of which it is a likely typo.
         nearest: Vec<String>,
         /// All known families.
         known: Vec<String>,
+    },
+    /// Cards of different sizes go by this name.
+    #[error("{given:?} is the name of several cards; choose {}", .choices.join(" or "))]
+    #[non_exhaustive]
+    AmbiguousGpu {
+        /// The name as it was given.
+        given: String,
+        /// The built-in cards that it could mean.
+        choices: Vec<String>,
+    },
+    /// A card's name comes with a count other than 1, as in `a100:2`.
+    #[error("{given:?} counts {count} cards; name one card, and give the count as `gpus` {}", .count.max(&1))]
+    #[non_exhaustive]
+    GpuCount {
+        /// The name as it was given.
+        given: String,
+        /// The count in it.
+        count: u64,
     },
     /// The config could not be read.
     #[error("cannot read it")]
@@ -84,12 +104,14 @@ impl Error {
         known: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
         let known: Vec<String> = known.into_iter().map(Into::into).collect();
-        let nearest = nearest(given, &known);
+        let nearest = suggest::nearest(given, &known);
         Self::Unknown { what, given: given.to_owned(), nearest, known }
     }
 
     pub(crate) fn unknown_family(given: &str, known: Vec<String>) -> Self {
-        Self::UnknownFamily { given: given.to_owned(), nearest: nearest(given, &known), known }
+        // A library writes this name, and never shortens it: deberta is not deberta-v2.
+        let nearest = known.iter().filter(|name| suggest::is_typo(given, name)).cloned().collect();
+        Self::UnknownFamily { given: given.to_owned(), nearest, known }
     }
 
     pub(crate) fn setting(field: &'static str, problem: impl Into<String>) -> Self {
@@ -107,18 +129,4 @@ fn advice(nearest: &[String], known: &[String]) -> String {
 /// A name without its case and separators, so that `RTX 4090`, `rtx_4090` and `rtx4090` are one.
 pub(crate) fn plain(name: &str) -> String {
     name.chars().filter(|c| !matches!(c, ' ' | '-' | '_')).flat_map(char::to_lowercase).collect()
-}
-
-/// The known names that `given` is a part of, or else the one that is most like it, if any is close.
-pub(crate) fn nearest(given: &str, known: &[String]) -> Vec<String> {
-    const MOST: usize = 4;
-    let given: String = plain(given).chars().take(200).collect();
-    let wholes: Vec<String> = known.iter().filter(|name| plain(name).contains(&given)).cloned().collect();
-    if (1..=MOST).contains(&wholes.len()) {
-        return wholes;
-    }
-    let scored =
-        known.iter().map(|name| (name, strsim::normalized_damerau_levenshtein(&given, &plain(name))));
-    let best = scored.reduce(|best, next| if next.1 > best.1 { next } else { best });
-    best.filter(|&(_, likeness)| likeness >= 0.5).map(|(name, _)| name.clone()).into_iter().collect()
 }

@@ -28,6 +28,7 @@ mod report;
 mod serve;
 pub mod sleap;
 mod step;
+mod suggest;
 mod tensor;
 mod verdict;
 mod weights;

@@ -66,9 +66,8 @@ fn models(as_json: bool) -> Result<String> {
 }
 
 fn gpus(as_json: bool) -> Result<String> {
-    let gpus = Gpu::builtins();
     if as_json {
-        return Ok(serde_json::to_string_pretty(&json!({"schema": SCHEMA, "gpus": gpus}))?);
+        return Ok(serde_json::to_string_pretty(&json!({"schema": SCHEMA, "gpus": Gpu::builtins()}))?);
     }
     let row = |gpu: &Gpu| {
         let capability =
@@ -79,7 +78,18 @@ fn gpus(as_json: bool) -> Result<String> {
             capability,
         ]
     };
-    let columns =
-        [("name", Align::Left), ("as PyTorch sees it", Align::Right), ("compute capability", Align::Right)];
-    Ok(render::table(columns, &gpus.iter().map(row).collect::<Vec<_>>()))
+    let kinds = Gpu::builtins_by_kind();
+    let names = kinds.iter().flat_map(|(_, gpus)| gpus).filter_map(|gpu| gpu.name.as_ref());
+    let width = names.map(String::len).max().unwrap_or(0);
+    let table = |(kind, gpus): (&str, Vec<Gpu>)| {
+        // One width for the names lines the tables up.
+        let title = format!("{kind:width$}");
+        let columns = [
+            (title.as_str(), Align::Left),
+            ("as PyTorch sees it", Align::Right),
+            ("compute capability", Align::Right),
+        ];
+        render::table(columns, &gpus.iter().map(row).collect::<Vec<_>>())
+    };
+    Ok(kinds.into_iter().map(table).collect::<Vec<_>>().join("\n\n"))
 }

@@ -1,8 +1,8 @@
 //! The flags that say how much memory there is.
 
-use memfit_estimate::{Budget, Gpu};
+use memfit_estimate::{Budget, Error, Gpu};
 
-use super::units;
+use super::{in_terms_of_flags, units};
 use crate::card::Card;
 use crate::render;
 
@@ -12,7 +12,7 @@ pub(crate) struct CardFlags {
     /// A card from "memfit list gpus", a size such as 24GiB, or "unlimited". The last two behave as
     /// an A100 [default: what is free on the first GPU here]
     #[arg(long, value_name = "NAME|SIZE", value_parser = gpu)]
-    gpu: Option<Gpu>,
+    gpu: Vec<Gpu>,
 
     /// Judge against what is free on this GPU of "memfit probe"
     #[arg(long, value_name = "N", overrides_with = "gpu")]
@@ -29,7 +29,16 @@ pub(crate) struct CardFlags {
 
 impl CardFlags {
     pub(crate) fn card(&self) -> anyhow::Result<Card> {
-        self.gpu.clone().map_or_else(|| Card::of_this_machine(self.device), |gpu| Ok(Card::described(gpu)))
+        let Some(gpu) = self.gpu.last() else { return Card::of_this_machine(self.device) };
+        // Advice adds a --gpu to a command that has one, so the last counts. But some mean two cards by it.
+        if self.gpu.len() > 1 {
+            let used = gpu.name.clone().or_else(|| gpu.capacity_bytes.map(render::size));
+            render::progress(&format!(
+                "Only the last --gpu counts: {}. For several cards of one kind, use --gpus N.",
+                used.as_deref().unwrap_or("unlimited")
+            ));
+        }
+        Ok(Card::described(gpu.clone()))
     }
 
     /// The flags' overhead and headroom on a card.
@@ -56,19 +65,38 @@ fn gpu(text: &str) -> Result<Gpu, String> {
     if text.eq_ignore_ascii_case("unlimited") {
         return Ok(Gpu::unlimited());
     }
-    match (Gpu::named(text), units::size(text)) {
-        (Ok(gpu), _) => Ok(gpu),
-        (_, Ok(0)) => Err("a card has a size; for this machine's first GPU, use --device 0".to_owned()),
-        (_, Ok(bytes)) => Ok(Gpu::with_capacity(bytes)),
-        // "4091" is meant as a name, but "24" and "24gigs" as sizes.
-        (_, Err(problem))
-            if text.starts_with(|c: char| c.is_ascii_digit())
-                && !matches!(text.parse(), Ok(1000..10_000)) =>
-        {
-            Err(problem)
-        }
-        (Err(error), _) => {
-            Err(format!("{error}. Give a name from \"memfit list gpus\", or a size such as 24GiB"))
-        }
+    let unknown = match Gpu::named(text) {
+        Ok(gpu) => return Ok(gpu),
+        Err(error @ Error::Unknown { .. }) => error,
+        Err(error) => return Err(in_terms_of_flags(&error.to_string())),
+    };
+    if let Ok(index @ 0..10) = text.parse::<u8>() {
+        return Err(format!(
+            "give a name, or a size with a unit; for a GPU of this machine, use --device {index}, and for a \
+             count, --gpus N"
+        ));
+    }
+    if !is_plainly_a_size(text) {
+        return Err(format!(
+            "{unknown}. Name a card or MIG slice from \"memfit list gpus\", or give a size with a unit in \
+             full, such as 24GiB"
+        ));
+    }
+    match units::size(text)? {
+        0 => Err("a card has a size; for this machine's first GPU, use --device 0".to_owned()),
+        bytes => Ok(Gpu::with_capacity(bytes)),
+    }
+}
+
+/// Short units are also how cards' names end (980ti, 780M, the MIG slice 1g), so few of them will do here.
+fn is_plainly_a_size(text: &str) -> bool {
+    let (number, unit) = units::split_unit(text);
+    let Ok(amount) = number.parse::<f64>() else { return false };
+    match unit.to_lowercase().as_str() {
+        "b" | "kb" | "kib" | "mb" | "mib" => true,
+        // "4090gb" is a slip, and no card of four terabytes.
+        "gb" | "gib" | "gi" | "tb" | "tib" => matches!(Gpu::named(number), Err(Error::Unknown { .. })),
+        // As Slurm writes it. The 8700G is a processor.
+        _ => unit == "G" && amount < 1000.0,
     }
 }

@@ -3,16 +3,15 @@
 /// `24GiB`, `24 GB` (decimal), `512M` (binary, as in Slurm and Docker), `1000B` or `0`.
 pub(super) fn size(text: &str) -> Result<u64, String> {
     const FORM: &str = "give a size with a unit, such as 24GiB, 24GB or 512MiB";
-    let text = text.trim().to_lowercase();
-    let (number, unit) =
-        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let text = text.to_lowercase();
+    let (number, unit) = split_unit(&text);
     let number: f64 = number.parse().map_err(|_| FORM)?;
-    let prefixed = |(prefix, power): (char, i32)| match unit.trim_start().strip_prefix(prefix)? {
+    let prefixed = |(prefix, power): (char, i32)| match unit.strip_prefix(prefix)? {
         "" | "i" | "ib" => Some(1024f64.powi(power)),
         "b" => Some(1000f64.powi(power)),
         _ => None,
     };
-    let scale = match unit.trim_start() {
+    let scale = match unit {
         "b" => 1.0,
         "" if number == 0.0 => 1.0,
         _ => "kmgt".chars().zip(1..).find_map(prefixed).ok_or(FORM)?,
@@ -24,6 +23,14 @@ pub(super) fn size(text: &str) -> Result<u64, String> {
     } else {
         Ok(bytes as u64)
     }
+}
+
+/// The number that `text` starts with, and the rest.
+pub(super) fn split_unit(text: &str) -> (&str, &str) {
+    let text = text.trim();
+    let (number, unit) =
+        text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    (number, unit.trim_start())
 }
 
 /// `2048`, or `32k` for 32 × 1024, as context lengths are written.

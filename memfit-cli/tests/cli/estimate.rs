@@ -134,7 +134,7 @@ fn bad_input_gets_status_2_with_the_cause_and_the_mend() {
         ("bloom.json", "bloom.json: unknown model family \"bloom\""),
         ("typo.json", "typo.json: the config's \"n_embd\" is \"wide\""),
         ("gpt2 --gpu rtx-4091", "the nearest is rtx-4090"),
-        ("gpt2 --gpu v100", "the nearest is v100-16gb or v100-32gb"),
+        ("gpt2 --gpu v100", "choose v100-16gb or v100-32gb"),
         ("gpt2 --gpu 0", "use --device 0"),
         ("gpt2 --gpu 24", "give a size with a unit"),
         ("gpt2 --gpu 99999999TiB", "check the unit"),
@@ -159,9 +159,10 @@ fn bad_input_gets_status_2_with_the_cause_and_the_mend() {
 #[test]
 fn all_that_is_listed_can_be_used() {
     let sandbox = Sandbox::new();
-    for (what, least, line) in
-        [("models", 25, "estimate {} --mode infer --gpu 1TiB"), ("gpus", 37, "estimate gpt2 --gpu {}")]
-    {
+    for (what, least, line) in [
+        ("models", 25, "estimate {} --mode infer --gpu 1TiB"),
+        ("gpus", 37, "estimate gpt2 --mode infer --gpu {}"),
+    ] {
         let (table, listed) =
             (sandbox.run(&format!("list {what}")).stdout, sandbox.run(&format!("list {what} --json")).json());
         let entries = listed[what].as_array().unwrap();

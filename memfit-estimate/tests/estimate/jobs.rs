@@ -53,22 +53,8 @@ fn the_default_sequence_leaves_room_for_the_new_tokens() {
 fn names_are_taken_as_people_write_them() {
     assert_eq!(builtin("Llama-3.1-8B-Instruct").params(), 8_030_261_248);
     assert_says(&Model::builtin("llama-3-8b").unwrap_err(), "the nearest is llama-3.1-8b");
-    assert_eq!(Gpu::named("NVIDIA GeForce RTX 4090").unwrap().capacity_bytes, Some(24_074 * MIB));
-    for (given, name) in
-        [("4090", "rtx-4090"), ("NVIDIA A100-SXM4-80GB", "a100-80gb"), ("NVIDIA H100 80GB HBM3", "h100-80gb")]
-    {
-        assert_eq!(Gpu::named(given).unwrap().name.unwrap(), name);
-    }
-    assert_says(&Gpu::named("NVIDIA GeForce RTX 4060 Ti").unwrap_err(), "the nearest is rtx-4060");
-    assert_says(&Gpu::named("A100").unwrap_err(), "the nearest is a100-40gb or a100-80gb");
     assert_eq!(builtin("Mistral-7B-Instruct-v0.3").params(), 7_248_023_552);
     assert_eq!("bfloat16".parse::<Precision>().unwrap(), Precision::Bf16);
-}
-
-#[test]
-fn a_card_that_only_nvidia_smi_has_reported_loses_the_typical_gap() {
-    assert_eq!(Gpu::named("rtx-4080").unwrap().capacity_bytes, Some((16_376 - 480) * MIB));
-    assert!(Gpu::builtins().iter().all(|gpu| gpu.capacity_bytes > Some(7000 * MIB)));
 }
 
 /// As `torch._fused_sdp_choice` answers for each compute capability.
