@@ -206,7 +206,7 @@ fn smallest_gpus(budget: &Budget, measured: &Measured) -> Vec<Gpu> {
     let is_alike = |gpu: &Gpu| {
         gpu.compute_capability.is_some() && (budget.gpu.predates_ampere() || !gpu.predates_ampere())
     };
-    Gpu::builtins().into_iter().filter(is_alike).filter(has_room).take(CARDS_TO_SUGGEST).collect()
+    Gpu::recommended().into_iter().filter(is_alike).filter(has_room).take(CARDS_TO_SUGGEST).collect()
 }
 
 /// For the project's own checks, which need a GPU that is there and no more.

@@ -76,6 +76,7 @@ impl Progress {
     pub(crate) fn end(&self, tried: &Tried) {
         let cause = tried.diagnosis.as_ref().map(|found| found.cause);
         let (style, outcome) = match (tried.outcome, cause) {
+            (Verdict::Fits, _) if tried.steps == Some(0) => (WARNING, "ran, but made no step"),
             (Verdict::Fits, _) => (GOOD, "fits"),
             (Verdict::TooLarge, _) => (BAD, "too large for a kernel"),
             (Verdict::TooSmall, _) => (WARNING, "too small to train on"),

@@ -263,5 +263,5 @@ fn smallest_cards(model: &Model, known: &Estimate, card: &CardFlags) -> Option<V
         estimate(model, &known.job, &card.budget_on(gpu.clone()))
             .is_ok_and(|on| on.verdict == Verdict::Fits || on.lower_bound && on.verdict == Verdict::Unknown)
     };
-    Some(Gpu::builtins().into_iter().filter(is_candidate).filter(fits).take(CARDS_TO_SUGGEST).collect())
+    Some(Gpu::recommended().into_iter().filter(is_candidate).filter(fits).take(CARDS_TO_SUGGEST).collect())
 }
