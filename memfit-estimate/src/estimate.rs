@@ -16,7 +16,7 @@ const SCHEMA: u32 = 1;
 pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, Error> {
     let (job, recording, budget) = prepare(model, job, budget)?;
     let (outcome, usage) = play(&recording, &budget)?;
-    let mut gaps = gaps(model, &job);
+    let mut gaps = gaps(model, &job, &budget.gpu);
     let bounds = bounds(&gaps, &job, &recording, &usage);
     let verdict = bounds.judge(outcome);
     let all_are = |effect| !gaps.is_empty() && gaps.iter().all(|gap| gap.effect == effect);
@@ -114,7 +114,7 @@ pub(crate) fn if_it_has_room(model: &Model, job: &Job, budget: &Budget) -> Optio
     let usage = recording.script.play(budget.limit_bytes()).ok()?;
     leaves_headroom(&recording, &usage, &budget).then(|| {
         let outcome = budget.limit_bytes().map(|_| Outcome::Ran { left_headroom: true });
-        let verdict = bounds(&gaps(model, &job), &job, &recording, &usage).judge(outcome);
+        let verdict = bounds(&gaps(model, &job, &budget.gpu), &job, &recording, &usage).judge(outcome);
         (job, usage.peak_allocated, verdict)
     })
 }
@@ -155,8 +155,8 @@ fn play(recording: &Recording, budget: &Budget) -> Result<(Option<Outcome>, Usag
     Ok((limit.map(|_| Outcome::Ran { left_headroom: leaves_headroom(recording, &usage, budget) }), usage))
 }
 
-fn gaps(model: &Model, job: &Job) -> Vec<Gap> {
-    model.gaps(job).into_iter().chain(job.alloc_gaps()).collect()
+fn gaps(model: &Model, job: &Job, gpu: &Gpu) -> Vec<Gap> {
+    model.gaps(job, gpu).into_iter().chain(job.alloc_gaps()).collect()
 }
 
 fn bounds(gaps: &[Gap], job: &Job, recording: &Recording, usage: &Usage) -> Bounds {

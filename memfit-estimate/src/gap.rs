@@ -77,3 +77,15 @@ impl Gap {
         Self { settled_by, ..self }
     }
 }
+
+/// Text from a file, cut short and without the characters that a terminal would act on.
+pub(crate) fn printable(text: &str) -> String {
+    const LONGEST: usize = 80;
+    let is_plain = |c: char| c == ' ' || c.is_ascii_graphic() && c != '`' || c.is_alphanumeric();
+    text.chars().take(LONGEST).map(|c| if is_plain(c) { c } else { '?' }).collect()
+}
+
+/// How a gap names a config's field.
+pub(crate) fn config_field(name: &str) -> String {
+    format!("the config's \"{}\"", printable(name))
+}

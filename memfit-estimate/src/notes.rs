@@ -59,7 +59,7 @@ pub(crate) fn for_job(model: &Model, job: &Job, gpu: &Gpu) -> Vec<String> {
     note_if(
         job.mode == Mode::Generate && job.tokens_fed_back() > MOST_DECODE_STEPS,
         &format!(
-            "Of the decoding steps, {MOST_DECODE_STEPS} were simulated, the last among them. \
+            "Of the decoding steps, at most {MOST_DECODE_STEPS} were simulated, the last among them. \
              The allocated peak holds; the reserved one is approximate."
         ),
     );

@@ -1,5 +1,6 @@
 //! Finds the model that a MODEL argument names.
 
+mod gguf;
 mod served;
 mod store;
 
@@ -11,7 +12,8 @@ use memfit_estimate::sleap::{Labels, Training};
 use memfit_estimate::{Engine, Error, Mode, Model};
 use serde::Serialize;
 
-pub(crate) use self::served::{Variant, Wish};
+pub(crate) use self::gguf::Variant;
+pub(crate) use self::served::Wish;
 use self::store::Store;
 use crate::hub::{Hub, RepoId};
 use crate::render;
@@ -105,7 +107,7 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
         let config =
             [CONFIG, ADAPTER_CONFIG].map(|file| argument.join(file)).into_iter().find(|path| path.exists());
         return match (config, builtin) {
-            (Some(config), _) => Ok((read(&config, Model::from_config)?, Source::File)),
+            (Some(config), _) => Ok((read_config(&config)?, Source::File)),
             (None, Ok(model)) => Ok((model, Source::Builtin)),
             (None, Err(_)) => {
                 bail!("the folder {name} has no {CONFIG}; give the model's own folder, or the file")
@@ -113,7 +115,7 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
         };
     }
     if argument.exists() {
-        return Ok((read(argument, Model::from_config)?, Source::File));
+        return Ok((read_config(argument)?, Source::File));
     }
     match (builtin, RepoId::parse(&name)) {
         (Ok(model), _) => Ok((model, Source::Builtin)),
@@ -131,6 +133,15 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
     }
 }
 
+/// Only a config under its usual name is taken to belong with the files beside it.
+fn read_config(path: &Path) -> Result<Model> {
+    let model = read(path, Model::from_config)?;
+    match path.parent().filter(|_| path.ends_with(CONFIG)) {
+        Some(folder) => served::with_quantization(&Store::Folder(folder.to_owned()), model),
+        None => Ok(model),
+    }
+}
+
 fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T, Error>) -> Result<T> {
     File::open(path).map_err(Error::Read).and_then(parse).with_context(|| path.display().to_string())
 }
@@ -138,7 +149,7 @@ fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T, Error>) -> Result<
 fn from_hub(repo: &RepoId) -> Result<(Model, Source)> {
     let hub = Hub::from_environment();
     if let Some(path) = hub.cached(repo).map(|folder| folder.join(CONFIG)).filter(|path| path.is_file()) {
-        return Ok((read(&path, Model::from_config)?, Source::HubCache));
+        return Ok((read_config(&path)?, Source::HubCache));
     }
     let config = hub.client(repo).and_then(|client| client.whole(CONFIG));
     let config = config.map_err(|error| anyhow!("{repo}: {error:#}{}", offline_alternative(repo)))?;

@@ -2,15 +2,19 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, anyhow};
 use memfit_estimate::{Error, Model, Weights};
 
-use super::store::{Store, in_parallel};
-use super::{CONFIG, Subject};
+use super::store::Store;
+use super::{CONFIG, Subject, gguf};
 use crate::{joined, render};
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
+/// What marks a diffusers pipeline.
+const PIPELINE_INDEX: &str = "model_index.json";
+/// Where ModelOpt states a checkpoint's quantization.
+const QUANTIZATION: &str = "hf_quant_config.json";
 
 /// Which GGUF files are asked for.
 #[derive(Clone, Copy, Default)]
@@ -19,12 +23,6 @@ pub(crate) struct Wish<'a> {
     pub(crate) prefers_gguf: bool,
     /// A part of one's name, such as `Q4_K_M`.
     pub(crate) tag: Option<&'a str>,
-}
-
-/// One of several GGUFs.
-pub(crate) struct Variant {
-    pub(crate) file: String,
-    pub(crate) model: Result<Model>,
 }
 
 /// A weights file, with the other shards that its name implies and the config beside it.
@@ -36,13 +34,15 @@ pub(super) fn file(path: &Path) -> Result<Subject> {
     let is_the_model =
         !weights.is_gguf() && ["model", "consolidated"].iter().any(|start| name.starts_with(start));
     let config = if is_the_model { store.parse(CONFIG, Model::from_config) } else { Ok(None) };
-    join(config, weights).with_context(|| path.display().to_string())
+    join(&store, config, weights).with_context(|| path.display().to_string())
 }
 
 /// `None` if it has neither a config nor weights.
 pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
     if wish.prefers_gguf || wish.tag.is_some() {
-        let found = ggufs(store, &store.list()?, wish.tag)?;
+        let names = store.list()?;
+        refuse_pipeline(store, &names)?;
+        let found = gguf::find(store, &names, wish.tag)?;
         if found.is_some() || wish.tag.is_some() {
             return Ok(found);
         }
@@ -54,8 +54,11 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
         let single = store.header(SINGLE);
         (joined(config), joined(index), single)
     });
-    if config.as_ref().is_err_and(|error| !is_unknown_family(error)) {
+    if config.as_ref().is_err_and(|error| !is_undescribed(error)) {
         return config.map(|_| None);
+    }
+    if matches!(config, Ok(None)) && store.parse(PIPELINE_INDEX, |_| Ok(()))?.is_some() {
+        return Err(is_a_pipeline(store));
     }
     // As in transformers, a single file comes before an index.
     let weights = match single? {
@@ -63,69 +66,71 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
         None => index?.map(|shards| store.shards(&shards)).transpose()?,
     };
     if let Some(weights) = weights {
-        return join(config, weights).map(Some);
+        return join(store, config, weights).map(Some);
     }
     let names = store.list()?;
     let others: Vec<&String> = names
         .iter()
         .filter(|name| name.ends_with(".safetensors") && !name.contains('/') && !name.starts_with("adapter"))
         .collect();
-    match (ggufs(store, &names, None)?, others.first().map(|first| Weights::shards_beside(first))) {
-        (Some(found), _) => Ok(Some(found)),
-        (_, Some(shards)) if others.iter().all(|name| shards.contains(name)) => {
-            join(config, store.shards(&shards)?).map(Some)
-        }
-        _ => Ok(config?.map(Subject::Model)),
+    if let Some(found) = gguf::find(store, &names, None)? {
+        return Ok(Some(found));
     }
+    let shards = others.first().map(|first| Weights::shards_beside(first));
+    if let Some(shards) = shards.filter(|shards| others.iter().all(|name| shards.contains(name))) {
+        let weights = store.shards(&shards)?;
+        if !matches!(&config, Ok(Some(model)) if is_too_small(&weights, model)) {
+            return join(store, config, weights).map(Some);
+        }
+    }
+    config?.map(|model| with_quantization(store, model).map(Subject::Model)).transpose()
 }
 
-fn is_unknown_family(error: &anyhow::Error) -> bool {
-    matches!(error.downcast_ref(), Some(Error::UnknownFamily { .. }))
+/// A file that no index names may be any part of the model, or something else that was left beside it.
+fn is_too_small(weights: &Weights, model: &Model) -> bool {
+    Model::from_weights(weights.clone()).is_ok_and(|own| own.params() < model.params() / 2)
 }
 
-fn join(config: Result<Option<Model>>, weights: Weights) -> Result<Subject> {
+fn refuse_pipeline(store: &Store, names: &[String]) -> Result<()> {
+    let has = |file: &str| names.iter().any(|name| name == file);
+    if has(PIPELINE_INDEX) && !has(CONFIG) { Err(is_a_pipeline(store)) } else { Ok(()) }
+}
+
+/// Its models are in folders. Any weights at its root are a copy of some of them, or an adapter.
+fn is_a_pipeline(store: &Store) -> anyhow::Error {
+    anyhow!(
+        "{}: this is a diffusers pipeline, which memfit does not describe; size a script that runs it with \
+         memfit rehearse --gpu NAME -- python script.py",
+        store.label(PIPELINE_INDEX)
+    )
+}
+
+/// Whether a config is sound, but of a model that is not described.
+fn is_undescribed(error: &anyhow::Error) -> bool {
+    matches!(
+        error.downcast_ref(),
+        Some(Error::UnknownFamily { .. } | Error::Unknown { .. } | Error::NotDescribed(_))
+    )
+}
+
+/// Weights that are beside such a config still say what the model needs at least.
+fn join(store: &Store, config: Result<Option<Model>>, weights: Weights) -> Result<Subject> {
     let model = match config {
-        Ok(Some(model)) => model.with_weights(weights),
+        Ok(Some(model)) => with_quantization(store, model)?.with_weights(weights),
+        Ok(None) => Model::from_weights(weights)?,
         Err(error) => match error.downcast_ref() {
             Some(Error::UnknownFamily { given, .. }) => Model::from_weights(weights)?.of_family(given),
+            _ if is_undescribed(&error) => {
+                render::progress(&format!("{error:#}. Going on with the weights alone."));
+                Model::from_weights(weights)?
+            }
             _ => return Err(error),
         },
-        Ok(None) => Model::from_weights(weights)?,
     };
     Ok(Subject::Model(model))
 }
 
-fn ggufs(store: &Store, names: &[String], tag: Option<&str>) -> Result<Option<Subject>> {
-    // Projectors and importance matrices are GGUF too, but are no models.
-    let is_model = |name: &&String| {
-        let name = name.rsplit('/').next().unwrap_or_default().to_lowercase();
-        name.ends_with(".gguf")
-            && !name.contains("mmproj")
-            && !name.starts_with("imatrix")
-            && !name.ends_with("imatrix.gguf")
-    };
-    let mut all: Vec<Vec<String>> =
-        names.iter().filter(is_model).map(|name| Weights::shards_beside(name)).collect();
-    all.sort();
-    all.dedup();
-    if let Some(tag) = tag.filter(|_| !all.is_empty()) {
-        let known = all.iter().map(|parts| parts[0].as_str()).collect::<Vec<_>>().join(", ");
-        let words = |text: &str| format!("-{}-", text.to_lowercase().replace(['.', '/'], "-"));
-        all.retain(|parts| words(&parts[0]).contains(&words(tag)));
-        if all.is_empty() {
-            bail!("no GGUF file has {tag} in its name; there are {known}");
-        }
-    }
-    let model =
-        |parts: &[String]| Model::from_weights(store.shards(parts)?).with_context(|| store.label(&parts[0]));
-    if let (Store::Hub(client), count @ 2..) = (store, all.len()) {
-        render::progress(&format!("Reading the headers of {count} GGUF files in {}", client.repo()));
-    }
-    Ok(match all.as_slice() {
-        [] => None,
-        [only] => Some(Subject::Model(model(only)?)),
-        _ => Some(Subject::Variants(in_parallel(&all, |parts| {
-            Ok(Variant { file: parts[0].clone(), model: model(parts) })
-        })?)),
-    })
+/// The model of a config, with the quantization that a file beside that config may state.
+pub(super) fn with_quantization(store: &Store, model: Model) -> Result<Model> {
+    Ok(store.parse(QUANTIZATION, |file| model.clone().with_quantization_file(file))?.unwrap_or(model))
 }

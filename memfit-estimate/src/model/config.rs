@@ -1,11 +1,14 @@
 //! Typed access to a config's fields, with errors that name the field and the mend.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use crate::Error;
+use super::{Caveat, When};
+use crate::gap::config_field;
+use crate::{Error, Gap};
 
 /// The largest width, vocabulary or length. Real ones stay under a few million.
 const LARGEST_SIZE: u64 = 1 << 24;
@@ -17,13 +20,22 @@ type Result<T> = std::result::Result<T, Error>;
 /// A config as found on disk. A field that is `null` counts as missing, unless a method says otherwise.
 pub(crate) struct Config {
     fields: Map<String, Value>,
+    /// The fields that have been asked for. Shared with other views of the same model, but not with its parts.
+    asked: Rc<RefCell<BTreeSet<String>>>,
     /// Shared with its parts.
-    defaulted: Rc<RefCell<Vec<String>>>,
+    remarks: Rc<RefCell<Remarks>>,
+}
+
+/// What reading a config has brought up.
+#[derive(Default)]
+struct Remarks {
+    defaulted: Vec<String>,
+    caveats: Vec<Caveat>,
 }
 
 impl Config {
     pub(crate) fn new(fields: Map<String, Value>) -> Self {
-        Self { fields, defaulted: Rc::default() }
+        Self { fields, asked: Rc::default(), remarks: Rc::default() }
     }
 
     /// A size that no default could stand in for.
@@ -34,7 +46,7 @@ impl Config {
     /// A size with the family's default, which the estimate's notes will mention if it is used.
     pub(crate) fn size_or(&self, field: &'static str, default: u64) -> Result<u64> {
         Ok(self.optional_size(field)?.unwrap_or_else(|| {
-            let (mut all, entry) = (self.defaulted.borrow_mut(), format!("{field} {default}"));
+            let (all, entry) = (&mut self.remarks.borrow_mut().defaulted, format!("{field} {default}"));
             if !all.contains(&entry) {
                 all.push(entry);
             }
@@ -65,8 +77,8 @@ impl Config {
 
     /// A size with a default if it is missing, for which `null` means that there is none.
     pub(crate) fn nullable_size(&self, field: &'static str, default: u64) -> Result<Option<u64>> {
-        match self.fields.get(field) {
-            Some(Value::Null) => Ok(None),
+        match (self.get(field), self.fields.contains_key(field)) {
+            (None, true) => Ok(None),
             _ => self.size_or(field, default).map(Some),
         }
     }
@@ -135,13 +147,20 @@ impl Config {
         Ok(self.read(field, "true or false", flag)?.unwrap_or(default))
     }
 
-    /// Refuses a config that turns on a feature which is not described.
-    pub(crate) fn refuse(&self, field: &'static str) -> Result<()> {
-        if !self.flag(field, false)? {
-            return Ok(());
+    /// Notes something in this config that changes the memory of some jobs, and that the description does not follow.
+    pub(crate) fn not_modelled(&self, gap: Gap, when: When) {
+        let (all, caveat) = (&mut self.remarks.borrow_mut().caveats, Caveat { gap, when });
+        if !all.contains(&caveat) {
+            all.push(caveat);
         }
-        let problem = "is true, and such a model is not described; set it to false to size a plain one";
-        Err(Error::Config { field, problem: problem.to_owned() })
+    }
+
+    /// The same for a flag which, if it is true, turns on something that takes more memory.
+    pub(crate) fn more_if_true(&self, field: &'static str, when: When) -> Result<()> {
+        if self.flag(field, false)? {
+            self.not_modelled(Gap::more(config_field(field)), when);
+        }
+        Ok(())
     }
 
     /// Refuses a config that turns off a feature without which the model is not described.
@@ -199,22 +218,30 @@ impl Config {
 
     /// A nested section, which is empty if it is missing.
     pub(crate) fn part(&self, field: &'static str) -> Result<Self> {
-        Ok(self.with_fields(self.read(field, "an object", Value::as_object)?.cloned().unwrap_or_default()))
+        Ok(self.with_fields(self.section(field)?.cloned().unwrap_or_default()))
     }
 
-    /// The first of sections that are all alike.
-    pub(crate) fn first_part(&self) -> Option<Self> {
-        Some(self.with_fields(self.fields.values().next()?.as_object()?.clone()))
+    fn section(&self, field: &'static str) -> Result<Option<&Map<String, Value>>> {
+        self.read(field, "an object", Value::as_object)
+    }
+
+    /// Each field as a section, by its name. One that is no object is `None`.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = (&str, Option<Self>)> {
+        let part = |value: &Value| value.as_object().map(|fields| self.with_fields(fields.clone()));
+        self.fields.iter().map(move |(name, value)| (name.as_str(), part(value)))
+    }
+
+    /// For a family that also takes some fields under a second name, which wins. Each pair is that name and the usual one.
+    pub(crate) fn with_aliases(&self, aliases: &[(&str, &str)]) -> Self {
+        let renamed =
+            aliases.iter().filter_map(|&(alias, usual)| Some((usual.to_owned(), self.get(alias)?.clone())));
+        self.view(self.fields.clone().into_iter().chain(renamed).collect())
     }
 
     /// A multimodal model's language model. Older configs have its fields at the top, and either place may tie the head.
     pub(crate) fn text_part(&self) -> Result<Self> {
         const TIED: &str = "tie_word_embeddings";
-        let mut text = if self.get("text_config").is_some() {
-            self.part("text_config")?
-        } else {
-            self.with_fields(self.fields.clone())
-        };
+        let mut text = self.view(self.section("text_config")?.unwrap_or(&self.fields).clone());
         if let Some(tied) = self.get(TIED).filter(|&tied| tied == true || text.get(TIED).is_none()) {
             text.fields.insert(TIED.to_owned(), tied.clone());
         }
@@ -222,7 +249,27 @@ impl Config {
     }
 
     fn with_fields(&self, fields: Map<String, Value>) -> Self {
-        Self { fields, defaulted: self.defaulted.clone() }
+        Self { fields, asked: Rc::default(), remarks: self.remarks.clone() }
+    }
+
+    fn view(&self, fields: Map<String, Value>) -> Self {
+        Self { asked: self.asked.clone(), ..self.with_fields(fields) }
+    }
+
+    pub(crate) fn was_asked_for(&self, field: &str) -> bool {
+        self.asked.borrow().contains(field)
+    }
+
+    /// The fields that have something in them, and that nothing has asked for.
+    pub(crate) fn unread(&self) -> impl Iterator<Item = &str> {
+        let is_empty = |value: &Value| match value {
+            Value::Array(list) => list.is_empty(),
+            Value::Object(fields) => fields.is_empty(),
+            other => other.is_null(),
+        };
+        let unread =
+            self.fields.iter().filter(move |(name, value)| !is_empty(value) && !self.was_asked_for(name));
+        unread.map(|(name, _)| name.as_str())
     }
 
     /// The fields that are not null.
@@ -246,10 +293,16 @@ impl Config {
 
     /// Each size that took its default so far, with that default.
     pub(crate) fn defaulted(&self) -> Vec<String> {
-        self.defaulted.borrow().clone()
+        self.remarks.borrow().defaulted.clone()
+    }
+
+    /// All that was found not to be modelled so far.
+    pub(crate) fn caveats(&self) -> Vec<Caveat> {
+        self.remarks.borrow().caveats.clone()
     }
 
     pub(crate) fn get(&self, field: &str) -> Option<&Value> {
+        self.asked.borrow_mut().insert(field.to_owned());
         self.fields.get(field).filter(|value| !value.is_null())
     }
 

@@ -1,8 +1,8 @@
 //! What a family makes of a config.
 
 use super::{Footprint, Positions};
-use crate::Head;
 use crate::step::{Architecture, Caching};
+use crate::{Attention, Head};
 
 /// What a model reads.
 #[derive(Clone, Copy, Debug)]
@@ -30,6 +30,8 @@ pub(crate) struct Description {
     /// Whether transformers can run it with sdpa attention.
     pub(crate) has_sdpa: bool,
     pub(crate) has_flash: bool,
+    /// The attention that the config asks for.
+    pub(crate) attention: Option<Attention>,
     pub(crate) has_experts: bool,
     /// Whether its forward pass is not described in full, so that estimates are lower bounds.
     pub(crate) is_outline: bool,
@@ -62,6 +64,7 @@ impl Description {
             is_transformer: true,
             has_sdpa: true,
             has_flash: true,
+            attention: None,
             has_experts: false,
             is_outline: false,
             footprint: Some(Footprint::default()),

@@ -1,9 +1,11 @@
 //! Models with their weights files, or known by those alone.
 
+use std::io::Read;
 use std::sync::Arc;
 
 use super::outline::Outline;
-use super::{Description, Input, Model, Packing, Positions};
+use super::{Config, Description, Input, Model, Packing, Positions, text};
+use crate::gap::printable;
 use crate::{Error, Precision, Weights};
 
 impl Model {
@@ -16,22 +18,38 @@ impl Model {
         let stated = weights.stated()?;
         let positions =
             stated.as_ref().and_then(|it| it.context).map_or(Positions::Relative, Positions::Rotary);
-        let (family, footprint) =
-            stated.map_or(("unknown".to_owned(), None), |it| (it.architecture, it.footprint));
+        let (family, footprint, caveat) = stated
+            .map_or(("unknown".to_owned(), None, None), |it| (it.architecture, it.footprint, it.caveat));
         let description = Description { footprint, ..Outline::default().decoder(positions) };
-        Ok(Self { family, has_config: false, ..Self::described("", description) }.with_weights(weights))
+        let model = Self { has_config: false, ..Self::described("", description) };
+        Ok(model.of_family(&family).with_caveats(caveat.into_iter().collect()).with_weights(weights))
     }
 
     /// Names the family of a model that is known only by its weights.
     #[must_use]
     pub fn of_family(self, family: &str) -> Self {
-        Self { family: family.chars().filter(|c| !c.is_control()).take(80).collect(), ..self }
+        Self { family: printable(family), ..self }
     }
 
     /// This model with the size of its real files, which serving then counts.
     #[must_use]
     pub fn with_weights(self, weights: Weights) -> Self {
         Self { stored_as: weights.precision().or(self.stored_as), weights: Some(Arc::new(weights)), ..self }
+    }
+
+    /// This model with the `hf_quant_config.json` that ModelOpt writes beside a config. As in vLLM, a config's own
+    /// `quantization_config` comes first.
+    ///
+    /// # Errors
+    /// If it cannot be read, or is no JSON object.
+    pub fn with_quantization_file(self, reader: impl Read) -> Result<Self, Error> {
+        if self.packing.is_some() {
+            return Ok(self);
+        }
+        let file = Config::new(text::read_object(reader)?);
+        let section = if file.get("quantization").is_some() { file.part("quantization")? } else { file };
+        let packing = Packing::from_section(&section, "modelopt", &self)?;
+        Ok(Self { packing: Some(Arc::new(packing)), ..self })
     }
 
     /// The files' headers, if they were read.
@@ -54,7 +72,7 @@ impl Model {
     }
 
     pub(crate) fn packing(&self) -> Option<&Packing> {
-        self.packing.as_ref()
+        self.packing.as_deref()
     }
 
     pub(crate) fn context_limit(&self) -> Option<u64> {

@@ -1,12 +1,18 @@
 //! What is not modelled about a model, for one job.
 
 use super::{Footprint, Memory, Model};
-use crate::{Engine, Evidence, Gap, Job, Mode, Part};
+use crate::{Engine, Gap, Gpu, Job, Mode};
 
 impl Model {
     /// All that could move the estimate of a resolved `job`. A verdict of "fits" rests on this list being whole.
-    pub(crate) fn gaps(&self, job: &Job) -> Vec<Gap> {
-        self.undescribed_part(job).into_iter().chain(self.unread_packing(job)).collect()
+    pub(crate) fn gaps(&self, job: &Job, gpu: &Gpu) -> Vec<Gap> {
+        let mut gaps = Vec::from_iter(self.undescribed_part(job));
+        gaps.extend(self.caveats.iter().filter_map(|caveat| caveat.for_job(job)));
+        gaps.extend(self.packing.iter().flat_map(|packing| packing.gaps(self, job, gpu)));
+        if self.is_gguf() && job.engine == Some(Engine::Transformers) {
+            gaps.push(Gap::more("transformers' unpacking of the GGUF's weights"));
+        }
+        gaps
     }
 
     fn undescribed_part(&self, job: &Job) -> Option<Gap> {
@@ -20,17 +26,5 @@ impl Model {
         let is_covered = job.engine == Some(Engine::LlamaCpp) && footprint.is_some_and(is_plain);
         (self.description.is_outline && !is_covered)
             .then(|| Gap::more(format!("the activations of {family} models")))
-    }
-
-    fn unread_packing(&self, job: &Job) -> Option<Gap> {
-        let packing = self.packing.as_ref().filter(|_| job.quantize.is_none())?;
-        let what = format!("the checkpoint's quantization ({})", packing.method);
-        match (job.mode, packing.is_described()) {
-            (Mode::Serve, _) if self.weights.is_some() => None,
-            (Mode::Serve, true) => None,
-            (Mode::Serve, false) => Some(Gap::either(what, Part::Weights).settled_by(Evidence::WeightsFiles)),
-            (_, true) => Some(Gap::less(what, Part::Weights)),
-            (_, false) => Some(Gap::either(what, Part::Weights)),
-        }
     }
 }

@@ -2,6 +2,8 @@
 
 mod blocks;
 mod builtin;
+mod caveat;
+mod common_fields;
 mod config;
 mod description;
 mod families;
@@ -20,6 +22,7 @@ pub mod vision;
 use std::io::Read;
 use std::sync::Arc;
 
+pub(crate) use caveat::{Caveat, When};
 pub(crate) use config::Config;
 pub(crate) use description::{Description, Input};
 pub(crate) use footprint::{Footprint, Memory, Span};
@@ -27,7 +30,7 @@ pub(crate) use packing::Packing;
 use positions::Positions;
 pub(crate) use text::read_yaml;
 
-use crate::step::{self, Architecture, Caching};
+use crate::step::{self, Architecture, Caching, Parameters};
 use crate::{Attention, Error, Head, Job, Precision, Weights};
 
 /// How the names of transformers' classes end, for each head.
@@ -55,10 +58,12 @@ pub struct Model {
     class: Option<String>,
     /// The config's `dtype`.
     stored_as: Option<Precision>,
-    packing: Option<Packing>,
+    packing: Option<Arc<Packing>>,
     use_cache: bool,
     /// The sizes that the config leaves out, with the family's defaults.
     defaulted: Vec<String>,
+    /// What its config or files turn on, and the description does not follow.
+    caveats: Vec<Caveat>,
 }
 
 impl Model {
@@ -77,13 +82,14 @@ impl Model {
         if timm::is_timm(config) {
             return timm::describe(config);
         }
-        let (family, mut description) = families::describe(config)?;
+        let (family, description) = families::describe(config)?;
+        let mut description = common_fields::apply(config, family, description)?;
         description.classes = config.classes()?;
         let text = config.part("text_config")?;
         let dtype = [config, &text]
             .into_iter()
             .find_map(|config| ["dtype", "torch_dtype"].iter().find_map(|field| config.get(field)?.as_str()));
-        Ok(Self {
+        let model = Self {
             family: family.to_owned(),
             has_config: true,
             weights: None,
@@ -92,10 +98,13 @@ impl Model {
                 .texts("architectures")?
                 .and_then(|names| names.first().map(|&name| name.to_owned())),
             stored_as: dtype.and_then(|name| name.parse().ok()),
-            packing: Packing::read(config)?,
+            packing: None,
             use_cache: config.flag("use_cache", true)?,
             defaulted: config.defaulted(),
-        })
+            caveats: config.caveats(),
+        };
+        let packing = Packing::read(config, &model)?;
+        Ok(Self { packing: packing.map(Arc::new), ..model })
     }
 
     /// A model that has no config.
@@ -111,12 +120,17 @@ impl Model {
             packing: None,
             use_cache: true,
             defaulted: Vec::new(),
+            caveats: Vec::new(),
         }
+    }
+
+    pub(crate) fn with_caveats(self, caveats: Vec<Caveat>) -> Self {
+        Self { caveats, ..self }
     }
 
     /// Refuses layers that cannot be made.
     pub(crate) fn checked(self) -> Result<Self, Error> {
-        self.count_params().map(|_| self)
+        self.inventory().map(|_| self)
     }
 
     /// The config's `model_type`, such as `llama`.
@@ -128,14 +142,14 @@ impl Model {
     pub fn params(&self) -> u64 {
         match self.weights().filter(|_| !self.has_config) {
             Some(weights) => weights.params(),
-            None => self.count_params().unwrap_or_default(),
+            None => self.inventory().map_or(0, |inventory| inventory.count),
         }
     }
 
-    fn count_params(&self) -> Result<u64, Error> {
+    /// Its parameters, with the head that the config names.
+    fn inventory(&self) -> Result<Parameters, Error> {
         let head = self.head(None).unwrap_or(self.description.heads[0]);
-        Ok(step::inventory(self.architecture(), &Job::train().head(head).classes(self.description.classes))?
-            .count)
+        step::inventory(self.architecture(), &Job::train().head(head).classes(self.description.classes))
     }
 
     pub(crate) fn description(&self) -> &Description {
@@ -184,7 +198,7 @@ impl Model {
 
     /// The attention that transformers would run, if `asked` for one or left to choose.
     pub(crate) fn attention(&self, asked: Option<Attention>) -> Result<Attention, Error> {
-        match (asked, self.description.has_sdpa) {
+        match (asked.or(self.description.attention), self.description.has_sdpa) {
             (Some(Attention::Sdpa), false) => Err(Error::setting(
                 "attention",
                 format!("sdpa is refused by transformers for this {} model; use eager", self.family),

@@ -16,16 +16,13 @@ impl Model {
             let sizes = self.defaulted.join(", ");
             notes.push(format!("The config leaves out sizes, which take the defaults of {family}: {sizes}."));
         }
-        if let Some(packing) = self.packing.as_ref().filter(|_| job.quantize.is_none()) {
-            let start = format!("The checkpoint is quantized ({})", packing.method);
-            notes.extend(match (serves, packing.is_described()) {
-                (true, _) if self.weights.is_some() => None,
-                (true, true) => Some(format!("{start}. Its size follows from the config, with the scales.")),
-                (true, false) => Some(format!("{start} in a way that is not described, so its weights are counted unpacked. Give its files for their real size.")),
-                (false, _) => Some(format!(
-                    "{start}, but its weights are counted unpacked, so this estimate is too high. Use `mode` serve, or for bitsandbytes' 4 bits `quantize` nf4."
-                )),
-            });
+        if let Some(packing) = &self.packing {
+            let start = format!("The checkpoint is quantized ({})", packing.method());
+            if serves && self.weights.is_none() && packing.is_described() {
+                notes.push(format!("{start}. Its size follows from the config, with the scales."));
+            } else if !serves && job.quantize.is_none() && packing.method() == "bitsandbytes" {
+                notes.push(format!("{start}. To count its weights in 4 bits, use `quantize` nf4."));
+            }
         }
         if let Some(stored) =
             self.stored_as.filter(|&stored| stored != Precision::Fp32 && job.precision == Precision::Fp32)
@@ -56,10 +53,6 @@ impl Model {
             (
                 job.engine == Some(Engine::LlamaCpp) && !self.is_gguf(),
                 "These are the checkpoint's weights. For a quantization's, give its GGUF file or repository.",
-            ),
-            (
-                job.engine != Some(Engine::LlamaCpp) && self.is_gguf(),
-                "The GGUF's weights are counted packed, though transformers would unpack them.",
             ),
         ];
         notes.extend(others.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.to_owned()));

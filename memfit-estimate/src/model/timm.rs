@@ -13,8 +13,8 @@ pub(super) fn is_timm(config: &Config) -> bool {
 
 pub(super) fn describe(config: &Config) -> Result<Model, Error> {
     let name = config.text("architecture")?.unwrap_or_default();
-    let is_same =
-        SAME_AS_TORCHVISION.iter().any(|start| name.starts_with(start)) && config.get("model_args").is_none();
+    let is_same = SAME_AS_TORCHVISION.iter().any(|start| name.starts_with(start))
+        && config.length("model_args").is_none();
     let Some(mut model) = Model::torchvision(name).ok().filter(|_| is_same) else {
         let near = Model::torchvision(name)
             .map(|_| format!(", and torchvision:{name} is only similar"))
@@ -23,11 +23,15 @@ pub(super) fn describe(config: &Config) -> Result<Model, Error> {
             "{name:?} is a timm model that memfit does not describe{near}"
         )));
     };
-    let size = config.part("pretrained_cfg")?.sizes("input_size").ok();
-    let classes = config.optional_size("num_classes")?;
+    let pretrained = config.part("pretrained_cfg")?;
+    let size = pretrained.sizes("input_size").ok();
     if let Some(description) = std::sync::Arc::get_mut(&mut model.description) {
-        description.classes = classes.unwrap_or(description.classes);
-        if let Some(&[3, height, width]) = size.as_deref() {
+        // A backbone has 0 classes, and a head with one is as good as none.
+        let classes =
+            config.count_or("num_classes", pretrained.count_or("num_classes", description.classes)?)?;
+        description.classes = classes.max(1);
+        // timm builds the network for three channels, whatever the size's first entry.
+        if let Some(&[_, height, width]) = size.as_deref() {
             description.input = Input::Images { channels: 3, size: [height, width], is_fixed: false };
         }
     }

@@ -24,12 +24,12 @@ pub(super) fn size(model: &Model, job: &Job, engine: Engine) -> Result<Sized, Er
         }
         (Some(files), _) => files.bytes(),
         (None, Some(inventory)) => {
-            let packing = job.quantize.map(|_| Packing::nf4());
-            let packing = packing.as_ref().or(model.packing());
-            let packed = inventory
-                .matrices
-                .iter()
-                .filter_map(|matrix| Some((matrix.values(), packing?.bytes(matrix)?)));
+            let packed_bytes = |matrix| match job.quantize {
+                Some(_) => Packing::nf4_bytes(matrix),
+                None => model.packing()?.bytes(matrix),
+            };
+            let packed =
+                inventory.matrices.iter().filter_map(|matrix| Some((matrix.values(), packed_bytes(matrix)?)));
             let (plain, bytes) = packed.fold((inventory.count, 0u64), |(plain, all), (values, bytes)| {
                 (plain.saturating_sub(values), all.saturating_add(bytes))
             });

@@ -2,9 +2,10 @@
 
 use std::io::Read;
 
-use super::{HEADS, Training};
-use crate::Error;
-use crate::model::{Config, read_yaml};
+use super::{DEFAULT_BATCH, HEADS, Training};
+use crate::gap::config_field;
+use crate::model::{Caveat, Config, When, read_yaml};
+use crate::{Error, Gap, Part};
 
 /// What only a config can set.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,6 +21,9 @@ pub(super) struct Options {
     pub(super) second_stride: Option<u64>,
     pub(super) class_layers: u64,
     pub(super) class_units: u64,
+    /// Those of the data loader that has more.
+    pub(super) workers: u64,
+    pub(super) tiling: Option<Tiling>,
 }
 
 impl Default for Options {
@@ -34,7 +38,26 @@ impl Default for Options {
             second_stride: None,
             class_layers: 1,
             class_units: 64,
+            workers: 0,
+            tiling: None,
         }
+    }
+}
+
+/// Training on squares that are cut from each frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) struct Tiling {
+    /// `None` if sleap-nn is left to choose, by the size of the animals.
+    side: Option<u64>,
+}
+
+impl Tiling {
+    /// For an estimate of whole frames of this size. A tile that is larger than a frame is padded.
+    pub(super) fn caveat(self, [height, width]: [u64; 2]) -> Caveat {
+        let what = config_field("tiling");
+        let is_larger = self.side.is_some_and(|side| side * side > height * width);
+        let gap = if is_larger { Gap::more(what) } else { Gap::less(what, Part::Activations) };
+        Caveat { gap, when: When::Always }
     }
 }
 
@@ -53,7 +76,14 @@ impl Training {
         training.head = HEADS.iter().find(|(name, _)| *name == head_name).map(|&(_, head)| head);
         training.read_heads(&heads)?;
 
-        let preprocessing = config.part("data_config")?.part("preprocessing")?;
+        let data = config.part("data_config")?;
+        // Its loss is kept for each pixel, so as to weigh each frame.
+        data.more_if_true("use_negative_frames", When::Training)?;
+        let preprocessing = data.part("preprocessing")?;
+        let tiling = preprocessing.part("tiling")?;
+        if tiling.flag("enabled", false)? {
+            training.options.tiling = Some(Tiling { side: tiling.optional_size("tile_size")? });
+        }
         let [height, width] =
             [preprocessing.optional_size("max_height")?, preprocessing.optional_size("max_width")?];
         training.image = height.zip(width).map(Into::into);
@@ -67,17 +97,50 @@ impl Training {
         training.channels =
             training.channels.or(backbone.optional_size("in_channels")?.filter(|&channels| channels > 1));
 
-        let trainer = config.part("trainer_config")?;
-        trainer.part("optimizer")?.refuse("amsgrad")?;
-        training.batch = trainer.part("train_data_loader")?.optional_size("batch_size")?;
+        training.read_trainer(&config.part("trainer_config")?)?;
+        training.caveats = config.caveats();
         training.check()?;
         Ok(training)
+    }
+
+    fn read_trainer(&mut self, trainer: &Config) -> Result<(), Error> {
+        trainer.part("optimizer")?.more_if_true("amsgrad", When::Training)?;
+        trainer.part("online_hard_keypoint_mining")?.more_if_true("online_mining", When::Training)?;
+        let devices = trainer.get("trainer_devices").and_then(|count| count.as_u64());
+        if devices.or(trainer.length("trainer_device_indices")) > Some(1) {
+            trainer.not_modelled(
+                Gap::more("the exchange of gradients between the config's devices"),
+                When::TrainingOnOneCard,
+            );
+        }
+
+        let (train, validation) = (trainer.part("train_data_loader")?, trainer.part("val_data_loader")?);
+        self.batch = train.optional_size("batch_size")?;
+        // Validation saves nothing for a backward pass, so at the training batch it needs less.
+        let is_larger = |&batch: &u64| batch > self.batch.unwrap_or(DEFAULT_BATCH);
+        if let Some(batch) = validation.optional_size("batch_size")?.filter(is_larger) {
+            trainer.not_modelled(
+                Gap::more(format!("the config's validation batch of {batch}")),
+                When::BatchBelow(batch),
+            );
+        }
+        for loader in [train, validation] {
+            // With "auto", sleap-nn starts only as many as its cache leaves room for.
+            if loader.get("num_workers").is_some_and(|workers| workers != "auto") {
+                self.options.workers = self.options.workers.max(loader.count_or("num_workers", 0)?);
+            }
+        }
+        Ok(())
     }
 
     fn read_heads(&mut self, heads: &Config) -> Result<(), Error> {
         let (maps, vectors) = (heads.part("confmaps")?, heads.part("class_vectors")?);
         let second = heads.part(if heads.get("pafs").is_some() { "pafs" } else { "class_maps" })?;
         self.output_stride = maps.optional_size("output_stride")?;
+        maps.more_if_true("use_sigmoid_activation", When::Always)?;
+        if maps.number("focal_loss_alpha")? > Some(0.0) {
+            maps.not_modelled(Gap::more(config_field("focal_loss_alpha")), When::Training);
+        }
         self.keypoints = maps.length("part_names");
         self.edges = second.length("edges");
         self.classes = second.length("classes").or(vectors.length("classes"));
@@ -92,7 +155,9 @@ fn read_backbone(family: &str, config: &Config) -> Result<Training, Error> {
     let size = config.text("model_type")?.unwrap_or("tiny");
     let mut training =
         Training::named(&if family == "unet" { family.to_owned() } else { format!("{family}_{size}") })?;
-    config.require("middle_block")?;
+    if !config.flag("middle_block", true)? {
+        config.not_modelled(Gap::either(config_field("middle_block"), Part::Everything), When::Always);
+    }
     if config.optional_size("stacks")? > Some(1) {
         return Err(Error::Config {
             field: "stacks",

@@ -8,6 +8,9 @@ use crate::Error;
 
 const FLOAT: f64 = 4.0;
 const MB: f64 = 1e6;
+/// The share of the image cache that sleap-nn counts again for each worker. Only on Linux are workers forked, so
+/// that they share most of its pages.
+const CACHE_PER_WORKER: f64 = if cfg!(target_os = "linux") { 0.25 } else { 1.0 };
 
 /// How large a card the formula asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -43,7 +46,7 @@ pub struct Formula {
     pub confmaps_mb: f64,
     /// The five above.
     pub total_gpu_mb: f64,
-    /// All labelled frames in RAM, and a fifth more. `None` if their number is unknown.
+    /// All labelled frames in RAM, the workers' copies of them, and a fifth more. `None` if their number is unknown.
     pub cache_memory_mb: Option<f64>,
     /// The total as a traffic light.
     pub gpu_status: Status,
@@ -140,7 +143,9 @@ impl Training {
             _ => (Status::Red, "It takes a card of 16 GB or more, or a smaller batch or scale."),
         };
 
-        let cache = self.frames.map(|frames| (frame[0] * frame[1]) as f64 * channels * frames as f64 * 1.2);
+        let copies = 1.0 + CACHE_PER_WORKER * self.options.workers as f64;
+        let cache =
+            self.frames.map(|frames| (frame[0] * frame[1]) as f64 * channels * frames as f64 * copies * 1.2);
         let cpu_fits_in_memory = cache.zip(available_ram_bytes).map(|(cache, ram)| cache < 0.8 * ram as f64);
         Ok(Formula {
             model_weights_mb: weights / MB,

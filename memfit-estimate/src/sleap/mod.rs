@@ -25,7 +25,7 @@ use network::{Backbone, Encoder, Output, Spec};
 use serde::Serialize;
 
 use crate::model::vision::{convnext, swin};
-use crate::model::{Description, Input};
+use crate::model::{Caveat, Description, Input};
 use crate::{Error, Head, Job, Model};
 
 const DEFAULT_BATCH: u64 = 4;
@@ -75,6 +75,8 @@ pub struct Training {
     backbone: String,
     #[serde(skip)]
     options: config::Options,
+    #[serde(skip)]
+    caveats: Vec<Caveat>,
 }
 
 impl Training {
@@ -103,6 +105,7 @@ impl Training {
                 max_stride: None,
                 backbone,
                 options: config::Options::default(),
+                caveats: Vec::new(),
             }),
             None => Err(Error::unknown("SLEAP backbone", backbone, Self::backbones())),
         }
@@ -203,7 +206,11 @@ impl Training {
         let backbone = Backbone { encoder, rate: all.filters_rate.unwrap_or(1.0), options };
         let input = Input::Images { channels, size, is_fixed: false };
         let spec = Spec::new(channels, backbone, outputs)?;
-        Model::described(family, Description::convolutional(input, head, spec)).checked()
+        let caveats =
+            self.caveats.iter().cloned().chain(options.tiling.map(|tiling| tiling.caveat(size))).collect();
+        Model::described(family, Description::convolutional(input, head, spec))
+            .with_caveats(caveats)
+            .checked()
     }
 
     fn frame(&self) -> Result<[u64; 2], Error> {

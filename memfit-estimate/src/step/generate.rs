@@ -6,8 +6,12 @@ use super::{Caching, Pass, Run, Script};
 use crate::Phase;
 use crate::tensor::{DType, Kind, Tensor};
 
-/// Of a longer generation, this many evenly spaced steps are acted out.
+/// Of a longer generation, at most this many evenly spaced steps are acted out.
 pub(crate) const MOST_DECODE_STEPS: u64 = 64;
+/// A model with more layers than this gets fewer steps. The deepest public decoder has 126.
+const DEEPEST_IN_FULL: u64 = 128;
+/// One on the way, and the last two.
+const FEWEST_DECODE_STEPS: u64 = 3;
 
 /// What lives from one token to the next.
 struct Sequences {
@@ -41,7 +45,8 @@ impl Run<'_> {
             let length = if sequences.source.is_some() { 1 } else { length };
             self.next_token(&mut sequences, length, 0, None);
             recorder.end_phase(Phase::Prefill);
-            for total in decode_lengths(length, length + self.job.tokens_fed_back(), caching) {
+            let last = length + self.job.tokens_fed_back();
+            for total in decode_lengths(length, last, most_steps(self.layers as u64), caching) {
                 match caching {
                     Caching::Off => self.next_token(&mut sequences, total, 0, None),
                     Caching::RestartsAfter(limit) if total == limit + 1 => {
@@ -79,10 +84,17 @@ impl Run<'_> {
     }
 }
 
+/// Each step takes longer with more layers. Each also leaves a whole cache of segments behind on an unlimited
+/// card, so that finding the need takes more plays. Hence the steps fall with the square of the depth.
+fn most_steps(layers: u64) -> u64 {
+    let depth = layers.max(DEEPEST_IN_FULL);
+    (MOST_DECODE_STEPS * DEEPEST_IN_FULL.pow(2) / depth.pow(2)).max(FEWEST_DECODE_STEPS)
+}
+
 /// The sequences' length in each decoding step that is acted out. The step before the last is among
 /// them, so that the last one grows the cache by a single token, as it really does.
-fn decode_lengths(prompt: u64, last: u64, caching: Caching) -> Vec<u64> {
-    let steps = (last - prompt).min(MOST_DECODE_STEPS);
+fn decode_lengths(prompt: u64, last: u64, most: u64, caching: Caching) -> Vec<u64> {
+    let steps = (last - prompt).min(most);
     let mut lengths: Vec<u64> =
         (1..steps).map(|step| prompt + (last - 1 - prompt) * step / (steps - 1)).collect();
     lengths.push(last);

@@ -10,11 +10,13 @@ use crate::tensor::{DType, Device, Nf4, Tensor, product};
 use crate::{Error, Head, Job, Parallel, Precision};
 
 /// The head's name in every family. `all-linear` and quantization leave it alone.
-const HEAD: &str = "lm_head";
+pub(crate) const HEAD: &str = "lm_head";
 
 /// The name of every linear layer in an encoder for images or sound.
 pub(crate) const TOWER: &str = "tower";
-const EXPERTS: &str = "mlp.experts";
+/// The two stacks of a layer's experts.
+pub(crate) const EXPERTS_UP: &str = "mlp.experts.gate_up_proj";
+pub(crate) const EXPERTS_DOWN: &str = "mlp.experts.down_proj";
 
 /// Matrices that a checkpoint may hold packed.
 #[derive(Clone, Copy)]
@@ -32,7 +34,7 @@ impl Matrix {
     }
 
     pub(crate) fn is_expert(&self) -> bool {
-        self.name == EXPERTS
+        [EXPERTS_UP, EXPERTS_DOWN].contains(&self.name)
     }
 }
 
@@ -69,7 +71,7 @@ pub(crate) struct Parameters {
     /// The weight that makes logits over the vocabulary.
     pub(super) head: Option<Tensor>,
     all: Vec<Parameter>,
-    layers: usize,
+    pub(super) layers: usize,
 }
 
 impl Parameters {
@@ -170,8 +172,8 @@ impl<'a> Loader<'a> {
     }
 
     /// `[experts, outputs, inputs]`.
-    pub(crate) fn experts(&mut self, shape: [u64; 3]) -> Tensor {
-        self.list(EXPERTS, shape);
+    pub(crate) fn experts(&mut self, name: &'static str, shape: [u64; 3]) -> Tensor {
+        self.list(name, shape);
         self.weight(&shape)
     }
 
@@ -212,6 +214,9 @@ impl<'a> Loader<'a> {
     pub(crate) fn vocabulary_head(&mut self, embeddings: &Tensor, tied: bool, bias: bool) -> Linear {
         let [vocabulary, width] = embeddings.dims();
         let weight = if tied { embeddings.clone() } else { self.weight(&[vocabulary, width]) };
+        if !tied {
+            self.list(HEAD, [1, vocabulary, width]);
+        }
         self.parameters.head = Some(weight.clone());
         self.complete(HEAD, Base::Dense(weight), [width, vocabulary], bias)
     }

@@ -20,7 +20,7 @@ mod train;
 pub(crate) use cache::{Caching, LayerCache};
 pub(crate) use generate::MOST_DECODE_STEPS;
 pub(crate) use linear::Linear;
-pub(crate) use loader::{Loader, Matrix, Parameters, TOWER};
+pub(crate) use loader::{EXPERTS_DOWN, EXPERTS_UP, HEAD, Loader, Matrix, Parameters, TOWER};
 pub(crate) use pass::Pass;
 pub(crate) use script::{Script, Usage};
 pub(crate) use serve::record_serving;
@@ -111,6 +111,7 @@ pub(crate) fn record(
         network: &*network,
         wrapper,
         head,
+        layers: parameters.layers,
         job,
         dtype: weights,
         autocast,
@@ -160,6 +161,7 @@ struct Run<'a> {
     wrapper: std::rc::Rc<dyn parallel::Wrapper>,
     /// The weight that makes logits over the vocabulary.
     head: Option<Tensor>,
+    layers: usize,
     job: &'a Job,
     /// The weights' type.
     dtype: DType,

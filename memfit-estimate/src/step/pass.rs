@@ -28,6 +28,7 @@ pub(crate) struct Pass {
     pub(super) wrapper: Option<Rc<dyn Wrapper>>,
     pub(super) layers_run: Cell<usize>,
     pub(super) kept: RefCell<Vec<Tensor>>,
+    pub(super) keeps_hidden_states: Cell<bool>,
 }
 
 impl Pass {
@@ -45,12 +46,18 @@ impl Pass {
             wrapper: None,
             layers_run: 0.into(),
             kept: RefCell::default(),
+            keeps_hidden_states: false.into(),
         }
     }
 
     /// Keeps a tensor to the end of the pass, as a model's output object does.
     pub(crate) fn keep(&self, tensor: &Tensor) {
         self.kept.borrow_mut().push(tensor.clone());
+    }
+
+    /// Keeps each layer's input in the same way.
+    pub(crate) fn keep_hidden_states(&self) {
+        self.keeps_hidden_states.set(true);
     }
 
     /// The tokens' positions.
@@ -66,6 +73,9 @@ impl Pass {
 
     /// Runs one layer, checkpointed if the job says so.
     pub(crate) fn layer(&self, input: &Tensor, layer: impl Fn(&Tensor) -> Tensor + 'static) -> Tensor {
+        if self.keeps_hidden_states.get() {
+            self.keep(input);
+        }
         let run = |x: &Tensor| if self.checkpointing { checkpoint(x, layer) } else { layer(x) };
         let Some(wrapper) = &self.wrapper else { return run(input) };
         let (unit, before, after) = (self.layers_run.get() + 1, wrapper.clone(), wrapper.clone());

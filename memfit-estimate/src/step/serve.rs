@@ -38,6 +38,7 @@ pub(crate) fn record_serving(
                 network: &*network,
                 wrapper,
                 head: None,
+                layers: parameters.layers,
                 job,
                 dtype,
                 autocast,

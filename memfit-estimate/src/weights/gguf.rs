@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 
-use super::{LARGEST_HEADER, Weights, cut_short, problem, values_in};
+use super::{LARGEST_HEADER, Weights, architectures, cut_short, problem, values_in};
 use crate::Error;
 
 const MOST_KEYS: u64 = 1 << 14;
@@ -37,6 +37,10 @@ pub(super) struct Header {
     /// The rows of the token embeddings.
     pub(super) vocabulary: Option<u64>,
     pub(super) files: u64,
+    /// Its `general.type`, such as `model`, `adapter` or `imatrix`.
+    kind: Option<String>,
+    /// The lowest layer that has a tensor.
+    first_layer: Option<u64>,
     embedding_bytes: u64,
     per_layer_embedding_bytes: u64,
     has_output: bool,
@@ -50,10 +54,19 @@ impl Header {
             numbers: self.numbers,
             vocabulary: self.vocabulary.or(other.vocabulary),
             files: self.files + other.files,
+            kind: self.kind.or(other.kind),
+            first_layer: self.first_layer.into_iter().chain(other.first_layer).min(),
             embedding_bytes: self.embedding_bytes.max(other.embedding_bytes),
             per_layer_embedding_bytes: self.per_layer_embedding_bytes.max(other.per_layer_embedding_bytes),
             has_output: self.has_output || other.has_output,
         }
+    }
+
+    /// A draft that was cut from a model has that model's metadata, but only the layers after its last.
+    pub(super) fn is_companion(&self) -> bool {
+        self.kind.as_deref().is_some_and(|kind| ["adapter", "imatrix", "mmproj"].contains(&kind))
+            || self.architecture.as_deref().is_none_or(architectures::is_companion)
+            || self.first_layer > Some(0)
     }
 
     /// llama.cpp looks embeddings up on the host. If the head shares them, the card has a copy.
@@ -75,6 +88,7 @@ pub(super) fn read(reader: impl Read, length: u64) -> Result<Weights, Error> {
     for _ in 0..keys {
         match (file.string()?, file.u32()?) {
             (key, STRING) if key == "general.architecture" => header.architecture = Some(file.string()?),
+            (key, STRING) if key == "general.type" => header.kind = Some(file.string()?),
             (key, kind) => header.numbers.extend(file.value(kind, 0)?.map(|numbers| (key, numbers))),
         }
     }
@@ -94,6 +108,8 @@ pub(super) fn read(reader: impl Read, length: u64) -> Result<Weights, Error> {
         let bytes = values.div_ceil(block) * block_bytes;
         weights.add(kind, bytes, values);
         end = offset.saturating_add(bytes).max(end);
+        let layer = name.strip_prefix("blk.").and_then(|rest| rest.split('.').next()?.parse().ok());
+        header.first_layer = header.first_layer.into_iter().chain(layer).min();
         match name.as_str() {
             "token_embd.weight" => {
                 (header.embedding_bytes, header.vocabulary) = (bytes, shape.get(1).copied())

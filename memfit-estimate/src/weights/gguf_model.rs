@@ -1,23 +1,12 @@
 //! The cache that a GGUF's metadata describes, as llama.cpp reads it.
 
+use super::architectures::{self, Windows};
 use super::gguf::Header;
 use super::{Weights, problem};
-use crate::model::{Footprint, Memory, Span};
-use crate::{Error, Job};
+use crate::gap::printable;
+use crate::model::{Caveat, Footprint, Memory, Span, When};
+use crate::{Error, Gap, Job, Part};
 
-/// The architectures that have windows, with the default period of their full layers. Others' windows are ignored.
-const WINDOWED: [(&str, u64); 10] = [
-    ("gemma2", 2),
-    ("gemma3", 6),
-    ("gemma3n", 5),
-    ("gemma4", 6),
-    ("cohere2", 4),
-    ("gpt-oss", 2),
-    ("llama4", 4),
-    ("olmo2", 4),
-    ("exaone4", 4),
-    ("plamo3", 8),
-];
 const LLAMA4_CHUNK: u64 = 8192;
 const MOST_LAYERS: u64 = 1024;
 
@@ -27,6 +16,8 @@ pub(crate) struct Stated {
     pub(crate) context: Option<u64>,
     /// `None` if its cache is of a kind that is not described.
     pub(crate) footprint: Option<Footprint>,
+    /// Why that may be wrong.
+    pub(crate) caveat: Option<Caveat>,
 }
 
 impl Weights {
@@ -42,7 +33,8 @@ impl Weights {
         let Some(architecture) = header.architecture.clone() else { return Ok(None) };
         let keys = Keys { header, architecture: &architecture };
         let (context, footprint) = (keys.size("context_length"), keys.footprint());
-        Ok(Some(Stated { architecture, context, footprint }))
+        let caveat = footprint.as_ref().and_then(|_| keys.caveat());
+        Ok(Some(Stated { architecture, context, footprint, caveat }))
     }
 }
 
@@ -69,6 +61,27 @@ impl Keys<'_> {
         }
     }
 
+    fn caveat(&self) -> Option<Caveat> {
+        let name = printable(self.architecture);
+        match architectures::windows(self.architecture) {
+            None => Some(Caveat {
+                gap: Gap::either(format!("the cache of {name} models"), Part::Cache),
+                when: When::Always,
+            }),
+            Some(Windows::AsListed) => {
+                let what = format!("the sliding windows of {name} models");
+                let gap = match self.list("attention.sliding_window_pattern") {
+                    None => Gap::less(what, Part::Cache),
+                    // A period does not say whether its full layer is the first or the last.
+                    Some([_]) => Gap::either(what, Part::Cache),
+                    Some(_) => return None,
+                };
+                Some(Caveat { gap, when: When::CachingBeyond(self.size("attention.sliding_window")?) })
+            }
+            Some(Windows::Never | Windows::Periodic(_)) => None,
+        }
+    }
+
     fn footprint(&self) -> Option<Footprint> {
         let is_other_kind = [
             "wkv.head_size",
@@ -89,7 +102,12 @@ impl Keys<'_> {
             .sum();
         let layers = (0..count.saturating_sub(without_cache))
             .map(|layer| self.layer(layer, hidden))
-            .collect::<Option<Vec<_>>>()?;
+            .collect::<Option<Vec<_>>>()?
+            .concat();
+        // Every decoder keeps something, so this one keeps it in a way that the metadata does not show.
+        if layers.is_empty() {
+            return None;
+        }
         let routed = self
             .size("expert_feed_forward_length")
             .or(self.size("feed_forward_length"))
@@ -101,13 +119,7 @@ impl Keys<'_> {
         ];
         let (vocabulary, inner) =
             (self.header.vocabulary?.min(Job::LARGEST_COUNT), widths.into_iter().max()??);
-        Some(Footprint {
-            layers: layers.concat(),
-            vocabulary,
-            hidden,
-            inner,
-            heads: self.size("attention.head_count"),
-        })
+        Some(Footprint { layers, vocabulary, hidden, inner, heads: self.size("attention.head_count") })
     }
 
     fn layer(&self, layer: u64, hidden: u64) -> Option<Vec<Memory>> {
@@ -140,7 +152,11 @@ impl Keys<'_> {
     }
 
     fn span(&self, layer: u64) -> Span {
-        let usual = WINDOWED.iter().find(|(name, _)| *name == self.architecture).map(|&(_, period)| period);
+        let usual = match architectures::windows(self.architecture) {
+            Some(Windows::Never) => return Span::Whole,
+            Some(Windows::Periodic(period)) => Some(period),
+            Some(Windows::AsListed) | None => None,
+        };
         let in_period = |period: u64| period == 0 || !(layer + 1).is_multiple_of(period);
         let slides = match self.list("attention.sliding_window_pattern") {
             Some(&[period]) => in_period(period),

@@ -1,5 +1,6 @@
 //! The headers of weights files: safetensors and GGUF. The weights themselves are never read.
 
+mod architectures;
 mod gguf;
 mod gguf_model;
 mod safetensors;
@@ -116,6 +117,12 @@ impl Weights {
     /// Whether they come from GGUF files.
     pub fn is_gguf(&self) -> bool {
         self.gguf.is_some()
+    }
+
+    /// Whether they are a GGUF that only goes with a model: a draft, a projector, an adapter, an importance matrix,
+    /// or a vocabulary with no tensors.
+    pub fn is_companion(&self) -> bool {
+        self.gguf.as_ref().is_some_and(|header| header.is_companion() || self.params == 0)
     }
 
     pub(crate) fn params(&self) -> u64 {

@@ -79,7 +79,7 @@ fn a_bad_field_is_named_with_its_value() {
         ("llama-2-7b", json!({"hidden_act": "sillu"}), "the nearest is silu"),
         ("gpt2", json!({"n_head": 7}), "\"n_head\" is 7; it must divide the hidden size"),
         ("gpt2", json!({"attn_pdrop": 10}), "from 0 to 1"),
-        ("gpt2", json!({"add_cross_attention": true}), "not described"),
+        ("gpt2", json!({"add_cross_attention": 3}), "true or false"),
         ("gemma-2-2b", json!({"layer_types": ["full_attention"]}), "each of the 26 layers"),
         ("gemma-2-2b", json!({"sliding_window": null}), "\"sliding_window\" is off"),
         (
@@ -114,11 +114,4 @@ fn another_head_is_refused_unless_the_job_names_one() {
         model_from(&config("gpt2", &json!({"architectures": ["GPT2ForTokenClassification"]}))).unwrap();
     assert_says(&unlimited(&model, &Job::train()).unwrap_err(), "GPT2ForTokenClassification");
     assert_eq!(unlimited(&model, &Job::train().head(Head::CausalLm)).unwrap().params, 124_439_808);
-}
-
-#[test]
-fn a_quantized_checkpoint_is_not_silently_taken_as_plain() {
-    let model =
-        model_from(&config("qwen3-0.6b", &json!({"quantization_config": {"quant_method": "awq"}}))).unwrap();
-    assert!(unlimited(&model, &Job::train()).unwrap().notes.concat().contains("quantized (awq)"));
 }

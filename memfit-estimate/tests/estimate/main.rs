@@ -9,6 +9,7 @@ mod gpus;
 mod jobs;
 mod measured;
 mod properties;
+mod quantized;
 mod serving;
 mod sleap;
 mod suggestions;

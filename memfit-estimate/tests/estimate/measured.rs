@@ -73,6 +73,11 @@ fn encoders_and_experts() {
 }
 
 #[test]
+fn unusual_config_fields() {
+    check_peaks("with unusual fields", include_str!("data/fields.jsonl"), [0.002, 0.06]);
+}
+
+#[test]
 fn several_cards() {
     check_peaks("on several cards", ROWS[2], [0.005, 0.01]);
 }

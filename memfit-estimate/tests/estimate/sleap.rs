@@ -1,7 +1,7 @@
 //! SLEAP's configs, labels files and formula.
 
 use memfit_estimate::sleap::{Status, Training};
-use memfit_estimate::{Error, Head};
+use memfit_estimate::{Effect, Error, Head};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -62,6 +62,45 @@ fn the_formula_knows_whether_the_cache_fits_only_if_ram_is_known() {
     );
     training.batch = Some(64);
     assert_eq!(training.formula(None).unwrap().gpu_status, Status::Red);
+}
+
+#[test]
+fn settings_that_are_not_modelled_are_gaps() {
+    let (preprocessing, loader) = ("scale: 0.5", "train_data_loader: {batch_size: 6}");
+    let in_trainer = |line: &str| (loader, format!("{loader}\n  {line}"));
+    let tiling = |fields: &str| (preprocessing, format!("{preprocessing}, tiling: {{{fields}}}"));
+    let cases = [
+        (tiling("enabled: true, tile_size: 128"), Some(Effect::Less)),
+        (tiling("enabled: true"), Some(Effect::Less)),
+        (tiling("enabled: true, tile_size: 1024"), Some(Effect::More)),
+        (tiling("enabled: false, tile_size: 128"), None),
+        (in_trainer("val_data_loader: {batch_size: 32}"), Some(Effect::More)),
+        (in_trainer("val_data_loader: {batch_size: 6}"), None),
+        (in_trainer("optimizer: {amsgrad: true}"), Some(Effect::More)),
+        (in_trainer("online_hard_keypoint_mining: {online_mining: true}"), Some(Effect::More)),
+        (in_trainer("trainer_devices: 2"), Some(Effect::More)),
+        (in_trainer("trainer_devices: auto"), None),
+        (("output_stride: 2", "output_stride: 2, focal_loss_alpha: 2.0".to_owned()), Some(Effect::More)),
+        (("filters: 16", "filters: 16, middle_block: false".to_owned()), Some(Effect::Either)),
+    ];
+    for ((from, to), want) in cases {
+        let training = read(&CONFIG.replace(from, &to)).unwrap();
+        let gaps = crate::unlimited(&training.model().unwrap(), &training.job()).unwrap().not_modelled;
+        assert_eq!(gaps.iter().map(|gap| gap.effect).collect::<Vec<_>>(), Vec::from_iter(want), "{to}");
+    }
+}
+
+#[test]
+fn the_cache_grows_with_the_loader_that_has_more_workers() {
+    let cache = |workers: &str| {
+        let loaders = format!("batch_size: 6, num_workers: 1}}\n  val_data_loader: {{num_workers: {workers}");
+        let mut training = read(&CONFIG.replace("batch_size: 6", &loaders)).unwrap();
+        training.frames = Some(100);
+        training.formula(None).unwrap().cache_memory_mb.unwrap().round()
+    };
+    // 100 frames of 500 by 700 are 42 MB with the margin.
+    let want = if cfg!(target_os = "linux") { [84.0, 53.0] } else { [210.0, 84.0] };
+    assert_eq!(["4", "auto"].map(cache), want);
 }
 
 proptest! {

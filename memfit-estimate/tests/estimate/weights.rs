@@ -2,7 +2,7 @@
 
 use std::io::Cursor;
 
-use memfit_estimate::{CacheDtype, Error, Job, Mode, Model, Precision, Weights};
+use memfit_estimate::{CacheDtype, Effect, Engine, Error, Job, Mode, Model, Precision, Weights};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -80,6 +80,29 @@ fn a_ggufs_cache_is_that_of_llama_cpp() {
 }
 
 #[test]
+fn a_gguf_whose_cache_may_be_another_has_a_gap() {
+    let effects = |architecture: &str, keys: &[(&str, u32)], job: Job| {
+        let file = gguf(architecture, 3, &[&LLAMA_KEYS[..], keys].concat(), &[EMBEDDINGS]).whole();
+        let gaps = unlimited(&model(&file).unwrap(), &job).unwrap().not_modelled;
+        gaps.iter().map(|gap| gap.effect).collect::<Vec<_>>()
+    };
+    let (window, long) = ([("attention.sliding_window", 2048)], || serve().seq(32_768));
+    assert_eq!(effects("afmoe", &window, long()), [Effect::Less]);
+    assert_eq!(effects("afmoe", &window, serve().seq(2048)), []);
+    assert_eq!(effects("afmoe", &[], long()), []);
+    assert_eq!(
+        effects("laguna", &[window[0], ("attention.sliding_window_pattern", 4)], long()),
+        [Effect::Either]
+    );
+    assert_eq!(effects("gemma3", &window, long()), []);
+    assert_eq!(effects("llama", &window, long()), []);
+    assert_eq!(effects("of-next-year", &[], serve()), [Effect::Either]);
+    // No layer attends, and the metadata shows no state.
+    assert_eq!(effects("llama", &[("attention.head_count_kv", 0)], serve()), [Effect::More]);
+    assert!(effects("llama", &[], serve().engine(Engine::Transformers)).contains(&Effect::More));
+}
+
+#[test]
 fn llama_cpp_leaves_untied_embeddings_on_the_host() {
     let served = |tensors: &[_]| {
         unlimited(&model(&gguf("llama", 0, &LLAMA_KEYS, tensors).whole()).unwrap(), &serve()).unwrap()
@@ -96,7 +119,9 @@ fn an_unknown_architecture_has_weights_and_no_cache() {
     let [stored, narrowed] =
         [Precision::Fp32, Precision::Bf16].map(|it| unlimited(&model, &serve().precision(it)).unwrap());
     assert!(
-        stored.lower_bound && stored.cache_bytes.is_none() && stored.notes[0].contains("only the weights")
+        stored.lower_bound
+            && stored.cache_bytes.is_none()
+            && stored.not_modelled[0].what.contains("the cache")
     );
     assert_eq!([stored, narrowed].map(|got| got.serving.unwrap().weights_bytes), [4032, 2032]);
     assert_says(&unlimited(&model, &Job::train()).unwrap_err(), "use `mode` serve");

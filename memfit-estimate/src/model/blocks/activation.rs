@@ -1,8 +1,9 @@
 //! Activation functions, by their names in a config.
 
-use crate::Error;
-use crate::model::Config;
+use crate::gap::config_field;
+use crate::model::{Config, When};
 use crate::tensor::{Number, Tensor};
+use crate::{Error, Gap, Part};
 
 /// Functions that cost the same are one variant. Those that transformers writes out in Python save
 /// several tensors, where one kernel saves one.
@@ -22,6 +23,9 @@ const NAMES: &[(&str, Activation)] = &[
     ("gelu", Activation::SavingInput),
     ("gelu_pytorch_tanh", Activation::SavingInput),
     ("mish", Activation::SavingInput),
+    ("leaky_relu", Activation::SavingInput),
+    ("relu6", Activation::SavingInput),
+    ("hardswish", Activation::SavingInput),
     ("relu", Activation::SavingOutput),
     ("tanh", Activation::SavingOutput),
     ("sigmoid", Activation::SavingOutput),
@@ -31,13 +35,22 @@ const NAMES: &[(&str, Activation)] = &[
     ("quick_gelu", Activation::QuickGelu),
     ("relu2", Activation::SquaredRelu),
 ];
+/// transformers' other functions. They are counted as one kernel, and all but `linear` take at least that.
+const UNDESCRIBED: [&str; 8] =
+    ["gelu_10", "gelu_python", "gelu_python_tanh", "laplace", "linear", "prelu", "sqrtsoftplus", "xielu"];
 
 impl Activation {
     pub(in crate::model) fn read(config: &Config, field: &'static str, default: &str) -> Result<Self, Error> {
-        Self::named(field, config.text(field)?.unwrap_or(default))
+        Self::named(config, field, config.text(field)?.unwrap_or(default))
     }
 
-    pub(in crate::model) fn named(field: &'static str, name: &str) -> Result<Self, Error> {
+    pub(in crate::model) fn named(config: &Config, field: &'static str, name: &str) -> Result<Self, Error> {
+        if UNDESCRIBED.contains(&name) {
+            let what = format!("{name}, in {}", config_field(field));
+            let gap = if name == "linear" { Gap::less(what, Part::Activations) } else { Gap::more(what) };
+            config.not_modelled(gap, When::InTransformers);
+            return Ok(Self::SavingInput);
+        }
         let found = NAMES.iter().find(|&&(known, _)| known == name);
         found
             .map(|&(_, activation)| activation)

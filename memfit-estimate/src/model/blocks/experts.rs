@@ -5,7 +5,7 @@
 use super::Activation;
 use crate::Error;
 use crate::model::Config;
-use crate::step::{Loader, Stack};
+use crate::step::{EXPERTS_DOWN, EXPERTS_UP, Loader, Stack};
 use crate::tensor::{DType, Number, Tensor};
 
 /// In training, the weighted sum is taken in pieces of this size.
@@ -56,8 +56,8 @@ impl Experts {
             loader.stack(&["mlp.gate"], weight, 1)
         };
         let early = routing.is_mixtral.then(|| load_router(loader));
-        let [gate_up, down] =
-            [[experts, 2 * inner, width], [experts, width, inner]].map(|shape| loader.experts(shape));
+        let gate_up = loader.experts(EXPERTS_UP, [experts, 2 * inner, width]);
+        let down = loader.experts(EXPERTS_DOWN, [experts, width, inner]);
         let gate_up = loader.stack(&["mlp.experts.gate_proj", "mlp.experts.up_proj", "w1", "w3"], gate_up, 2);
         let down = loader.stack(&["mlp.experts.down_proj", "w2"], down, 1);
         Self { routing, activation, gate_up, down, router: early.unwrap_or_else(|| load_router(loader)) }

@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
+use crate::gap::config_field;
 use crate::model::blocks::{
     Activation, Attend, Context, EncoderHead, HeadStyle, Heads, LayerNorm, Scores, padding_mask,
 };
-use crate::model::{Config, Description, Input, Positions};
+use crate::model::{Config, Description, Input, Positions, When};
 use crate::step::{Architecture, Linear, Loader, Network, Pass, Transformer};
 use crate::tensor::{DType, Tensor};
-use crate::{Error, Head};
+use crate::{Error, Gap, Head, Part};
 
 const HEADS: [Head; 4] = [Head::MaskedLm, Head::TextClassification, Head::QuestionAnswering, Head::None];
 const BERT_NAMES: [&str; 6] = [
@@ -52,12 +53,23 @@ pub(super) fn xlm_roberta(config: &Config) -> Result<Description, Error> {
 }
 
 pub(super) fn distilbert(config: &Config) -> Result<Description, Error> {
-    read(config, HeadStyle::Distil, 30_522)
+    let aliases =
+        [("hidden_size", "dim"), ("num_attention_heads", "n_heads"), ("num_hidden_layers", "n_layers")];
+    read(&config.with_aliases(&aliases), HeadStyle::Distil, 30_522)
 }
 
 fn read(config: &Config, style: HeadStyle, vocabulary: u64) -> Result<Description, Error> {
-    config.refuse("is_decoder")?;
     let is_distil = style == HeadStyle::Distil;
+    if !is_distil {
+        config.more_if_true("is_decoder", When::Always)?;
+        config.more_if_true("add_cross_attention", When::Always)?;
+    }
+    if config.count_or("chunk_size_feed_forward", 0)? > 0 {
+        // Training saves every chunk, and joins them too.
+        let what = config_field("chunk_size_feed_forward");
+        config.not_modelled(Gap::either(&what, Part::Activations), When::Training);
+        config.not_modelled(Gap::less(&what, Part::Activations), When::NotTraining);
+    }
     let field = |usual, distil| if is_distil { distil } else { usual };
     let (hidden, heads) =
         (config.size(field("hidden_size", "dim"))?, field("num_attention_heads", "n_heads"));

@@ -29,12 +29,14 @@ pub(super) fn gemma3_text(config: &Config) -> Result<Description, Error> {
         scores: Scores::Plain,
         ..read(config, &GEMMA3, period, false)?
     };
-    Ok(model.describe())
+    // The window then reaches half as far, to either side.
+    let is_bidirectional = config.flag("use_bidirectional_attention", false)?;
+    let window = model.window.map(|size| if is_bidirectional { (size / 2).max(1) } else { size });
+    Ok(LlamaLike { window, ..model }.describe())
 }
 
 /// One layer in each `period` has full attention. `capped` is the default for scores and logits.
 fn read(config: &Config, defaults: &Defaults, period: u64, capped: bool) -> Result<LlamaLike, Error> {
-    config.refuse("use_bidirectional_attention")?;
     let model = LlamaLike {
         norm: RmsStyle::Gemma,
         norm_places: NormPlaces::Both,

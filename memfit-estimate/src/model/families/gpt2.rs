@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use crate::Error;
 use crate::model::blocks::{Activation, Attend, Context, Heads, LayerNorm, Mlp, Scores, causal_mask};
-use crate::model::{Config, Description, Footprint, Positions};
+use crate::model::{Config, Description, Footprint, Positions, When};
 use crate::step::{Architecture, Linear, Loader, Network, Pass, Transformer};
 use crate::tensor::{Kind, Tensor};
 
@@ -25,7 +25,7 @@ struct Spec {
 }
 
 pub(super) fn gpt2(config: &Config) -> Result<Description, Error> {
-    config.refuse("add_cross_attention")?;
+    config.more_if_true("add_cross_attention", When::Always)?;
     // transformers also takes these fields under the names that other families use.
     let either = |own, usual| if config.get(usual).is_some() { usual } else { own };
     let (hidden, heads) =

@@ -1,9 +1,10 @@
 //! Mixtral and Qwen3-MoE: Mistral and Qwen 3 with experts in place of the MLP.
 
-use crate::Error;
+use crate::gap::config_field;
 use crate::model::blocks::Routing;
 use crate::model::llama_like::{Biases, Defaults, LlamaLike, Projections};
-use crate::model::{Config, Description};
+use crate::model::{Config, Description, When};
+use crate::{Error, Gap};
 
 const MIXTRAL: Defaults = Defaults {
     vocabulary: 32_000,
@@ -17,6 +18,9 @@ const QWEN3_MOE: Defaults = Defaults { vocabulary: 151_936, positions: 32_768, k
 
 pub(super) fn mixtral(config: &Config) -> Result<Description, Error> {
     let model = LlamaLike::read(config, &MIXTRAL)?;
+    if config.number("router_jitter_noise")? > Some(0.0) {
+        config.not_modelled(Gap::more(config_field("router_jitter_noise")), When::Training);
+    }
     let routing = Routing { is_mixtral: true, ..Routing::read(config, 8, 2, model.inner)? };
     let model = LlamaLike { routing: Some(routing), ..model };
     Ok(model.sliding_everywhere(config.optional_size("sliding_window")?).describe())

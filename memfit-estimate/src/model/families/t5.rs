@@ -26,25 +26,35 @@ struct Spec {
 }
 
 pub(super) fn t5(config: &Config) -> Result<Description, Error> {
+    let config = &config.with_aliases(&[
+        ("hidden_size", "d_model"),
+        ("num_attention_heads", "num_heads"),
+        ("head_dim", "d_kv"),
+    ]);
     let (count, layers) = (config.size_or("num_heads", 8)?, config.layers("num_layers")?);
     let kind = config.text("feed_forward_proj")?.unwrap_or("relu");
+    // These follow from that, unless the config states them too.
+    let activation = if kind == "gated-gelu" { "gelu_new" } else { kind.trim_start_matches("gated-") };
+    let activation = match config.text("dense_act_fn")? {
+        Some(own) => Activation::named(config, "dense_act_fn", own)?,
+        None => Activation::named(config, "feed_forward_proj", activation)?,
+    };
     let spec = Spec {
         vocabulary: config.size_or("vocab_size", 32_128)?,
         hidden: config.size("d_model")?,
         inner: config.size("d_ff")?,
         layers: [
-            layers,
+            // The decoder's depth is settled before this second name is looked at.
+            config.get("num_hidden_layers").map_or(Ok(layers), |_| config.layers("num_hidden_layers"))?,
             config.get("num_decoder_layers").map_or(Ok(layers), |_| config.layers("num_decoder_layers"))?,
         ],
         heads: Heads { count, kv_count: count, width: config.size_or("d_kv", 64)? },
         buckets: config.optional_size("relative_attention_num_buckets")?.unwrap_or(32),
-        activation: Activation::named(
-            "feed_forward_proj",
-            if kind == "gated-gelu" { "gelu_new" } else { kind.trim_start_matches("gated-") },
-        )?,
-        is_gated: kind.starts_with("gated-"),
+        activation,
+        is_gated: config.flag("is_gated_act", kind.starts_with("gated-"))?,
         dropout: config.share("dropout_rate", 0.1)?,
-        tied: config.flag("tie_word_embeddings", true)?,
+        // transformers 5 saves every T5 as tied. Only the second field still shows a head of its own.
+        tied: config.flag("tie_word_embeddings", true)? && config.flag("scale_decoder_outputs", true)?,
     };
     let description = Description::encoder(Input::Tokens(Positions::Relative), &[Head::Seq2SeqLm], spec);
     // Each layer of the decoder keeps its own keys, and those of a source that is taken to be as long.

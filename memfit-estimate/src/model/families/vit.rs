@@ -26,6 +26,11 @@ struct Spec {
 pub(super) fn vit(config: &Config) -> Result<Description, Error> {
     let (hidden, side, patch) =
         (config.size("hidden_size")?, config.size_or("image_size", 224)?, config.size_or("patch_size", 16)?);
+    let count = config.size_or("num_attention_heads", 12)?;
+    let heads = match config.optional_size("head_dim")? {
+        Some(width) => Heads { count, kv_count: count, width },
+        None => Heads::dividing(hidden, count, "num_attention_heads")?,
+    };
     let spec = Spec {
         channels: config.size_or("num_channels", 3)?,
         patch,
@@ -33,7 +38,7 @@ pub(super) fn vit(config: &Config) -> Result<Description, Error> {
         hidden,
         inner: config.size("intermediate_size")?,
         layers: config.layers("num_hidden_layers")?,
-        heads: Heads::dividing(hidden, config.size_or("num_attention_heads", 12)?, "num_attention_heads")?,
+        heads,
         qkv_bias: config.flag("qkv_bias", true)?,
         activation: Activation::read(config, "hidden_act", "gelu")?,
         attention_dropout: config.share("attention_probs_dropout_prob", 0.0)?,
@@ -101,14 +106,15 @@ struct Layer {
 impl Layer {
     fn load(loader: &mut Loader, spec: Spec) -> Self {
         let Spec { hidden, inner, activation, .. } = spec;
+        let width = spec.heads.count * spec.heads.width;
         let names = ["attention.q_proj", "attention.k_proj", "attention.v_proj"];
         Self {
             spec,
-            qkv: names.map(|name| loader.linear(name, hidden, hidden, spec.qkv_bias)),
+            qkv: names.map(|name| loader.linear(name, hidden, width, spec.qkv_bias)),
             attend: Attend {
                 scores: Scores::Plain,
                 dropout: spec.attention_dropout,
-                output: loader.linear("attention.o_proj", hidden, hidden, true),
+                output: loader.linear("attention.o_proj", width, hidden, true),
             },
             norms: [(); 2].map(|()| LayerNorm::load(loader, hidden, true)),
             mlp: Mlp {

@@ -1,14 +1,14 @@
 //! A list of weights, for a part of a model whose forward pass is not described.
 
 use crate::model::blocks::Heads;
-use crate::step::{Linear, Loader};
+use crate::step::{EXPERTS_DOWN, EXPERTS_UP, Linear, Loader};
 use crate::tensor::product;
 
 #[derive(Clone, Copy, Debug)]
 enum Part {
     Values(u64),
     Linear { name: &'static str, inputs: u64, outputs: u64, bias: bool },
-    Experts([u64; 3]),
+    Experts(&'static str, [u64; 3]),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -41,14 +41,26 @@ impl Parts {
         self.linear("mlp.gate_proj", hidden, inner, bias).mlp(hidden, inner, bias)
     }
 
+    /// The gated MLP that every token goes through, beside its routed experts.
+    pub(in crate::model) fn shared_expert(self, hidden: u64, inner: u64, bias: bool) -> Self {
+        self.linear("mlp.shared_expert.gate_proj", hidden, inner, bias)
+            .linear("mlp.shared_expert.up_proj", hidden, inner, bias)
+            .linear("mlp.shared_expert.down_proj", inner, hidden, bias)
+    }
+
     /// A matrix for each expert.
-    pub(in crate::model) fn stack(self, count: u64, inputs: u64, outputs: u64) -> Self {
-        self.with(Part::Experts([count, outputs, inputs]))
+    pub(in crate::model) fn stack(self, name: &'static str, count: u64, inputs: u64, outputs: u64) -> Self {
+        self.with(Part::Experts(name, [count, outputs, inputs]))
     }
 
     /// A router, and a gated MLP for each expert.
     pub(in crate::model) fn experts(self, count: u64, hidden: u64, inner: u64) -> Self {
-        self.weight(&[count, hidden]).stack(count, hidden, 2 * inner).stack(count, inner, hidden)
+        self.weight(&[count, hidden]).stack(EXPERTS_UP, count, hidden, 2 * inner).stack(
+            EXPERTS_DOWN,
+            count,
+            inner,
+            hidden,
+        )
     }
 
     pub(in crate::model) fn when(self, holds: bool, add: impl FnOnce(Self) -> Self) -> Self {
@@ -74,8 +86,8 @@ impl Parts {
                 loader.weight(&[count]);
                 None
             }
-            Part::Experts(shape) => {
-                loader.experts(shape);
+            Part::Experts(name, shape) => {
+                loader.experts(name, shape);
                 None
             }
         };

@@ -17,17 +17,19 @@ const V2: Defaults = Defaults {
 const V3: Defaults = Defaults { vocabulary: 129_280, positions: 4096, heads: 128, ..V2 };
 
 pub(crate) fn v2(config: &Config) -> Result<Description, Error> {
-    read(config, &V2, [0, 64, 2])
+    let config = &config.with_aliases(&[("num_experts", "n_routed_experts")]);
+    read(config, &V2, [0, 64, 2], config.flag("mlp_bias", false)?)
 }
 
 pub(crate) fn v3(config: &Config) -> Result<Description, Error> {
-    read(config, &V3, [3, 256, 1])
+    read(&config.with_aliases(&[("num_local_experts", "n_routed_experts")]), &V3, [3, 256, 1], false)
 }
 
 fn read(
     config: &Config,
     defaults: &Defaults,
     [dense, routed, shared]: [u64; 3],
+    mlp_bias: bool,
 ) -> Result<Description, Error> {
     let (hidden, inner) = (config.size("hidden_size")?, config.size("intermediate_size")?);
     let (heads, latent) =
@@ -55,9 +57,9 @@ fn read(
     let (mut outline, positions) = start(config, defaults, inner)?;
     for layer in 0..config.layers("num_hidden_layers")? as u64 {
         let parts = if layer < dense {
-            attention.clone().gated_mlp(hidden, inner, false)
+            attention.clone().gated_mlp(hidden, inner, mlp_bias)
         } else {
-            attention.clone().experts(routed, hidden, narrow).gated_mlp(hidden, shared * narrow, false)
+            attention.clone().experts(routed, hidden, narrow).shared_expert(hidden, shared * narrow, mlp_bias)
         };
         outline.push(parts, Some(Memory::Latent(latent + turned)));
     }

@@ -13,6 +13,7 @@ const STARCODER2: Defaults =
     Defaults { vocabulary: 49_152, positions: 4096, heads: 24, kv_heads: Some(2), ..FALCON };
 
 pub(crate) fn falcon(config: &Config) -> Result<Description, Error> {
+    let config = &config.with_aliases(&[("n_embed", "hidden_size")]);
     let (hidden, is_new) = (config.size("hidden_size")?, config.flag("new_decoder_architecture", false)?);
     let mut heads =
         Heads::dividing(hidden, config.size_or("num_attention_heads", FALCON.heads)?, "num_attention_heads")?;

@@ -1,9 +1,10 @@
 //! DeBERTa v2 and v3, and ModernBERT.
 
+use crate::gap::config_field;
 use crate::model::blocks::Heads;
 use crate::model::outline::{Outline, Parts};
-use crate::model::{Config, Description, Positions};
-use crate::{Error, Head};
+use crate::model::{Config, Description, Positions, When};
+use crate::{Error, Gap, Head, Part};
 
 fn sizes(config: &Config, vocabulary: u64) -> Result<[u64; 3], Error> {
     Ok([
@@ -21,10 +22,7 @@ fn attention(hidden: u64, bias: bool) -> Parts {
 pub(crate) fn deberta_v2(config: &Config) -> Result<Description, Error> {
     let sizes @ [vocabulary, hidden, inner] = sizes(config, 128_100)?;
     if config.optional_size("embedding_size")?.is_some_and(|size| size != hidden) {
-        return Err(Error::Config {
-            field: "embedding_size",
-            problem: "differs from the hidden size, which is not described".into(),
-        });
+        config.not_modelled(Gap::either(config_field("embedding_size"), Part::Everything), When::Always);
     }
     let (positions, is_absolute) =
         (config.size_or("max_position_embeddings", 512)?, config.flag("position_biased_input", true)?);

@@ -1,11 +1,12 @@
 //! Gemma 4's text model: wider heads in its global layers, and late layers that read earlier ones' cache.
 
 use super::{ends_period, start};
-use crate::Error;
+use crate::gap::config_field;
 use crate::model::blocks::Heads;
 use crate::model::llama_like::Defaults;
 use crate::model::outline::Parts;
-use crate::model::{Config, Description, Memory, Span};
+use crate::model::{Config, Description, Memory, Span, When};
+use crate::{Error, Gap, Part};
 
 const DEFAULTS: Defaults = Defaults {
     vocabulary: 262_144,
@@ -18,8 +19,9 @@ const DEFAULTS: Defaults = Defaults {
 
 pub(crate) fn text(config: &Config) -> Result<Description, Error> {
     let (hidden, inner) = (config.size("hidden_size")?, config.size("intermediate_size")?);
-    let (local, window) =
-        (DEFAULTS.read_heads(config, hidden)?, Span::Window(config.size_or("sliding_window", 512)?));
+    let (local, window) = (DEFAULTS.read_heads(config, hidden)?, config.size_or("sliding_window", 512)?);
+    let is_bidirectional = config.get("use_bidirectional_attention").is_some_and(|tokens| tokens == "all");
+    let window = Span::Window(if is_bidirectional { window / 2 + 1 } else { window });
     let (keys_are_values, bias) =
         (config.flag("attention_k_eq_v", false)?, config.flag("attention_bias", false)?);
     let global = global_heads(config, local, keys_are_values)?;
@@ -72,13 +74,17 @@ pub(crate) fn text(config: &Config) -> Result<Description, Error> {
 
 /// Newer configs give the same sizes once for each global layer.
 fn global_heads(config: &Config, local: Heads, keys_are_values: bool) -> Result<Heads, Error> {
-    if let Some(own) = config.part("per_layer_config")?.first_part() {
+    let mut first = None;
+    for own in config.part("per_layer_config")?.parts().filter_map(|(_, own)| own) {
+        let kv_count = own.optional_size("num_key_value_heads")?.unwrap_or(local.kv_count);
         let width = own.optional_size("head_dim")?.unwrap_or(local.width);
-        return Ok(Heads {
-            kv_count: own.optional_size("num_key_value_heads")?.unwrap_or(local.kv_count),
-            width,
-            ..local
-        });
+        if *first.get_or_insert((kv_count, width)) != (kv_count, width) || own.unread().next().is_some() {
+            config
+                .not_modelled(Gap::either(config_field("per_layer_config"), Part::Everything), When::Always);
+        }
+    }
+    if let Some((kv_count, width)) = first {
+        return Ok(Heads { kv_count, width, ..local });
     }
     let kv_count = config.optional_size("num_global_key_value_heads")?.filter(|_| keys_are_values);
     Ok(Heads {

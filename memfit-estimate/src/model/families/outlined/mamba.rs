@@ -5,6 +5,7 @@ use crate::Error;
 use crate::model::llama_like::Defaults;
 use crate::model::outline::{Outline, Parts};
 use crate::model::{Config, Description, Memory, Positions, Span};
+use crate::step::{EXPERTS_DOWN, EXPERTS_UP};
 use crate::tensor::product;
 
 const NEMOTRON: Defaults = Defaults {
@@ -22,7 +23,10 @@ pub(crate) fn mamba(config: &Config) -> Result<Description, Error> {
         config.sizes_or([("vocab_size", 50_280), ("expand", 2), ("state_size", 16), ("conv_kernel", 4)])?;
     let is_automatic = config.get("time_step_rank").is_none_or(|rank| rank == "auto");
     let rank = if is_automatic { hidden.div_ceil(16) } else { config.size("time_step_rank")? };
-    let (inner, bias) = (expand * hidden, config.flag("use_bias", false)?);
+    let (inner, bias) = (
+        config.optional_size("intermediate_size")?.unwrap_or(expand * hidden),
+        config.flag("use_bias", false)?,
+    );
     let layer = Parts::default()
         .linear("mixer.in_proj", hidden, 2 * inner, bias)
         .linear("mixer.x_proj", inner, rank + 2 * state, false)
@@ -41,6 +45,13 @@ pub(crate) fn mamba(config: &Config) -> Result<Description, Error> {
 }
 
 pub(crate) fn nemotron_h(config: &Config) -> Result<Description, Error> {
+    let config = &config.with_aliases(&[
+        ("mamba_n_groups", "n_groups"),
+        ("mamba_d_conv", "conv_kernel"),
+        ("mamba_conv_bias", "use_conv_bias"),
+        ("layer_types", "layers_block_type"),
+        ("num_local_experts", "n_routed_experts"),
+    ]);
     let (hidden, inner, bias) =
         (config.size("hidden_size")?, config.size("intermediate_size")?, config.flag("mlp_bias", false)?);
     let heads = NEMOTRON.read_heads(config, hidden)?;
@@ -93,7 +104,11 @@ fn experts(config: &Config, hidden: u64, bias: bool) -> Result<Parts, Error> {
     ])?;
     let latent = config.optional_size("moe_latent_size")?;
     let width = latent.unwrap_or(hidden);
-    let parts =
-        Parts::default().weight(&[count, hidden]).stack(count, width, narrow).stack(count, narrow, width);
+    let parts = Parts::default().weight(&[count, hidden]).stack(EXPERTS_UP, count, width, narrow).stack(
+        EXPERTS_DOWN,
+        count,
+        narrow,
+        width,
+    );
     Ok(parts.mlp(hidden, shared, bias).when(latent.is_some(), |parts| parts.mlp(hidden, width, bias)))
 }

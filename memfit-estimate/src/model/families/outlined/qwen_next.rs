@@ -58,7 +58,7 @@ fn read(config: &Config, defaults: &Defaults, routing: Option<[u64; 2]>) -> Resu
             (
                 Parts::default()
                     .experts(experts, hidden, narrow)
-                    .gated_mlp(hidden, shared, false)
+                    .shared_expert(hidden, shared, false)
                     .weight(&[hidden]),
                 active * narrow,
             )
@@ -92,7 +92,8 @@ fn delta_net(config: &Config, hidden: u64) -> Result<(Parts, Memory), Error> {
     ])?;
     let channels = 2 * key_heads * key_width + heads * width;
     let parts = Parts::default()
-        .linear("linear_attn.in_proj_qkv", hidden, channels + heads * width, false)
+        .linear("linear_attn.in_proj_qkv", hidden, channels, false)
+        .linear("linear_attn.in_proj_z", hidden, heads * width, false)
         .linear("linear_attn.out_proj", heads * width, hidden, false)
         .weight(&[2 * heads, hidden + 1])
         .weight(&[channels, kernel])

@@ -17,6 +17,7 @@ const GPT_OSS: Defaults = Defaults {
 const LLAMA4: Defaults = Defaults { vocabulary: 202_048, heads: 40, head_width: Some(128), ..GPT_OSS };
 
 pub(crate) fn gpt_oss(config: &Config) -> Result<Description, Error> {
+    let config = &config.with_aliases(&[("num_experts", "num_local_experts")]);
     let (hidden, inner) = (config.size("hidden_size")?, config.size("intermediate_size")?);
     let [experts, active, window] =
         config.sizes_or([("num_local_experts", 128), ("num_experts_per_tok", 4), ("sliding_window", 128)])?;
@@ -58,9 +59,13 @@ pub(crate) fn llama4_text(config: &Config) -> Result<Description, Error> {
         } else {
             ends_period(layer, step)
         };
-        let parts = attention.clone().when(is_sparse, |parts| parts.experts(experts, hidden, narrow));
+        let parts = if is_sparse {
+            attention.clone().experts(experts, hidden, narrow).shared_expert(hidden, narrow, false)
+        } else {
+            attention.clone().gated_mlp(hidden, wide, false)
+        };
         let memory = Memory::keys(heads, if chunked { chunk } else { Span::Whole });
-        outline.push(parts.gated_mlp(hidden, if is_sparse { narrow } else { wide }, false), Some(memory));
+        outline.push(parts, Some(memory));
     }
     Ok(outline.decoder(positions))
 }

@@ -1,0 +1,142 @@
+//! The fields that transformers reads in the config of any family: `configuration_utils.py`, `cache_utils.py` and
+//! `generation/configuration_utils.py`.
+
+use super::{Config, Description, Memory, When};
+use crate::error::plain;
+use crate::gap::{config_field, printable};
+use crate::step::{Architecture, Loader, Network, Pass, Transformer};
+use crate::tensor::Tensor;
+use crate::{Attention, Error, Gap, Part};
+
+/// Applies them to what a `family` has made of the config, or notes that they are not modelled.
+pub(super) fn apply(
+    config: &Config,
+    family: &str,
+    mut description: Description,
+) -> Result<Description, Error> {
+    let text = config.text_part()?;
+    note_remote_code(config, family)?;
+    note_layers(&text, &description)?;
+    note_generation(config)?;
+    if description.is_transformer {
+        description.attention = attention(config, &description);
+        // Only eager attention has weights to return.
+        config.more_if_true("output_attentions", When::Attention(Attention::Eager))?;
+        if config.flag("gradient_checkpointing", false)? {
+            let gap = Gap::less(config_field("gradient_checkpointing"), Part::Activations);
+            config.not_modelled(gap, When::TrainingWithoutCheckpointing);
+        }
+    }
+    if description.has_experts {
+        text.more_if_true("output_router_logits", When::InTransformers)?;
+        if config.get("experts_implementation").is_some_and(|name| name != "grouped_mm" && name != "auto") {
+            let gap = Gap::either(config_field("experts_implementation"), Part::Activations);
+            config.not_modelled(gap, When::InTransformers);
+        }
+    }
+    // `generate` keeps those of every step. A convolutional network's are saved for its backward pass anyway.
+    let when = if description.is_transformer { When::Generating } else { When::NotTraining };
+    config.more_if_true("output_hidden_states", when)?;
+    if config.flag("output_hidden_states", false)? {
+        description.architecture = Box::new(KeepsHiddenStates(description.architecture));
+    }
+    Ok(description)
+}
+
+/// The attention that the config asks for. transformers ignores the same field with an underscore in front.
+fn attention(config: &Config, description: &Description) -> Option<Attention> {
+    const FIELD: &str = "attn_implementation";
+    let gap = Gap::either(config_field(FIELD), Part::Activations);
+    match config.get(FIELD)?.as_str() {
+        Some("eager") => Some(Attention::Eager),
+        Some("sdpa") => None,
+        Some("flash_attention_2") if description.has_flash => {
+            config.not_modelled(gap, When::FlashInFp32);
+            Some(Attention::Flash)
+        }
+        _ => {
+            config.not_modelled(gap, When::InTransformers);
+            None
+        }
+    }
+}
+
+/// A repository may bring code of its own. Under the family's own class names, that is the code from before
+/// transformers took the family in. Under other names it is another network.
+fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
+    let (map, family) = (config.part("auto_map")?, plain(family.trim_end_matches("_text")));
+    let is_the_familys = |class: &str| {
+        let ends = ["for", "model", "lmhead", "text", "encoder"];
+        plain(class).strip_prefix(&family).is_some_and(|rest| ends.iter().any(|end| rest.starts_with(end)))
+    };
+    let models = map.names().into_iter().filter(|name| name.starts_with("AutoModel"));
+    let mut classes = models.filter_map(|name| map.get(name)?.as_str()?.rsplit('.').next());
+    if let Some(class) = classes.find(|class| !is_the_familys(class)) {
+        let what =
+            format!("the repository's own code for {}, in {}", printable(class), config_field("auto_map"));
+        config.not_modelled(Gap::either(what, Part::Everything), When::Always);
+    }
+    Ok(())
+}
+
+/// Some fields shape the layers or their cache even in a family whose own code never looks at them.
+fn note_layers(config: &Config, description: &Description) -> Result<(), Error> {
+    let is_unread = |field: &str| config.unread().any(|name| name == field);
+    if is_unread("per_layer_config") {
+        config.not_modelled(Gap::either(config_field("per_layer_config"), Part::Everything), When::Always);
+    }
+    let layers = description.footprint.as_ref().map_or(&[][..], |footprint| &footprint.layers);
+    let slides = |memory: &Memory| matches!(memory, Memory::Keys { span, .. } if span.limit().is_some());
+    if is_unread("layer_types") {
+        let are_all_full =
+            config.texts("layer_types")?.iter().flatten().all(|&kind| kind == "full_attention");
+        if !are_all_full || layers.iter().any(slides) {
+            config
+                .not_modelled(Gap::either(config_field("layer_types"), Part::Cache), When::CachingBeyond(0));
+        }
+    } else if is_unread("sliding_window")
+        && !["use_sliding_window", "layer_types"].iter().any(|field| config.was_asked_for(field))
+        && let Some(window) = config.get("sliding_window").and_then(|size| size.as_u64())
+    {
+        config.not_modelled(
+            Gap::less(config_field("sliding_window"), Part::Cache),
+            When::CachingBeyond(window),
+        );
+    }
+    Ok(())
+}
+
+/// Older configs hold the settings of `generate`, which is modelled as greedy and with a growing cache.
+fn note_generation(config: &Config) -> Result<(), Error> {
+    for field in ["num_beams", "num_return_sequences"] {
+        if config.count_or(field, 1)? > 1 {
+            config.not_modelled(Gap::more(config_field(field)), When::Generating);
+        }
+    }
+    // `generate` takes "hybrid" to mean its default.
+    if config.text("cache_implementation")?.is_some_and(|name| !["dynamic", "hybrid"].contains(&name)) {
+        config.not_modelled(Gap::either(config_field("cache_implementation"), Part::Cache), When::Generating);
+    }
+    Ok(())
+}
+
+/// A model whose output holds each layer's hidden states.
+#[derive(Debug)]
+struct KeepsHiddenStates<T>(T);
+
+impl Architecture for KeepsHiddenStates<Box<dyn Architecture>> {
+    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
+        Box::new(KeepsHiddenStates(self.0.load(loader)))
+    }
+}
+
+impl Network for KeepsHiddenStates<Box<dyn Network>> {
+    fn forward(&self, pass: &Pass) -> Vec<Tensor> {
+        pass.keep_hidden_states();
+        self.0.forward(pass)
+    }
+
+    fn as_transformer(&self) -> Option<&dyn Transformer> {
+        self.0.as_transformer()
+    }
+}

@@ -1,0 +1,200 @@
+//! Reads each method's `quantization_config`, after transformers' `quantization_config.py`, vLLM's
+//! `layers/quantization` and compressed-tensors 0.21.
+//!
+//! A key is followed, is listed here as one that leaves the size alone, or stays unread and so becomes a gap.
+
+use super::CACHE_KEYS;
+use super::patterns::Patterns;
+use super::plan::Plan;
+use super::scheme::{Scheme, WHOLE};
+use crate::Error;
+use crate::model::Config;
+use crate::step::{HEAD, Matrix, TOWER};
+
+/// The fields in which methods name the layers that they leave alone.
+const SKIP_LISTS: [&str; 4] = ["modules_to_not_convert", "llm_int8_skip_modules", "ignore", "ignored_layers"];
+
+/// How GPTQ, AWQ and AutoRound chose the numbers, and which kernels read them.
+#[rustfmt::skip]
+const CALIBRATION: &[&str] = &[
+    "act_group_aware", "amp", "autoround_version", "backend", "batch_size", "block_name_to_quantize",
+    "cache_block_outputs", "damp_auto_increment", "damp_percent", "dataset", "desc_act", "disable_exllama", "do_fuse",
+    "enable_minmax_tuning", "enable_norm_bias_tuning", "enable_quanted_input", "exllama_config", "fuse_max_seq_len",
+    "gradient_accumulate_steps", "hyb_act", "is_marlin_format", "iters", "low_gpu_mem_usage", "lr", "max_input_length",
+    "meta", "method", "minmax_lr", "model_file_base_name", "model_name_or_path", "model_seqlen",
+    "module_name_preceding_first_block", "modules_to_fuse", "mse", "nsamples", "pack_dtype", "pack_impl",
+    "pad_token_id", "provider", "seqlen", "static_groups", "sym", "tokenizer", "true_sequential", "use_cuda_fp16",
+    "use_exllama", "zero_point",
+];
+/// The scales of activations are one number for each layer.
+const FP8: &[&str] = &["activation_scale_ub", "activation_scheme", "fmt", "scale_fmt"];
+#[rustfmt::skip]
+const BITSANDBYTES: &[&str] = &[
+    "_load_in_4bit", "_load_in_8bit", "bnb_4bit_compute_dtype", "bnb_4bit_quant_storage", "bnb_4bit_quant_type",
+    "llm_int8_enable_fp32_cpu_offload", "llm_int8_has_fp16_weight", "llm_int8_threshold", "load_in_4bit",
+];
+#[rustfmt::skip]
+const COMPRESSED_TENSORS: &[&str] = &[
+    "global_compression_ratio", "quantization_status", "run_compressed", "use_optimized_inference", "version",
+];
+const IN_A_GROUP: &[&str] = &["input_activations", "output_activations"];
+const OF_WEIGHTS: &[&str] =
+    &["dynamic", "observer", "observer_kwargs", "scale_dtype", "strategy", "zp_dtype"];
+
+/// The layouts that have the size of their bits and scales.
+#[rustfmt::skip]
+const LAYOUTS: [&str; 14] = [
+    "gemm", "gemv", "gemv_fast", "gptq", "gptq_v2", "marlin",
+    "float-quantized", "int-quantized", "naive-quantized", "pack-quantized", "mixed-precision",
+    "mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized",
+];
+
+/// Reads one `quantization_config`.
+#[derive(Default)]
+pub(super) struct Reader {
+    /// The keys that may change the size, and were not followed.
+    pub(super) unfollowed: Vec<String>,
+}
+
+impl Reader {
+    /// `None` for a method that is not described.
+    pub(super) fn plan(&mut self, method: &str, own: &Config) -> Result<Option<Plan>, Error> {
+        let (mut plan, harmless) = match method {
+            "gptq" | "awq" => (self.gptq(own, method == "gptq")?, CALIBRATION),
+            "fp8" => (self.fp8(own)?, FP8),
+            "fbgemm_fp8" => (Plan::new(Some(Scheme::Bytes([1, WHOLE]))), FP8),
+            "mxfp4" => (Plan { reaches: Matrix::is_expert, ..Plan::new(Some(Scheme::Mxfp4)) }, &[][..]),
+            "bitsandbytes" => (bitsandbytes(own)?, BITSANDBYTES),
+            "compressed-tensors" => (self.compressed_tensors(own)?, COMPRESSED_TENSORS),
+            _ => return Ok(None),
+        };
+        for list in SKIP_LISTS {
+            own.texts(list)?.into_iter().flatten().for_each(|name| plan.skipped.add(name));
+        }
+        self.note_unread(own, &[harmless, &CACHE_KEYS].concat());
+        Ok(Some(plan))
+    }
+
+    fn gptq(&mut self, own: &Config, has_index: bool) -> Result<Plan, Error> {
+        let own = &own.with_aliases(&[("w_bit", "bits"), ("q_group_size", "group_size")]);
+        self.note_layout(own, &["format", "checkpoint_format", "version"]);
+        let (bits, group) = (own.size_or("bits", 4)?, own.count_or("group_size", 128)?);
+        let scheme = |bits, group| Scheme::Grouped {
+            bits,
+            group: (group > 0).then_some(group),
+            scale_bits: 16,
+            has_zeros: true,
+            has_index,
+        };
+        let mut plan = Plan::new(Some(scheme(bits, group)));
+        // These go through the language model's layers alone, and through its head if they say so.
+        if own.flag("lm_head", false)? {
+            plan.head = plan.usual;
+            plan.reaches = |matrix| matrix.name != TOWER;
+        } else {
+            plan.reaches = |matrix| ![TOWER, HEAD].contains(&matrix.name);
+        }
+        if let Some(lists) = own.get("modules_in_block_to_quantize").and_then(|lists| lists.as_array()) {
+            let names = lists
+                .iter()
+                .flat_map(|list| list.as_array().map_or(std::slice::from_ref(list), Vec::as_slice));
+            plan.only = (!lists.is_empty()).then(|| names.filter_map(|name| name.as_str()).collect());
+        }
+        // GPTQModel puts the layers that it leaves out first, so they win whatever the order here.
+        for (pattern, changes) in own.part("dynamic")?.parts() {
+            match (pattern.strip_prefix("-:"), changes) {
+                (Some(pattern), _) => plan.skipped.add_expression(pattern),
+                (None, Some(changes)) => {
+                    let bits = changes.optional_size("bits")?.unwrap_or(bits);
+                    let own = scheme(bits, changes.count_or("group_size", group)?);
+                    let mut patterns = Patterns::default();
+                    patterns.add_expression(pattern.strip_prefix("+:").unwrap_or(pattern));
+                    plan.special.push((patterns, Some(own)));
+                    self.note_unread(&changes, CALIBRATION);
+                }
+                (None, None) => {}
+            }
+        }
+        Ok(plan)
+    }
+
+    fn fp8(&mut self, own: &Config) -> Result<Plan, Error> {
+        if own.text("expert_dtype")?.is_some_and(|dtype| dtype != "fp8") {
+            self.unfollowed.push("expert_dtype".to_owned());
+        }
+        Ok(Plan::new(Some(Scheme::Bytes(block(own, "weight_block_size")?.unwrap_or([WHOLE; 2])))))
+    }
+
+    fn compressed_tensors(&mut self, own: &Config) -> Result<Plan, Error> {
+        self.note_layout(own, &["format"]);
+        if own.part("sparsity_config")?.get("format").is_some_and(|format| format != "dense") {
+            self.unfollowed.push("sparsity_config".to_owned());
+        }
+        let mut plan = Plan { reaches: |_| true, special_must_match: true, ..Plan::new(None) };
+        for (name, group) in own.part("config_groups")?.parts() {
+            // A list of layers, under the name of a preset.
+            let Some(group) = group else {
+                self.unfollowed.push(name.to_owned());
+                continue;
+            };
+            let scheme =
+                group.get("weights").map(|_| self.weights_of_group(&group.part("weights")?)).transpose()?;
+            // A target is a class of layers, or their path. A path wins.
+            let targets = group.texts("targets")?.unwrap_or(vec!["Linear"]);
+            if targets.contains(&"Linear") {
+                plan.usual = scheme;
+            }
+            plan.special.push((targets.into_iter().filter(|&target| target != "Linear").collect(), scheme));
+            self.note_layout(&group, &["format"]);
+            self.note_unread(&group, IN_A_GROUP);
+        }
+        Ok(plan)
+    }
+
+    fn weights_of_group(&mut self, weights: &Config) -> Result<Scheme, Error> {
+        let (bits, group) = (weights.size("num_bits")?, weights.count_or("group_size", 0)?);
+        // NVFP4 and the MX formats have a byte for each group's scale.
+        let is_microscaled = weights.text("type")? == Some("float") && (1..=32).contains(&group);
+        let grouped = Scheme::Grouped {
+            bits,
+            group: (group > 0).then_some(group),
+            scale_bits: if is_microscaled { 8 } else { 16 },
+            has_zeros: !weights.flag("symmetric", true)?,
+            has_index: weights.get("actorder").is_some_and(|order| order == "group" || order == true),
+        };
+        let blocks = if bits == 8 { block(weights, "block_structure")? } else { None };
+        self.note_unread(weights, OF_WEIGHTS);
+        Ok(blocks.map_or(grouped, Scheme::Bytes))
+    }
+
+    fn note_layout(&mut self, config: &Config, fields: &[&str]) {
+        let is_known = |name: &str| LAYOUTS.contains(&name.to_lowercase().as_str());
+        let is_other =
+            |field: &&&str| config.get(field).is_some_and(|name| !name.as_str().is_some_and(is_known));
+        self.unfollowed.extend(fields.iter().filter(is_other).map(|&field| field.to_owned()));
+    }
+
+    fn note_unread(&mut self, config: &Config, harmless: &[&str]) {
+        self.unfollowed.extend(config.unread().filter(|key| !harmless.contains(key)).map(str::to_owned));
+    }
+}
+
+fn bitsandbytes(own: &Config) -> Result<Plan, Error> {
+    let four_bits = Scheme::FourBits { is_double: own.flag("bnb_4bit_use_double_quant", false)? };
+    let scheme = match own.flag("load_in_8bit", false)? {
+        true if own.flag("llm_int8_has_fp16_weight", false)? => None,
+        true => Some(Scheme::Bytes([1, WHOLE])),
+        false => Some(four_bits),
+    };
+    Ok(Plan { reaches: bitsandbytes_reaches, ..Plan::new(scheme) })
+}
+
+/// It replaces `nn.Linear`, which a stack of experts is not.
+pub(super) fn bitsandbytes_reaches(matrix: &Matrix) -> bool {
+    matrix.name != HEAD && !matrix.is_expert()
+}
+
+fn block(config: &Config, field: &'static str) -> Result<Option<[u64; 2]>, Error> {
+    let wrong = |_| Error::Config { field, problem: "must be two sizes, such as [128, 128]".to_owned() };
+    config.get(field).map(|_| config.sizes(field)?.try_into().map_err(wrong)).transpose()
+}

@@ -1,0 +1,173 @@
+//! Each key of a `quantization_config` is in the size, or is a gap.
+
+use memfit_estimate::Effect::{self, Either, Less, More};
+use memfit_estimate::{
+    Budget, CacheDtype, Engine, Estimate, Evidence, Gpu, Job, Mode, Model, Precision, Quantization, estimate,
+};
+use serde_json::{Value, json};
+
+use crate::{MIB, model_from, unlimited};
+
+/// One matrix of 1024 by 1024: in 16 bits, and as GPTQ has it with groups of 128.
+const PLAIN: u64 = 2 * MIB;
+const GPTQ_4: u64 = MIB / 2 + 8 * 1024 * 2 + 8 * 512 + 4096;
+const GPTQ_8: u64 = MIB + 8 * 1024 * 2 + 8 * 1024 + 4096;
+
+/// Two layers, in which every matrix is 1024 by 1024. So are the embeddings and the head.
+fn model(changes: Value) -> Model {
+    let mut fields = json!({
+        "model_type": "llama", "hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 2,
+        "num_attention_heads": 8, "num_key_value_heads": 8, "vocab_size": 1024,
+    });
+    fields.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
+    model_from(fields.as_object().unwrap()).unwrap()
+}
+
+fn quantized(section: &Value) -> Model {
+    model(json!({"quantization_config": section}))
+}
+
+fn vllm() -> Job {
+    Job::new(Mode::Serve).engine(Engine::Vllm).seq(64)
+}
+
+fn effects(got: &Estimate) -> Vec<Effect> {
+    got.not_modelled.iter().map(|gap| gap.effect).collect()
+}
+
+fn weights(model: &Model) -> u64 {
+    unlimited(model, &vllm()).unwrap().serving.unwrap().weights_bytes
+}
+
+fn gptq(key: &str, value: Value) -> Value {
+    json!({"quant_method": "gptq", "bits": 4, "group_size": 128, "damp_percent": 0.1, "sym": true, key: value})
+}
+
+fn groups(groups: Value) -> Value {
+    json!({"quant_method": "compressed-tensors", "config_groups": groups, "ignore": ["lm_head"], "transform_config": {}})
+}
+
+#[test]
+fn keys_that_choose_layers_and_schemes_are_in_the_size() {
+    let bytes = json!({"num_bits": 8, "type": "float", "strategy": "block", "block_structure": [128, 128]});
+    let nvfp4 = json!({"num_bits": 4, "type": "float", "strategy": "tensor_group", "group_size": 16});
+    let mixed = groups(json!({
+        "group_0": {"targets": ["Linear"], "weights": bytes},
+        "group_1": {"targets": ["re:.*mlp\\.(up|gate)_proj$"], "weights": nvfp4},
+    }));
+    // The 14 matrices of the layers, and the head.
+    let cases = [
+        (gptq("dynamic", json!({"-:.*attn.*": {}, "lm_head": {}})), 6 * GPTQ_4 + 9 * PLAIN),
+        (gptq("dynamic", json!({"-:attn": {}})), 14 * GPTQ_4 + PLAIN),
+        (
+            gptq("dynamic", json!({r"+:model\.layers\.1\..*": {"bits": 8}, r"-:.*\d\.mlp": {}})),
+            4 * (GPTQ_4 + GPTQ_8) + 7 * PLAIN,
+        ),
+        (gptq("lm_head", json!(true)), 15 * GPTQ_4),
+        (
+            gptq("modules_in_block_to_quantize", json!([["self_attn.q_proj"], ["mlp.up_proj"]])),
+            4 * GPTQ_4 + 11 * PLAIN,
+        ),
+        (
+            gptq("modules_to_not_convert", json!(["mtp.layers.0", "mtp*", "merger", "mlp.gate"])),
+            14 * GPTQ_4 + PLAIN,
+        ),
+        (
+            gptq("ignore", json!(["re:.*layers\\.[01]\\.mlp\\.(up|down)_proj", "*.o_proj"])),
+            8 * GPTQ_4 + 7 * PLAIN,
+        ),
+        (mixed, 10 * (MIB + 64 * 4) + 4 * (MIB / 2 + MIB / 16) + PLAIN),
+        (json!({"load_in_4bit": true}), 14 * (MIB / 2 + MIB / 16) + PLAIN),
+    ];
+    let rest = weights(&model(json!({}))) - 15 * PLAIN;
+    for (section, want) in cases {
+        let got = unlimited(&quantized(&section), &vllm()).unwrap();
+        assert_eq!((effects(&got), got.serving.unwrap().weights_bytes - rest), (vec![], want), "{section}");
+    }
+}
+
+#[test]
+fn experts_go_by_the_names_in_their_checkpoint() {
+    let mixtral = |section: Value| {
+        model(json!({"model_type": "mixtral", "num_local_experts": 4, "quantization_config": section}))
+    };
+    let saved = |section: Value| weights(&mixtral(Value::Null)) - weights(&mixtral(section));
+    // Eight matrices of attention, and eight experts whose first two matrices are one, with one index.
+    let (attention, up, down) =
+        (8 * (PLAIN - GPTQ_4), 8 * (2 * (PLAIN - GPTQ_4) + 4096), 8 * (PLAIN - GPTQ_4));
+    assert_eq!(saved(gptq("ignore", json!(["re:.*gate"]))), attention + up + down);
+    assert_eq!(saved(gptq("ignore", json!([r"re:.*experts\.\d+\.w2"]))), attention + up);
+    assert_eq!(saved(json!({"quant_method": "bitsandbytes", "load_in_8bit": true})), 8 * (MIB - 4096));
+    let one_expert = mixtral(gptq("ignore", json!(["model.layers.0.block_sparse_moe.experts.3.w1"])));
+    assert_eq!(effects(&unlimited(&one_expert, &vllm()).unwrap()), [Either]);
+}
+
+#[test]
+fn what_cannot_be_followed_is_a_gap_that_the_files_would_settle() {
+    let weights = json!({"num_bits": 8});
+    let mut sparse = groups(json!({"a": {"targets": ["Linear"], "weights": weights}}));
+    sparse["sparsity_config"] = json!({"format": "sparse-24-bitmask"});
+    let cases = [
+        (quantized(&gptq("of_next_year", json!(3))), "\"of_next_year\""),
+        (quantized(&gptq("checkpoint_format", json!("bitblas"))), "\"checkpoint_format\""),
+        (quantized(&gptq("dynamic", json!({"-:(?!.*mlp).*": {}}))), "(?!.*mlp)"),
+        (quantized(&gptq("dynamic", json!({".*mlp": {"bits": 8}, ".*up_proj": {"bits": 2}}))), "same layer"),
+        (quantized(&json!({"quant_method": "fp8", "expert_dtype": "fp4"})), "\"expert_dtype\""),
+        (quantized(&sparse), "\"sparsity_config\""),
+        (quantized(&groups(json!({"W4A16": ["Linear"]}))), "\"W4A16\""),
+        (quantized(&groups(json!({"a": {"targets": ["Embedding"], "weights": weights}}))), "\"Embedding\""),
+        (quantized(&json!({"quant_method": "modelopt", "quant_algo": "NVFP4"})), "(modelopt)"),
+        (model(json!({"quantization": {"bits": 4, "group_size": 64}})), "(mlx)"),
+        (
+            model(json!({"text_config": {"quantization_config": {"quant_method": "auto-round"}}})),
+            "(auto-round)",
+        ),
+        (
+            model(json!({}))
+                .with_quantization_file(&br#"{"quantization": {"quant_algo": "FP8"}}"#[..])
+                .unwrap(),
+            "(modelopt)",
+        ),
+    ];
+    for (model, words) in cases {
+        let gaps = unlimited(&model, &vllm()).unwrap().not_modelled;
+        let [gap] = &gaps[..] else { panic!("{words}: {gaps:?}") };
+        assert!(
+            gap.what.contains(words) && gap.effect == Either && gap.settled_by == Evidence::WeightsFiles,
+            "{gap:?}"
+        );
+    }
+}
+
+#[test]
+fn a_packed_cache_is_a_gap_until_the_job_names_a_type() {
+    let model = quantized(&json!({"quant_method": "fp8", "kv_cache_scheme": {"num_bits": 8}}));
+    assert_eq!(effects(&unlimited(&model, &vllm()).unwrap()), [Less]);
+    assert_eq!(effects(&unlimited(&model, &vllm().cache_dtype(CacheDtype::Fp8)).unwrap()), []);
+}
+
+#[test]
+fn transformers_unpacks_some_checkpoints() {
+    let served = |section: &Value, card: &str| {
+        let budget = Budget::new(Gpu::named(card).unwrap());
+        effects(&estimate(&quantized(section), &Job::new(Mode::Serve).seq(64), &budget).unwrap())
+    };
+    let fp8 = json!({"quant_method": "fp8"});
+    assert_eq!([served(&fp8, "rtx-3090"), served(&fp8, "rtx-4090")], [vec![More], vec![]]);
+    assert_eq!(served(&groups(json!({"a": {"weights": {"num_bits": 8}}})), "rtx-4090"), [More]);
+}
+
+#[test]
+fn training_counts_a_checkpoint_unpacked_unless_the_job_packs_it_alike() {
+    let lora = Job::train().seq(64).precision(Precision::Bf16).lora_rank(8);
+    let qlora = lora.clone().quantize(Quantization::Nf4);
+    let nf4 =
+        json!({"quant_method": "bitsandbytes", "load_in_4bit": true, "bnb_4bit_use_double_quant": true});
+    let mut in_part = nf4.clone();
+    in_part["llm_int8_skip_modules"] = json!(["model.layers.1.mlp"]);
+    let got = |section: &Value, job: &Job| effects(&unlimited(&quantized(section), job).unwrap());
+    assert_eq!(
+        [got(&nf4, &lora), got(&nf4, &qlora), got(&in_part, &qlora)],
+        [vec![Less], vec![], vec![Either]]
+    );
+}
