@@ -61,19 +61,21 @@ fn attention(config: &Config, description: &Description) -> Option<Attention> {
     }
 }
 
-/// A repository may bring code of its own. Under the family's own class names, that is the code from before
-/// transformers took the family in. Under other names it is another network.
+/// A repository may bring code of its own. In a `modeling` file and under the family's own class names, that is the
+/// code from before transformers took the family in. Anything else is another network.
 fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
     let (map, family) = (config.part("auto_map")?, plain(family.trim_end_matches("_text")));
-    let is_the_familys = |class: &str| {
-        let ends = ["for", "model", "lmhead", "text", "encoder"];
-        plain(class).strip_prefix(&family).is_some_and(|rest| ends.iter().any(|end| rest.starts_with(end)))
+    let is_the_familys = |path: &str| {
+        let (file, class) = path.rsplit_once('.').unwrap_or_default();
+        let is_a_head = |rest: &str| {
+            ["for", "model", "lmhead", "text", "encoder"].iter().any(|head| rest.starts_with(head))
+        };
+        file.contains("modeling") && plain(class).strip_prefix(&family).is_some_and(is_a_head)
     };
     let models = map.names().into_iter().filter(|name| name.starts_with("AutoModel"));
-    let mut classes = models.filter_map(|name| map.get(name)?.as_str()?.rsplit('.').next());
-    if let Some(class) = classes.find(|class| !is_the_familys(class)) {
-        let what =
-            format!("the repository's own code for {}, in {}", printable(class), config_field("auto_map"));
+    let mut paths = models.filter_map(|name| map.get(name)?.as_str());
+    if let Some(path) = paths.find(|path| !is_the_familys(path)) {
+        let what = format!("the code that {} names ({})", config_field("auto_map"), printable(path));
         config.not_modelled(Gap::either(what, Part::Everything), When::Always);
     }
     Ok(())

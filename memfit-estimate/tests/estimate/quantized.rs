@@ -113,6 +113,10 @@ fn what_cannot_be_followed_is_a_gap_that_the_files_would_settle() {
         (quantized(&gptq("dynamic", json!({"-:(?!.*mlp).*": {}}))), "(?!.*mlp)"),
         (quantized(&gptq("dynamic", json!({".*mlp": {"bits": 8}, ".*up_proj": {"bits": 2}}))), "same layer"),
         (quantized(&json!({"quant_method": "fp8", "expert_dtype": "fp4"})), "\"expert_dtype\""),
+        (
+            quantized(&gptq("dynamic", (0..2000).map(|layer| (layer.to_string(), json!({}))).collect())),
+            "\"dynamic\"",
+        ),
         (quantized(&sparse), "\"sparsity_config\""),
         (quantized(&groups(json!({"W4A16": ["Linear"]}))), "\"W4A16\""),
         (quantized(&groups(json!({"a": {"targets": ["Embedding"], "weights": weights}}))), "\"Embedding\""),

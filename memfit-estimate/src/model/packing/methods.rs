@@ -4,7 +4,7 @@
 //! A key is followed, is listed here as one that leaves the size alone, or stays unread and so becomes a gap.
 
 use super::CACHE_KEYS;
-use super::patterns::Patterns;
+use super::patterns::{MOST_EXPRESSIONS, Patterns};
 use super::plan::Plan;
 use super::scheme::{Scheme, WHOLE};
 use crate::Error;
@@ -101,7 +101,7 @@ impl Reader {
             plan.only = (!lists.is_empty()).then(|| names.filter_map(|name| name.as_str()).collect());
         }
         // GPTQModel puts the layers that it leaves out first, so they win whatever the order here.
-        for (pattern, changes) in own.part("dynamic")?.parts() {
+        for (pattern, changes) in self.rules(own, "dynamic")?.parts() {
             match (pattern.strip_prefix("-:"), changes) {
                 (Some(pattern), _) => plan.skipped.add_expression(pattern),
                 (None, Some(changes)) => {
@@ -131,7 +131,7 @@ impl Reader {
             self.unfollowed.push("sparsity_config".to_owned());
         }
         let mut plan = Plan { reaches: |_| true, special_must_match: true, ..Plan::new(None) };
-        for (name, group) in own.part("config_groups")?.parts() {
+        for (name, group) in self.rules(own, "config_groups")?.parts() {
             // A list of layers, under the name of a preset.
             let Some(group) = group else {
                 self.unfollowed.push(name.to_owned());
@@ -165,6 +165,15 @@ impl Reader {
         let blocks = if bits == 8 { block(weights, "block_structure")? } else { None };
         self.note_unread(weights, OF_WEIGHTS);
         Ok(blocks.map_or(grouped, Scheme::Bytes))
+    }
+
+    /// A section in which each entry has patterns. It is taken as empty if there are too many to match.
+    fn rules(&mut self, config: &Config, field: &'static str) -> Result<Config, Error> {
+        if config.length(field) > Some(MOST_EXPRESSIONS as u64) {
+            self.unfollowed.push(field.to_owned());
+            return Ok(Config::new(serde_json::Map::new()));
+        }
+        config.part(field)
     }
 
     fn note_layout(&mut self, config: &Config, fields: &[&str]) {

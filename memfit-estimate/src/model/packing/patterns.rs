@@ -8,7 +8,7 @@ use regex::bytes::{Regex, RegexBuilder};
 use crate::step::TOWER;
 
 /// These keep a config from taking minutes or gigabytes. Real ones have a few hundred short expressions at most.
-const MOST_EXPRESSIONS: usize = 1024;
+pub(super) const MOST_EXPRESSIONS: usize = 1024;
 const LARGEST_EXPRESSION_BYTES: usize = 1 << 17;
 /// The encoders for images and sound are one list of matrices, so a pattern with any of these means all of it.
 const TOWER_WORDS: [&str; 3] = ["vis", "audio", "multi_modal"];
