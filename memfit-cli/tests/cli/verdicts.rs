@@ -105,7 +105,7 @@ fn config() -> impl Strategy<Value = (Value, bool)> {
         (json!({}), false),
         (json!({"a_key_that_nothing_reads": true}), false),
         (json!({"quantization_config": {"quant_method": "novel"}}), true),
-        (json!({"quantization_config": {"quant_method": "gptq", "bits": 4, "a_new_key": 2}}), true),
+        (json!({"add_cross_attention": false, "auto_map": {"AutoModelForCausalLM": "own_code.Model"}}), true),
     ];
     (select(families.to_vec()), select(extras), 1..4u64, 1..8u64).prop_map(|(family, extra, layers, heads)| {
         let mut config = json!({

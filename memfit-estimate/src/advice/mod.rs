@@ -264,6 +264,9 @@ impl Adviser<'_> {
             gpu.capacity_bytes > self.budget.gpu.capacity_bytes.max(Some(self.known.peak_allocated_bytes))
                 && gpu.compute_capability >= self.budget.gpu.compute_capability.min(Some((8, 0)))
         };
-        Gpu::recommended().into_iter().filter(is_candidate).find_map(|gpu| self.attempt(vec![Change::Card(gpu)]))
+        Gpu::recommended()
+            .into_iter()
+            .filter(is_candidate)
+            .find_map(|gpu| self.attempt(vec![Change::Card(gpu)]))
     }
 }

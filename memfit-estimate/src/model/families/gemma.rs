@@ -1,4 +1,4 @@
-//! Gemma 2 and Gemma 3's text model: norms on both sides of each block, and mostly sliding windows.
+//! Gemma, Gemma 2 and Gemma 3's text model. The later two have norms on both sides of each block, and mostly sliding windows.
 
 use crate::Error;
 use crate::model::blocks::{Activation, RmsStyle, Scores};
@@ -13,7 +13,20 @@ const GEMMA2: Defaults = Defaults {
     head_width: Some(256),
     tied: true,
 };
+const GEMMA: Defaults = Defaults { heads: 16, kv_heads: Some(16), ..GEMMA2 };
 const GEMMA3: Defaults = Defaults { vocabulary: 262_208, positions: 131_072, ..GEMMA2 };
+
+/// modeling_gemma.py: a Llama with other norms and scaled embeddings.
+pub(super) fn gemma(config: &Config) -> Result<Description, Error> {
+    let model = LlamaLike {
+        norm: RmsStyle::Gemma,
+        biases: Biases::in_attention(config)?,
+        activation: Activation::read(config, "hidden_act", "gelu_pytorch_tanh")?,
+        scaled_embeddings: true,
+        ..LlamaLike::read(config, &GEMMA)?
+    };
+    Ok(model.describe())
+}
 
 pub(super) fn gemma2(config: &Config) -> Result<Description, Error> {
     // sdpa cannot cap scores, and transformers refuses it for the whole family.

@@ -28,6 +28,7 @@ const FAMILIES: &[(&str, Describe)] = &[
     ("qwen3", qwen::qwen3),
     ("phi3", phi3::phi3),
     ("olmo2", olmo2::olmo2),
+    ("gemma", gemma::gemma),
     ("gemma2", gemma::gemma2),
     ("gemma3_text", gemma::gemma3_text),
     ("gpt2", gpt2::gpt2),
