@@ -23,9 +23,12 @@ pub(crate) fn of(results: &Results, diagnoser: &Diagnoser) -> Option<Diagnosis> 
 /// By what the run said, with an ending of the caller's.
 pub(crate) fn from_words(results: &Results, diagnoser: &Diagnoser, exit: Exit) -> Diagnosis {
     let clue = results.ending().and_then(|ending| ending.stderr_clue.as_deref());
+    let (exception, clue) = (results.exception().unwrap_or_default(), clue.unwrap_or_default());
     // The clue comes last, because it was chosen in view of the whole output.
-    diagnoser
-        .text(&format!("{}\n{}", results.exception().unwrap_or_default(), clue.unwrap_or_default()), exit)
+    let by_both = diagnoser.text(&format!("{exception}\n{clue}"), exit);
+    // It also shows what the job was doing, which the exception's text does not.
+    let by_clue = diagnoser.text(clue, exit);
+    if by_clue.cause == by_both.cause && by_clue.line.is_some() { by_clue } else { by_both }
 }
 
 /// Whether the host's peak was above the limit, which a job can survive between two samples.

@@ -16,9 +16,10 @@ pub(crate) fn cause(found: &Diagnosis) -> Vec<(&'static str, String)> {
     remarks
 }
 
-/// The same by itself, with the line that decided.
-pub(crate) fn diagnosis(found: &Diagnosis) -> String {
+/// The same by itself, with the line that decided and the file that has it.
+pub(crate) fn diagnosis(found: &Diagnosis, file: Option<&str>) -> String {
     let mut remarks = cause(found);
-    remarks.splice(1..1, found.line.as_ref().map(|line| ("Line", words::cut(line))));
+    let evidence = [("Line", found.line.as_deref()), ("File", file)];
+    remarks.splice(1..1, evidence.into_iter().filter_map(|(label, text)| Some((label, words::cut(text?)))));
     paragraphs(remarks).join("\n")
 }

@@ -1,6 +1,6 @@
 //! From the way a job died to a reason in words, and to remedies that fit.
 
-use super::evidence::{Finding, Findings};
+use super::findings::{Finding, Findings};
 use super::rules::Hint;
 use super::scene::Scene;
 use super::sizes::Card;
@@ -32,7 +32,9 @@ pub(super) fn diagnose(found: &Findings, exit: Exit) -> Diagnosis {
     let requested = finding.and_then(Finding::requested);
     let mut scene = finding.map(|finding| finding.scene.clone()).unwrap_or_default();
     // A kill is reported from outside, often in another log than the job's last words.
-    if requested.is_none() && matches!(cause_of(death), Cause::HostOom | Cause::MaybeOom) {
+    if requested.is_none()
+        && matches!(death, Death::Killed | Death::KilledByKernel | Death::Lack(Cause::HostOom))
+    {
         scene.join(&found.scene);
     }
     let card = match (death, finding.zip(requested)) {
@@ -128,6 +130,11 @@ fn engine_flags(scene: &Scene) -> Option<Remedy> {
     engines.into_iter().find(|&(hint, _)| scene.shows(hint)).map(|(_, flags)| flags)
 }
 
+/// Whether the engine with these flags divides a model between the card and the host.
+fn can_offload(flags: &Remedy) -> bool {
+    matches!(flags, LlamaCppFlags | OllamaOptions)
+}
+
 fn for_gpu(scene: &Scene, card: &Card) -> Advice {
     const PLAIN: &str = "The GPU ran out of memory.";
     const SHARED: &str = "The GPU ran out of memory, much of which other processes hold.";
@@ -151,8 +158,7 @@ fn for_gpu(scene: &Scene, card: &Card) -> Advice {
             (false, _) => Advice::new(SHARED, &[FreeTheCard]).or_a_smaller_batch(),
         }
     } else if scene.is_loading() {
-        // Only these two engines can leave layers on the host by a flag.
-        let offload = engine.filter(|flags| [LlamaCppFlags, OllamaOptions].contains(flags));
+        let offload = engine.filter(can_offload);
         Advice::new(LOADING, &Vec::from_iter(offload.into_iter().chain([SmallerModel, FreeTheCard])))
     } else if let Some(flags) = engine {
         Advice::new(PLAIN, &[flags, FreeTheCard]).or_a_smaller_batch()
@@ -182,7 +188,7 @@ fn for_gpu(scene: &Scene, card: &Card) -> Advice {
 }
 
 fn for_host(reason: &'static str, scene: &Scene, requested: Option<u64>) -> Advice {
-    let is_served_from_host = matches!(engine_flags(scene), Some(LlamaCppFlags | OllamaOptions));
+    let is_served_from_host = engine_flags(scene).as_ref().is_some_and(can_offload);
     if scene.shows(Hint::PageFile) {
         Advice::new(reason, &[LargerPageFile, FewerWorkers]).or_a_smaller_batch()
     } else if is_served_from_host {
@@ -205,7 +211,8 @@ fn for_host(reason: &'static str, scene: &Scene, requested: Option<u64>) -> Advi
 fn for_doubtful_error(scene: &Scene) -> Advice {
     const REASON: &str = "A lack of memory often causes this error, but so do other faults.";
     if scene.is_loading() {
-        Advice::new(REASON, &[SmallerModel, FreeTheCard])
+        let offload = engine_flags(scene).filter(can_offload);
+        Advice::new(REASON, &Vec::from_iter(offload.into_iter().chain([SmallerModel, FreeTheCard])))
     } else if let Some(flags) = engine_flags(scene) {
         Advice::new(REASON, &[flags, FreeTheCard]).or_a_smaller_batch()
     } else if scene.shows(Hint::Jax) || scene.shows(Hint::TensorFlow) {

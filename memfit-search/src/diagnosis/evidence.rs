@@ -1,67 +1,28 @@
-//! Keeps the few lines of a log that may explain its job's end.
+//! Follows a log line by line: which lack came first, and which ones the job outlived.
 
+use super::findings::{Finding, Findings};
 use super::rules::{Hint, Line, Meaning};
-use super::scene::Scene;
 use super::{Cause, sizes};
 
 /// Lines this close, in bytes, tell of the same failure.
 const NEARBY: u64 = 4 << 10;
 /// A lack's effects show within so many bytes, which hold a few tracebacks.
 const AFTERMATH: u64 = 16 << 10;
+/// A trainer may print a report on every card between a lack and its word that it goes on.
+const REPORTS: u64 = 128 << 10;
+/// Room for a blank line.
+const AT_ONCE: u64 = 4;
 /// A job that wrote more than this after a lack did carry on.
 const LAST_WORDS: u64 = 1 << 10;
-/// So much is kept of what follows a lack, since a terminal or a log may wrap its message.
-const CONTINUATION: usize = 1 << 10;
-
-#[derive(Clone, Debug)]
-pub(super) struct Finding {
-    pub(super) meaning: Meaning,
-    pub(super) line: String,
-    /// Which of the job's logs has it.
-    pub(super) log: usize,
-    pub(super) scene: Scene,
-    requested: Option<u64>,
-    continuation: Vec<u8>,
-    end: u64,
-}
-
-impl Finding {
-    /// The line with what follows it, as one line in lower case.
-    pub(super) fn message(&self) -> String {
-        let text = format!("{} {}", self.line, String::from_utf8_lossy(&self.continuation));
-        text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")
-    }
-
-    /// The size of the request that failed.
-    pub(super) fn requested(&self) -> Option<u64> {
-        let is_lack = matches!(self.meaning, Meaning::Lack(_));
-        is_lack.then(|| sizes::stated_request(&self.message()).or(self.requested)).flatten()
-    }
-}
-
-/// One line of each kind. Of a lack of memory it is the first, since what follows is mostly its effect.
-#[derive(Clone, Debug, Default)]
-pub(super) struct Findings {
-    pub(super) lack: Option<Finding>,
-    /// The latest lack that the job meant to survive.
-    pub(super) caught: Option<Finding>,
-    pub(super) maybe: Option<Finding>,
-    /// A batch that is too large for a kernel, or too small to train.
-    pub(super) wrong_batch: Option<Finding>,
-    pub(super) killed: Option<Finding>,
-    pub(super) bus_error: Option<Finding>,
-    pub(super) stopped: Option<Finding>,
-    pub(super) unrelated: Option<Finding>,
-    /// What the job was doing when the log ended.
-    pub(super) scene: Scene,
-}
 
 /// A log so far.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Evidence {
     found: Findings,
-    /// Where the latest line about a lack ended.
+    /// Where the latest line about a lack, or about going on from one, ended.
     last_lack: u64,
+    /// Whether the latest traceback came right after a lack that the job meant to survive.
+    is_fallout: bool,
     is_chained: bool,
     is_poisoned: bool,
     pub(super) cpu_fallback: Option<String>,
@@ -69,27 +30,23 @@ pub(super) struct Evidence {
 }
 
 impl Evidence {
-    /// A line that the user's own pattern takes for a lack. No other words on it can overrule that.
-    pub(super) fn add_own(&mut self, cause: Cause, line: &Line) {
-        self.add_fatal(cause, line);
-    }
-
     pub(super) fn add(&mut self, line: &Line) {
         let meaning = line.meaning();
-        let mut is_recovery = false;
+        let (mut is_recovery, mut is_effect) = (false, false);
         for hint in line.hints() {
             match hint {
                 Hint::OnCpu => drop(self.cpu_fallback.get_or_insert_with(|| line.text.trim().to_owned())),
                 Hint::OnGpu => self.cpu_fallback = None,
                 Hint::Recovery => is_recovery = true,
-                Hint::Effect => {}
+                Hint::Effect => is_effect = true,
                 _ => self.note(hint, line),
             }
         }
         match meaning {
             Some(Meaning::Lack(cause)) => self.add_lack(cause, line),
             _ if is_recovery => self.recover(line),
-            _ if line.has(Hint::Effect) && self.is_after_failure(line) => self.blame_caught(),
+            _ if is_effect && self.is_after_failure(line) => self.blame_caught(),
+            Some(Meaning::OtherError) if self.is_fallout => self.blame_caught(),
             None | Some(Meaning::Harmless) => {}
             Some(meaning) => self.add_other(meaning, line),
         }
@@ -101,9 +58,7 @@ impl Evidence {
     /// Takes what a stretch of the log has of a lack's continuation. `text` starts at `offset`.
     pub(super) fn continue_message(&mut self, text: &[u8], offset: u64) {
         for finding in [&mut self.found.lack, &mut self.found.caught].into_iter().flatten() {
-            let kept = finding.continuation.len();
-            let Some(start) = (finding.end + kept as u64).checked_sub(offset) else { continue };
-            finding.continuation.extend(text.iter().skip(start as usize).take(CONTINUATION - kept));
+            finding.continue_message(text, offset);
         }
     }
 
@@ -117,6 +72,9 @@ impl Evidence {
 
     fn note(&mut self, hint: Hint, line: &Line) {
         self.found.scene.note(hint, line);
+        if hint == Hint::Traceback {
+            self.is_fallout = self.found.caught.is_some() && line.start <= self.last_lack + AT_ONCE;
+        }
         // An engine says what it was doing only after its allocator has spoken.
         if hint == Hint::LoadFailed {
             let failures = [&mut self.found.lack, &mut self.found.maybe].into_iter().flatten();
@@ -125,14 +83,7 @@ impl Evidence {
     }
 
     fn finding(&self, meaning: Meaning, line: &Line) -> Finding {
-        let mut scene = self.found.scene.at(line.start);
-        let mut requested = None;
-        if let Meaning::Lack(_) = meaning {
-            line.general_hints().for_each(|hint| scene.note(hint, line));
-            requested = sizes::requested(&line.lower);
-        }
-        let (text, continuation) = (line.text.trim().to_owned(), Vec::new());
-        Finding { meaning, line: text, log: 0, scene, requested, continuation, end: line.end }
+        Finding::new(meaning, line, self.found.scene.at(line.start))
     }
 
     fn add_lack(&mut self, cause: Cause, line: &Line) {
@@ -153,7 +104,8 @@ impl Evidence {
         self.last_lack = line.end;
     }
 
-    fn add_fatal(&mut self, cause: Cause, line: &Line) {
+    /// A lack that counts whatever else its line says.
+    pub(super) fn add_fatal(&mut self, cause: Cause, line: &Line) {
         let meaning = Meaning::Lack(cause);
         let is_first = if cause == Cause::MaybeOom { &self.found.maybe } else { &self.found.lack }.is_none();
         if is_first {
@@ -198,14 +150,15 @@ impl Evidence {
 
     /// The job says that it goes on, so it has survived the failure just before.
     fn recover(&mut self, line: &Line) {
-        if line.start > self.last_lack + NEARBY {
+        let reach = if line.has(Hint::NamesMemory) { REPORTS } else { NEARBY };
+        if line.start > self.last_lack + reach {
             return;
         }
         if let Some(lack) = self.found.lack.take().or(self.found.maybe.take()) {
             let names_memory = lack.meaning != Meaning::Lack(Cause::MaybeOom)
                 || Line::new(&lack.line, 0, 0).has(Hint::NamesMemory);
             self.survive(names_memory, line);
-            self.found.caught = Some(lack);
+            (self.found.caught, self.last_lack) = (Some(lack), line.end);
         }
     }
 
@@ -225,40 +178,9 @@ impl Evidence {
 
     /// The job dies of what a lack left behind, so it did not survive that after all.
     fn blame_caught(&mut self) {
+        self.is_fallout = false;
         let Some(caught) = self.found.caught.take() else { return };
         let is_sure = caught.meaning != Meaning::Lack(Cause::MaybeOom);
         if is_sure { &mut self.found.lack } else { &mut self.found.maybe }.get_or_insert(caught);
-    }
-}
-
-impl Findings {
-    fn slots(&mut self) -> [&mut Option<Finding>; 8] {
-        let Self { lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated, scene: _ } = self;
-        [lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated]
-    }
-
-    /// Adds another log of the same job. Nothing tells which was written first, so of two lines of a kind the
-    /// one that says more is kept: an allocator's before a scheduler's.
-    pub(super) fn join(mut self, mut other: Self) -> Self {
-        let detail = |finding: &Option<Finding>| {
-            finding.as_ref().map(|it| (it.requested().is_some(), it.meaning != Meaning::Lack(Cause::HostOom)))
-        };
-        for (own, other) in self.slots().into_iter().zip(other.slots()) {
-            if detail(other) > detail(own) {
-                *own = other.take();
-            }
-        }
-        self.scene.join(&other.scene);
-        self
-    }
-
-    /// The lines that were kept, in an order in which they come to the same.
-    pub(super) fn excerpt(&self, decided: Option<&Finding>) -> Vec<String> {
-        let scene = decided.map_or(&self.scene, |finding| &finding.scene);
-        let mut lines: Vec<String> = scene.lines().map(str::to_owned).collect();
-        lines.retain(|line| decided.is_none_or(|finding| finding.line != line.trim()));
-        lines.dedup();
-        lines.extend(decided.map(|finding| finding.line.clone()));
-        lines
     }
 }

@@ -4,6 +4,7 @@ mod advice;
 mod clues;
 mod crash;
 mod evidence;
+mod findings;
 mod remedy;
 mod rules;
 mod scan;

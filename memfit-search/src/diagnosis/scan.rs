@@ -6,7 +6,8 @@ use std::sync::LazyLock;
 use memchr::{memchr2, memmem, memrchr2};
 use regex::bytes::Regex;
 
-use super::evidence::{Evidence, Findings};
+use super::evidence::Evidence;
+use super::findings::Findings;
 use super::rules::{self, Line};
 use super::{Cause, Diagnoser, Diagnosis, Exit, Signs, advice, crash, table, weigh};
 
@@ -149,7 +150,7 @@ impl Scan {
             let line = Line::new(&line, self.offset + start as u64, self.offset + end as u64);
             match self.diagnoser.own_cause(line.text) {
                 Some(Cause::NotOom) => {}
-                Some(cause) => self.evidence.add_own(cause, &line),
+                Some(cause) => self.evidence.add_fatal(cause, &line),
                 None => self.evidence.add(&line),
             }
             from = if end == place + REACH { end - REACH / 2 } else { length.min(end + 1) };

@@ -22,17 +22,22 @@ fn first(pattern: &Regex, text: &str) -> Option<u64> {
 
 /// The size of the request that failed, from a line that tells of it.
 pub(super) fn requested(line: &str) -> Option<u64> {
-    static PATTERNS: LazyLock<[Regex; 2]> = LazyLock::new(|| {
-        let verbs = r"(allocate|allocating|alloc|allocation of|of size|requested bytes of|buffer size|size:|to map|to reserve|tensor with|requested( size)?)";
+    static PATTERNS: LazyLock<[Regex; 3]> = LazyLock::new(|| {
+        let verbs = r"(allocate|allocating|alloc|allocation of|of size|requested bytes of|buffer size|size:|to map|to reserve|tensor with|requested( size| memory)?|request for)";
         // Where a rounded size is followed by the exact one, take that.
-        [around(r"\(", r" bytes\)"), around(&format!("{verbs}:? ?"), "")]
+        [
+            compile(r"\((?<number>\d+)( bytes|b)\)"),
+            around(&format!("{verbs}:? ?"), ""),
+            around(" size ", " bytes"),
+        ]
     });
     PATTERNS.iter().find_map(|pattern| first(pattern, line))
 }
 
 /// The same from a message of several lines, by words that nothing else in a log has.
 pub(super) fn stated_request(message: &str) -> Option<u64> {
-    static PATTERN: LazyLock<Regex> = LazyLock::new(|| around("(tried to allocate|requested ?:) ", ""));
+    static PATTERN: LazyLock<Regex> =
+        LazyLock::new(|| around("(tried to allocate|requested( memory)? ?:) ", ""));
     first(&PATTERN, message)
 }
 

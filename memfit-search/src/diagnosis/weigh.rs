@@ -1,6 +1,6 @@
 //! Weighs a job's lines against each other, and against the way it ended.
 
-use super::evidence::{Finding, Findings};
+use super::findings::{Finding, Findings};
 use super::rules::Meaning;
 use super::{Cause, Exit};
 

@@ -11,15 +11,15 @@ fn failed(log: &str) -> Diagnosis {
 
 #[test]
 fn each_family_of_messages_is_known() {
+    let mut wrong = Vec::new();
     for row in include_str!("messages.txt").lines().skip(1) {
         let [cause, bytes, log] = row.splitn(3, " | ").collect::<Vec<_>>()[..] else { panic!("{row}") };
         let found = failed(&log.replace("\\n", "\n"));
-        assert_eq!(
-            (serde_json::json!(found.cause), found.requested_bytes),
-            (cause.into(), bytes.parse().ok()),
-            "{row}"
-        );
+        if serde_json::json!(found.cause) != cause || found.requested_bytes != bytes.parse().ok() {
+            wrong.push(format!("{row}\n    gave {:?} and {:?}", found.cause, found.requested_bytes));
+        }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 #[test]
@@ -34,6 +34,21 @@ fn the_kernels_count_tells_its_kill_from_a_persons() {
     assert_eq!(found, [(Cause::MaybeOom, false), (Cause::NotOom, false), (Cause::HostOom, true)]);
     let neighbours = Diagnoser::new().text("", Exit::new(Some(1), None).oom_kills(Some(1)));
     assert_eq!(neighbours.cause, Cause::NotOom);
+}
+
+#[test]
+fn status_137_may_be_a_kill_in_another_cgroup() {
+    let found = Diagnoser::new().text("", Exit::new(Some(137), None).oom_kills(Some(0)));
+    assert_eq!((found.cause, found.remedies[0]), (Cause::MaybeOom, Remedy::AskTheKernel));
+}
+
+#[test]
+fn a_lack_that_the_job_long_outlived_is_no_cause() {
+    let report = "| reserved | 9 MiB |\n".repeat(1000);
+    let log = format!("{OOM}\n{report}attempting to recover from OOM\n");
+    assert_eq!(failed(&log).cause, Cause::GpuOom);
+    assert_eq!(Diagnoser::new().text(&log, Exit::new(None, Some(15))).cause, Cause::NotOom);
+    assert_eq!(failed(&(log + &"step done\n".repeat(500))).cause, Cause::NotOom);
 }
 
 #[test]
@@ -74,10 +89,11 @@ fn an_error_is_read_with_its_sources() {
 
 #[test]
 fn colour_bars_utf_16_and_endless_lines_do_not_hide_the_message() {
-    let logs: [Vec<u8>; 3] = [
+    let logs: [Vec<u8>; 4] = [
         [b"\xff\xfe 50%\r", OOM.replace("CUDA", "\x1b[1;31mCUDA\x1b[0m").as_bytes(), b"\r\n"].concat(),
         format!("\u{feff}one\r\n{OOM}\r\n").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("{0} {OOM} {0}", "=".repeat((128 << 10) - 20)).into(),
+        OOM.replace(' ', "\u{a0}").into(),
     ];
     for (place, log) in logs.iter().enumerate() {
         let mut scan = Diagnoser::new().scan();
@@ -94,11 +110,11 @@ proptest! {
     #[test]
     fn fuzz_a_log_reads_the_same_however_it_is_cut(noise in any::<Vec<u8>>(), picks in any::<[prop::sample::Index; 3]>(), size in 1..200usize) {
         let rows: Vec<&str> = include_str!("messages.txt").lines().collect();
-        let log = [noise, picks.map(|pick| *pick.get(&rows)).join("\n").into()].concat();
+        let log = [noise, picks.map(|pick| pick.get(&rows).replace("\\n", "\n")).join("\n").into()].concat();
         let read = |size| {
             let mut scan = Diagnoser::new().scan();
             log.chunks(size).for_each(|piece| scan.feed(piece));
-            scan.finish(Exit::default())
+            (scan.signs(), scan.finish(Exit::default()))
         };
         prop_assert_eq!(read(size), read(log.len()));
     }

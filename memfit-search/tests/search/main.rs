@@ -3,6 +3,7 @@
 mod cache;
 mod diagnosis;
 mod inquiry;
+mod remedies;
 mod retry;
 mod search;
 mod signs;

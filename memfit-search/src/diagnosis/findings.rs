@@ -1,0 +1,104 @@
+//! The few lines of a log that may explain its job's end.
+
+use super::rules::{Line, Meaning};
+use super::scene::Scene;
+use super::{Cause, sizes};
+
+/// So much is kept of what follows a lack, since a terminal or a log may wrap its message.
+const CONTINUATION: usize = 1 << 10;
+
+#[derive(Clone, Debug)]
+pub(super) struct Finding {
+    pub(super) meaning: Meaning,
+    pub(super) line: String,
+    /// Which of the job's logs has it.
+    pub(super) log: usize,
+    pub(super) scene: Scene,
+    /// By its own line, or a later one about the same failure.
+    pub(super) requested: Option<u64>,
+    continuation: Vec<u8>,
+    pub(super) end: u64,
+}
+
+impl Finding {
+    pub(super) fn new(meaning: Meaning, line: &Line, mut scene: Scene) -> Self {
+        let mut requested = None;
+        if let Meaning::Lack(_) = meaning {
+            line.general_hints().for_each(|hint| scene.note(hint, line));
+            requested = sizes::requested(&line.lower);
+        }
+        let (text, continuation) = (line.text.trim().to_owned(), Vec::new());
+        Self { meaning, line: text, log: 0, scene, requested, continuation, end: line.end }
+    }
+
+    /// Takes what a stretch of the log has of the text that follows the line. `text` starts at `offset`.
+    pub(super) fn continue_message(&mut self, text: &[u8], offset: u64) {
+        let kept = self.continuation.len();
+        if let Some(start) = (self.end + kept as u64).checked_sub(offset) {
+            self.continuation.extend(text.iter().skip(start as usize).take(CONTINUATION - kept));
+        }
+    }
+
+    /// The line with what follows it, as one line in lower case.
+    pub(super) fn message(&self) -> String {
+        let text = format!("{} {}", self.line, String::from_utf8_lossy(&self.continuation));
+        text.to_ascii_lowercase().split_whitespace().collect::<Vec<_>>().join(" ")
+    }
+
+    /// The size of the request that failed.
+    pub(super) fn requested(&self) -> Option<u64> {
+        // A wrapped line can end between a size and its unit.
+        let may_go_on = self.requested.is_none() || self.line.ends_with(|last: char| last.is_ascii_digit());
+        let is_lack = matches!(self.meaning, Meaning::Lack(_));
+        (is_lack && may_go_on).then(|| sizes::stated_request(&self.message())).flatten().or(self.requested)
+    }
+}
+
+/// One line of each kind. Of a lack of memory it is the first, since what follows is mostly its effect.
+#[derive(Clone, Debug, Default)]
+pub(super) struct Findings {
+    pub(super) lack: Option<Finding>,
+    /// The latest lack that the job meant to survive.
+    pub(super) caught: Option<Finding>,
+    pub(super) maybe: Option<Finding>,
+    /// A batch that is too large for a kernel, or too small to train.
+    pub(super) wrong_batch: Option<Finding>,
+    pub(super) killed: Option<Finding>,
+    pub(super) bus_error: Option<Finding>,
+    pub(super) stopped: Option<Finding>,
+    pub(super) unrelated: Option<Finding>,
+    /// What the job was doing when the log ended.
+    pub(super) scene: Scene,
+}
+
+impl Findings {
+    pub(super) fn slots(&mut self) -> [&mut Option<Finding>; 8] {
+        let Self { lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated, scene: _ } = self;
+        [lack, caught, maybe, wrong_batch, killed, bus_error, stopped, unrelated]
+    }
+
+    /// Adds another log of the same job. Nothing tells which was written first, so of two lines of a kind the
+    /// one that says more is kept: an allocator's before a scheduler's.
+    pub(super) fn join(mut self, mut other: Self) -> Self {
+        let detail = |finding: &Option<Finding>| {
+            finding.as_ref().map(|it| (it.requested().is_some(), it.meaning != Meaning::Lack(Cause::HostOom)))
+        };
+        for (own, other) in self.slots().into_iter().zip(other.slots()) {
+            if detail(other) > detail(own) {
+                *own = other.take();
+            }
+        }
+        self.scene.join(&other.scene);
+        self
+    }
+
+    /// The lines that were kept, in an order in which they come to the same.
+    pub(super) fn excerpt(&self, decided: Option<&Finding>) -> Vec<String> {
+        let scene = decided.map_or(&self.scene, |finding| &finding.scene);
+        let mut lines: Vec<String> = scene.lines().map(str::to_owned).collect();
+        lines.retain(|line| decided.is_none_or(|finding| finding.line != line.trim()));
+        lines.dedup();
+        lines.extend(decided.map(|finding| finding.line.clone()));
+        lines
+    }
+}
