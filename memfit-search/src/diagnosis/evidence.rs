@@ -90,6 +90,11 @@ impl Evidence {
         if self.is_poisoned && line.lower.contains("_status_") {
             return;
         }
+        if line.has(Hint::WorksAround) {
+            self.recover(line);
+            self.found.caught = None;
+            return self.survive(line.has(Hint::NamesMemory), line);
+        }
         if line.has(Hint::CarriesOn) {
             self.recover(line);
             self.survive(line.has(Hint::NamesMemory), line);

@@ -44,6 +44,7 @@ const MEANINGS: &[(&str, Meaning)] = &[
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Hint {
     CarriesOn,
+    WorksAround,
     Recovery,
     AllocatorWarning,
     NamesMemory,
@@ -73,6 +74,7 @@ pub(super) enum Hint {
 
 const HINTS: &[(&str, Hint)] = &[
     ("carries on", Hint::CarriesOn),
+    ("works around", Hint::WorksAround),
     ("recovery", Hint::Recovery),
     ("allocator warning", Hint::AllocatorWarning),
     ("names memory", Hint::NamesMemory),

@@ -68,6 +68,7 @@ fn a_survived_lack_is_a_sign_and_no_cause() {
         "WARNING: ran out of memory, skipping batch",
         "OOM detected, reducing batch size to 4",
         "Retrying with batch size 8",
+        "WARNING: CUDA OutOfMemoryError in the matcher, using CPU",
         "attempting to recover from OOM in forward/backward pass",
     ] {
         let scan = scan(&format!("{OOM}\n{last}\n"));
