@@ -11,7 +11,11 @@ pub(crate) fn of(results: &Results, diagnoser: &Diagnoser) -> Option<Diagnosis> 
     let ending = results.ending().filter(|ending| ending.is_failure())?;
     if ending.passed_limit_bytes.is_some() {
         // memfit's own kill stands in for the kernel's.
-        let mut found = diagnoser.text("", Exit::new(None, Some(9)).oom_kills(Some(1)));
+        let kill = Exit::new(None, Some(9)).oom_kills(Some(1));
+        // The job's words may show what it was doing, but they cannot overrule the kill.
+        let mut found = Some(from_words(results, diagnoser, kill))
+            .filter(|found| found.cause == Cause::HostOom && found.line.is_none())
+            .unwrap_or_else(|| diagnoser.text("", kill));
         found.reason = "Host memory passed --limit, so memfit ended the job.";
         found.remedies.retain(|&remedy| remedy != Remedy::MoreHostMemory);
         return Some(found);

@@ -16,7 +16,8 @@ static FRAME: LazyLock<Regex> = LazyLock::new(|| compile(r#"  File "[^"]*", line
 static FATAL: LazyLock<Regex> = LazyLock::new(|| {
     let wordings = [
         // An exception whose traceback has another form or is left out, as in rich, Java and Node.
-        r"^(\[\w+\]: ?)?(\w+\.)*([A-Z]\w*)?(Error|Exception)(: |$)",
+        // One that a number follows is a metric.
+        r"^(\[\w+\]: ?)?(\w+\.)*([A-Z]\w*)?(Error|Exception)(: +[^\d\s.-]|$)",
         r"^Exception in thread .*(Error|Exception)|Fatal Python error",
         r"thread '.*' (\(\d+\) )?(panicked at|has overflowed)|^panic: |^fatal error: ",
         r"terminate called |terminating (due to|with) uncaught|memory allocation of \d+ bytes failed",

@@ -92,6 +92,8 @@ fn an_allocators_warning_is_neither() {
         "W tsl/framework/bfc_allocator.cc:485] Allocator (GPU_0_bfc) ran out of memory trying to allocate 1.00GiB",
         "E stream_executor/cuda/cuda_driver.cc:9] failed to allocate 2.00G from device: CUDA_ERROR_OUT_OF_MEMORY",
         "conv.py:9: UserWarning: Plan failed with a cudnnException: CUDNN_STATUS_NOT_SUPPORTED",
+        "WARNING: GPU memory usage exceeded 90%",
+        "INFO: not enough GPU memory for the feature cache, so it stays off",
     ] {
         let scan = scan(&format!("{line}\n"));
         assert_eq!((scan.so_far().cause, scan.signs().survived_lack), (Cause::NotOom, None), "{line}");
@@ -126,7 +128,7 @@ fn an_error_that_the_job_outlived_is_no_crash() {
     for log in [
         format!("done\nException ignored in: <function Pool.__del__>\n{FRAMES}OSError: handle is closed\n"),
         format!("{FRAMES}OSError: no network\n{}", "step done\n".repeat(100)),
-        "val error: 0.25\nTop-1 Error: 23.1\nerror: 0.5\n".to_owned(),
+        "val error: 0.25\nTop-1 Error: 23.1\nerror: 0.5\nMeanSquaredError: 0.1\n".to_owned(),
     ] {
         assert_eq!(scan(&log).signs().crash, None, "{log}");
     }
