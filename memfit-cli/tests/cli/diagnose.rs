@@ -76,3 +76,14 @@ fn a_tracked_status_137_stays_open_until_the_scheduler_speaks() {
     let found = sandbox.run("diagnose log sacct.txt --json").json();
     assert_eq!([&found["cause"], &found["file"]], ["host_oom", "sacct.txt"]);
 }
+
+#[cfg(target_os = "linux")]
+#[test]
+fn a_tracked_run_keeps_what_the_job_was_doing() {
+    let sandbox = Sandbox::new().with("PATH", "/usr/bin:/bin");
+    let frame = r#"  File "modeling_utils.py", line 9, in from_pretrained"#;
+    let script = format!("printf '%s\\n' '{frame}' 'RuntimeError: CUDA out of memory.' >&2; exit 1");
+    sandbox.run_words(["track", "--capture", "--log", "log", "--", "sh", "-c", &script]);
+    let found = sandbox.run("diagnose log --json").json();
+    assert_eq!([&found["cause"], &found["remedies"][0]], ["gpu_oom", "smaller_model"]);
+}

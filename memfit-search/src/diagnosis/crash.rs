@@ -22,8 +22,9 @@ static FATAL: LazyLock<Regex> = LazyLock::new(|| {
         r"thread '.*' (\(\d+\) )?(panicked at|has overflowed)|^panic: |^fatal error: ",
         r"terminate called |terminating (due to|with) uncaught|memory allocation of \d+ bytes failed",
         r"Segmentation fault|\(core dumped\)|(^|\d +)(Aborted|Killed|Bus error|Illegal instruction)(\s\s|$)",
-        r"command not found|^\S*sh: (line )?\d+: .*(not found|Permission denied|No such file or directory)",
-        r"^\S*(sh|env): .*(No such file or directory|Permission denied|[Ss]yntax error)",
+        // A shell that cannot start a command. One that cannot create a file goes on.
+        r"command not found|^\S*sh: .*[Ss]yntax error|^\S*sh: \d+: cannot open",
+        r"^\S*(sh|env): ((line )?\d+: )?\S+: (not found|Permission denied|No such file or directory)",
         r"can't open file|^\S*python[\d.]*: (No module named|Error while)|error while loading shared libraries",
         // argparse and clap, and then click.
         r"^(\S+ ){0,3}\S+: error: |^error: (unexpected|invalid|the following)",

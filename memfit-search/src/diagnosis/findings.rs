@@ -93,12 +93,12 @@ impl Findings {
     }
 
     /// The lines that were kept, in an order in which they come to the same.
-    pub(super) fn excerpt(&self, decided: Option<&Finding>) -> Vec<String> {
-        let scene = decided.map_or(&self.scene, |finding| &finding.scene);
-        let mut lines: Vec<String> = scene.lines().map(str::to_owned).collect();
-        lines.retain(|line| decided.is_none_or(|finding| finding.line != line.trim()));
+    pub(super) fn excerpt<'a>(&'a self, decided: Option<&'a Finding>) -> Vec<&'a str> {
+        // With no line to decide, a kill may still do so, and then it matters whether a model was loading.
+        let Some(finding) = decided else { return Vec::from_iter(self.scene.loading_line()) };
+        let mut lines: Vec<&str> = finding.scene.lines().filter(|line| line.trim() != finding.line).collect();
         lines.dedup();
-        lines.extend(decided.map(|finding| finding.line.clone()));
+        lines.push(&finding.line);
         lines
     }
 }

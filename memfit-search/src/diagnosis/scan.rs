@@ -80,7 +80,8 @@ impl Scan {
     }
 
     /// A few lines to keep in place of the whole log: the one that decides with this `exit`, after those that
-    /// show what the job was doing. Reading them gives the same cause and remedies.
+    /// show what the job was doing. Reading them gives the same cause and remedies. Where no line decides,
+    /// there is at most one, which says that a model was loading.
     pub fn excerpt(&self, exit: Exit) -> Option<String> {
         let found = self.with_last_line().findings(0);
         let lines = found.excerpt(weigh::weigh(&found, exit).1);

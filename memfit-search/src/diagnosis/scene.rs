@@ -59,6 +59,12 @@ impl Scene {
         self.0.extend(new);
     }
 
+    /// The bar or the news that tells of loading.
+    pub(super) fn loading_line(&self) -> Option<&str> {
+        let latest = self.0.iter().rfind(|seen| matches!(seen.hint, Hint::LoadingBar | Hint::LoadingNews))?;
+        Some(&latest.line)
+    }
+
     pub(super) fn lines(&self) -> impl Iterator<Item = &str> {
         self.0.iter().map(|seen| &seen.line[..])
     }

@@ -128,6 +128,7 @@ fn an_error_that_the_job_outlived_is_no_crash() {
     for log in [
         format!("done\nException ignored in: <function Pool.__del__>\n{FRAMES}OSError: handle is closed\n"),
         format!("{FRAMES}OSError: no network\n{}", "step done\n".repeat(100)),
+        "sh: 1: cannot create notes.txt: Permission denied\n".to_owned(),
         "val error: 0.25\nTop-1 Error: 23.1\nerror: 0.5\nMeanSquaredError: 0.1\n".to_owned(),
     ] {
         assert_eq!(scan(&log).signs().crash, None, "{log}");
