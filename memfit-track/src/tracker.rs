@@ -222,7 +222,7 @@ impl Shared {
             let mut book = lock(&self.book);
             sample.time = book.now();
             book.add(Record::Sample(sample));
-            book.check(Memory::Host, sample.highest(Memory::Host));
+            book.check(Memory::Host, sample.host, sample.highest(Memory::Host));
             book.check_gpu(false);
         }
         sample
@@ -262,13 +262,14 @@ impl Book {
     fn check_gpu(&mut self, is_last: bool) {
         let (marks, now) = (self.results.marks(), self.now());
         self.pool.update(marks);
-        let by_driver = self.pool.settled(self.results.latest().and_then(|sample| sample.gpu), now, is_last);
-        let highest = by_driver.or(marks.gpu_reserved_bytes).or(marks.gpu_peak_bytes);
-        self.check(Memory::Gpu, highest.map(|level| self.pool.in_use(level, marks)));
+        let sampled = self.results.latest().and_then(|sample| sample.gpu);
+        let by_framework = marks.gpu_reserved_bytes.or(marks.gpu_peak_bytes).filter(|_| sampled.is_none());
+        let level = self.pool.settled(sampled, now, is_last).or(by_framework);
+        let in_use = level.map(|level| self.pool.in_use(level, marks));
+        self.check(Memory::Gpu, in_use, in_use);
     }
 
-    fn check(&mut self, memory: Memory, highest: Option<u64>) {
-        let level = self.level(memory);
+    fn check(&mut self, memory: Memory, level: Option<u64>, highest: Option<u64>) {
         if let Some(alert) = self.alarms[memory as usize].check(memory, level, highest) {
             self.add_event(Event::Alert(alert));
             self.listeners.iter().for_each(|listener| listener.tell(alert));

@@ -117,6 +117,8 @@ pub(super) struct Ledger {
     pacer: Pacer,
     /// High-water marks from before the first reading are not this run's.
     ignores_history: bool,
+    /// What gVisor's sandbox held before the job began.
+    sandbox_before: u64,
 }
 
 impl Ledger {
@@ -129,6 +131,7 @@ impl Ledger {
             blur: 0,
             pacer: Pacer::new(),
             ignores_history,
+            sandbox_before: procfs::sandbox_held().filter(|_| !ignores_history).unwrap_or(0),
         }
     }
 
@@ -153,10 +156,16 @@ impl Ledger {
 
         let mut held = held(&self.accounts);
         let mut highest = self.highest_since(&before, held.total());
-        // gVisor counts a shared page in every process. They cannot hold more than its whole sandbox does.
-        if let Some(most) = procfs::sandbox_held() {
-            held.shared = held.shared.min(most);
-            held.anonymous = held.anonymous.min(most - held.shared);
+        // gVisor counts a shared page in every process. They hold no more than its sandbox has gained.
+        if self.accounts.len() > 1
+            && let Some(in_sandbox) = procfs::sandbox_held()
+        {
+            let gained = in_sandbox.saturating_sub(self.sandbox_before);
+            let at_most = gained.max(most(&self.accounts, |it| it.now.held.total()));
+            held.shared = held.shared.min(
+                most(&self.accounts, |it| it.now.held.shared).max(at_most.saturating_sub(held.anonymous)),
+            );
+            held.anonymous = held.anonymous.min(at_most.saturating_sub(held.shared));
             highest = None;
         }
         Balance {

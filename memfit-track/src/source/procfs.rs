@@ -78,10 +78,14 @@ pub(super) fn newest_pid() -> Option<u32> {
 /// Whether this `/proc` is gVisor's, which has Linux's files with few of their figures.
 static IS_SANDBOX: LazyLock<bool> = LazyLock::new(|| newest_pid().is_none());
 
-/// Under gVisor, the anonymous and shared memory of all its processes together.
+/// Under gVisor, the anonymous and shared memory of all its processes but this one.
 pub(super) fn sandbox_held() -> Option<u64> {
+    if !*IS_SANDBOX {
+        return None;
+    }
     let lists = ["Active(anon):", "Inactive(anon):", "Unevictable:"];
-    IS_SANDBOX.then(|| read("/proc/meminfo", |text| lists.iter().map(|key| kib_field(text, key)).sum()))?
+    let all: u64 = read("/proc/meminfo", |text| lists.iter().map(|key| kib_field(text, key)).sum())?;
+    Some(all.saturating_sub(resident(std::process::id())?.held.total()))
 }
 
 /// The bytes that the whole machine has given out as transparent huge pages so far.
@@ -173,12 +177,13 @@ impl Resident {
 
 pub(super) fn resident(pid: u32) -> Option<Resident> {
     // A long list of groups can push the figures beyond the first page.
-    let text = maps::text(pid, "status")?;
-    parse_resident(&text).or_else(|| {
-        let held = Held { anonymous: kib_field(&text, "VmRSS:")?, shared: 0 };
-        let undivided = Resident { held, files: 0, high_water: held.anonymous };
-        Some(maps::add_up(pid).map_or(undivided, |(resident, _)| resident))
-    })
+    let status = || maps::text(pid, "status");
+    // The status is read anew, since the mappings may have been unreadable because the process has just exited.
+    let undivided = || {
+        let anonymous = kib_field(&status()?, "VmRSS:")?;
+        Some(Resident { held: Held { anonymous, shared: 0 }, files: 0, high_water: anonymous })
+    };
+    parse_resident(&status()?).or_else(|| Some(maps::add_up(pid)?.0)).or_else(undivided)
 }
 
 fn parse_resident(text: &str) -> Option<Resident> {

@@ -17,12 +17,15 @@ pub(super) type Seen = (Stat, Resident);
 #[derive(Debug)]
 pub(super) struct Spikes {
     /// The machine's bytes of huge pages so far: at the start, and lately.
+    #[cfg(feature = "supervise")]
     first_huge: u64,
     recent_huge: (u64, Instant),
     /// The latest reading of the process with the highest mark.
     tallest: Resident,
     /// The most that one process is known to have held.
     most_held: u64,
+    /// The same for pages of files.
+    most_files: u64,
     /// The faults that readings saw in processes that have gone since.
     faults_of_departed: u64,
 }
@@ -31,10 +34,12 @@ impl Spikes {
     pub(super) fn new() -> Self {
         let huge = procfs::huge_bytes_given();
         Self {
+            #[cfg(feature = "supervise")]
             first_huge: huge,
             recent_huge: (huge, Instant::now()),
             tallest: Resident::default(),
             most_held: 0,
+            most_files: 0,
             faults_of_departed: 0,
         }
     }
@@ -51,7 +56,7 @@ impl Spikes {
             None => (0, Resident::default()),
         };
         let held = now.held.total();
-        self.most_held = self.most_held.max(held);
+        (self.most_held, self.most_files) = (self.most_held.max(held), self.most_files.max(now.files));
         if now.high_water <= before.high_water {
             return None;
         }
@@ -83,9 +88,11 @@ impl Spikes {
         let seen = std::mem::take(&mut self.faults_of_departed);
         // More than it had were another branch's.
         let unseen = faults.checked_sub(seen).unwrap_or(faults);
-        let by_mark = high_water.saturating_sub(self.tallest.files);
-        // A system that counts no faults says nothing against the mark.
-        if faults == 0 { by_mark } else { by_faults(by_mark, self.most_held, unseen, self.first_huge) }
+        // gVisor counts no faults, so there any files that were ever seen may be in the mark.
+        if faults == 0 {
+            return high_water.saturating_sub(self.most_files);
+        }
+        by_faults(high_water.saturating_sub(self.tallest.files), self.most_held, unseen, self.first_huge)
     }
 }
 

@@ -31,6 +31,9 @@ struct State {
     peak: Option<u64>,
     /// The highest level since the tree was last read as a source.
     unreported: Option<u64>,
+    /// An exited process's mark on a system that counts no faults, as gVisor does not. It may be a mapped
+    /// file, which is no ground for failing a job, so it counts only where there is no limit.
+    doubtful: Option<u64>,
 }
 
 impl State {
@@ -65,7 +68,16 @@ impl ProcessTree {
 
     fn new(members: Members, ledger: Ledger, start: SystemTime) -> Self {
         let shm = ShmFiles::new(start);
-        let state = State { members, ledger, shm, unmapped: 0, limit: None, peak: None, unreported: None };
+        let state = State {
+            members,
+            ledger,
+            shm,
+            unmapped: 0,
+            limit: None,
+            peak: None,
+            unreported: None,
+            doubtful: None,
+        };
         Self(Arc::new(Mutex::new(state)))
     }
 
@@ -105,11 +117,14 @@ impl ProcessTree {
         Ok((Self::new(Members::kept_by(keeper_of(&started)), ledger, time), started))
     }
 
-    /// Takes a reading against a limit, and returns the level and the number of processes. The next
-    /// [read](Source::read) still learns of any spike.
-    pub(crate) fn look(&self, limit: u64) -> (Option<u64>, usize) {
+    pub(crate) fn set_limit(&self, limit: u64) {
+        lock(&self.0).limit = Some(limit);
+    }
+
+    /// Takes a reading, and returns the level and the number of processes. The next [read](Source::read)
+    /// still learns of any spike.
+    pub(crate) fn look(&self) -> (Option<u64>, usize) {
         let state = &mut *lock(&self.0);
-        state.limit = Some(limit);
         (state.look().bytes, state.members.alive.len())
     }
 
@@ -119,7 +134,12 @@ impl ProcessTree {
         if state.ledger.spikes.is_news(high_water) {
             state.look();
             let held = state.ledger.spikes.at_exit(high_water, faults);
-            state.note(Some(held).filter(|&held| Some(held) > state.peak));
+            let news = Some(held).filter(|&held| Some(held) > state.peak);
+            if faults == 0 {
+                state.doubtful = state.doubtful.max(news);
+            } else {
+                state.note(news);
+            }
         }
     }
 }
@@ -127,6 +147,8 @@ impl ProcessTree {
 impl Source for ProcessTree {
     fn read(&mut self) -> Option<Level> {
         let state = &mut *lock(&self.0);
+        let doubtful = state.doubtful.take().filter(|_| state.limit.is_none());
+        state.note(doubtful);
         let (now, highest) = (state.look(), state.unreported.take()?);
         Some(Level { mapped_files: now.mapped_files, ..Level::new(now.bytes, Some(highest)) })
     }

@@ -25,8 +25,9 @@ pub struct Guard {
 }
 
 impl Guard {
-    /// A guard that does nothing until it is told to [`watch`](Self::watch).
+    /// A guard that takes no reading until it is told to [`watch`](Self::watch).
     pub fn new(tree: ProcessTree, limit: u64) -> Self {
+        tree.set_limit(limit);
         Self { tree, limit }
     }
 
@@ -70,7 +71,7 @@ impl Guard {
             let [one_core, all] = FASTEST_GROWTH;
             std::thread::available_parallelism().map_or(all, |cores| all.min(one_core * cores.get() as u64))
         });
-        let (level, processes) = self.tree.look(self.limit);
+        let (level, processes) = self.tree.look();
         let room = self.ceiling().saturating_sub(level.unwrap_or(0));
         let to_ceiling = Duration::from_secs_f64(room as f64 / *BYTES_PER_SECOND as f64);
         let shortest = SHORTEST_PAUSE.max(PAUSE_FOR_EACH_PROCESS * processes as u32);

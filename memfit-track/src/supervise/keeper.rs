@@ -10,6 +10,8 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 
+use rustix::fs::{Mode, OFlags, RawDir};
+
 /// The first report has the job's id. Each later one tells of an exit.
 pub(super) struct Report {
     pub(super) pid: u32,
@@ -88,6 +90,22 @@ fn split(pipe: RawFd) -> io::Result<()> {
     }
 }
 
+/// A number above every open descriptor. The job is not watched until they are closed, and trying all that
+/// the limit allows takes long where system calls are slow, as under gVisor.
+fn descriptors_end() -> u64 {
+    const MOST: u64 = 1 << 20;
+    let flags = OFlags::RDONLY | OFlags::DIRECTORY;
+    let Ok(folder) = rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()) else { return MOST };
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 2048];
+    let (mut entries, mut end) = (RawDir::new(folder, &mut buffer), 0);
+    while let Some(entry) = entries.next() {
+        let Ok(entry) = entry else { return MOST };
+        let number = entry.file_name().to_str().ok().and_then(|name| name.parse::<u64>().ok());
+        end = number.map_or(end, |number| end.max(number + 1));
+    }
+    end
+}
+
 fn keep(job: libc::pid_t, pipe: RawFd) -> ! {
     // SAFETY: plain system calls. No Rust value uses the descriptors again, since this never returns.
     unsafe {
@@ -95,9 +113,7 @@ fn keep(job: libc::pid_t, pipe: RawFd) -> ! {
         // The keeper must hold none of the job's pipes open, nor the one by which `spawn` learns of `exec`.
         libc::dup2(pipe, 0);
         if libc::syscall(libc::SYS_close_range, 1, u32::MAX, 0) != 0 {
-            let mut limit: libc::rlimit = std::mem::zeroed();
-            libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit);
-            for descriptor in 1..limit.rlim_cur.min(1 << 20) {
+            for descriptor in 1..descriptors_end() {
                 libc::close(descriptor as RawFd);
             }
         }

@@ -157,3 +157,23 @@ fn a_watchdog_cools_down_except_above_its_maximum_or_on_demand() {
     assert_eq!((after_checks_at(160), watchdog.cleanups()), (vec![(None, true)], 2));
     assert_eq!(after_checks_at(250)[..2], [(Some(250), true); 2]);
 }
+
+#[test]
+fn a_gpu_alert_waits_to_hear_whether_the_level_is_only_a_pool() {
+    let alerts = |reports: &[(u64, Option<u64>)]| {
+        let (hour, driver) = (Duration::from_secs(3600), || Some(800));
+        let tracker =
+            Tracker::builder().interval(hour).marks_within(hour).source(Memory::Gpu, driver).build();
+        tracker.set_threshold(Memory::Gpu, Some(500));
+        tracker.start().unwrap();
+        for &(peak, pool) in reports {
+            let mut marks = memfit_track::Marks::default();
+            (marks.gpu_peak_bytes, marks.gpu_reserved_bytes) = (Some(peak), pool);
+            tracker.record(memfit_track::Event::Marks(marks));
+        }
+        tracker.stop().alerts().map(|(_, alert)| alert.bytes).collect::<Vec<_>>()
+    };
+    assert_eq!(alerts(&[(10, Some(750))]), [0; 0]);
+    assert_eq!(alerts(&[(10, Some(750)), (600, Some(750))]), [650]);
+    assert_eq!([alerts(&[]), alerts(&[(10, None)]), alerts(&[(700, Some(750))])], [[800]; 3]);
+}
