@@ -40,12 +40,20 @@ pub(crate) fn passed_limit(results: &Results) -> bool {
     results.limit(Memory::Host).is_some_and(|limit| results.peak(Memory::Host) > Some(limit))
 }
 
-/// The first uncaught exception that a smaller batch may prevent, with its time.
+/// Whether memory ran out or a batch was too large, whatever a smaller one would do. A bare kill is not known to be either.
+pub(crate) fn is_oom(found: &Diagnosis) -> bool {
+    found.is_worth_retrying || matches!(found.cause, Cause::GpuOom | Cause::HostOom | Cause::ShmExhausted)
+}
+
+/// The first uncaught exception that is an OOM, with its time.
 pub(crate) fn uncaught_oom(results: &Results, diagnoser: &Diagnoser) -> Option<(Duration, Diagnosis)> {
-    results.events().find_map(|(time, event)| {
+    let (time, alone) = results.events().find_map(|(time, event)| {
         let Event::Exception(text) = event else { return None };
-        Some((*time, diagnoser.text(text, Exit::default()))).filter(|(_, found)| found.is_worth_retrying)
-    })
+        Some((*time, diagnoser.text(text, Exit::default()))).filter(|(_, found)| is_oom(found))
+    })?;
+    // The output also shows what the job was doing, which decides the remedy.
+    let in_output = from_words(results, diagnoser, Exit::default());
+    Some((time, if in_output.cause == alone.cause && is_oom(&in_output) { in_output } else { alone }))
 }
 
 /// What a run says of a lack of memory, whatever its status.
@@ -53,7 +61,7 @@ pub(crate) fn said_oom(results: &Results, diagnoser: &Diagnoser) -> Option<Diagn
     let exit = Exit::default().oom_kills(results.ending()?.oom_kills.filter(|&count| count > 0));
     let in_output = || {
         Some(from_words(results, diagnoser, exit))
-            .filter(|found| found.cause != Cause::NotOom || found.is_worth_retrying)
+            .filter(|found| is_oom(found) || found.cause == Cause::MaybeOom)
     };
     uncaught_oom(results, diagnoser).map(|(_, found)| found).or_else(in_output)
 }

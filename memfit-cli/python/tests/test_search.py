@@ -78,10 +78,13 @@ LOOP = """
 
 
 def test_a_trainer_that_halves_its_own_batch_in_silence_is_found_out(ask, cuda_python):
-    script = LOOP + """
+    script = (
+        LOOP
+        + """
     from accelerate import find_executable_batch_size
     find_executable_batch_size(train, starting_batch_size=int(sys.argv[1]))()
     """
+    )
     flags = ["--json", "--gpu", "8GiB", "--start", "100", "--max", "100", "--multiple-of", "25"]
     found = json.loads(ask(script, "search", *flags, python=cuda_python).stdout)
     assert (found["trials"][0]["doubt"], found["batch"], found["trials"][-1]["steps"]) == ("caught_oom", 25, 3)

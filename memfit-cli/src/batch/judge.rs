@@ -114,8 +114,9 @@ impl Judge<'_> {
         let said = cause::said_oom(results, self.diagnoser);
         let is_sure = |found: &Diagnosis| matches!(found.cause, Cause::GpuOom | Cause::HostOom);
         if stop.is_none() {
-            if let Some(found) = said.as_ref().filter(|found| is_sure(found) || output.ends_with_clue()) {
-                let doubt = if found.smaller_batch_may_help { Doubt::HiddenOom } else { Doubt::HiddenCrash };
+            if let Some(found) = said.as_ref().filter(|found| is_sure(found) || output.ends_with_clue) {
+                let doubt =
+                    if found.cause == Cause::ShmExhausted { Doubt::HiddenCrash } else { Doubt::HiddenOom };
                 return Some((doubt, found.line.clone()));
             }
             // A job that has shown some work may have lived through an error that is not its last word.

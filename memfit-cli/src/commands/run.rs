@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::time::Duration;
 
 use anyhow::Result;
-use memfit_search::{Cache, Cause, Diagnoser, Diagnosis, Retry};
+use memfit_search::{Cache, Cause, Diagnoser, Diagnosis, Remedy, Retry};
 use memfit_track::{Results, Tracker};
 
 use super::{Answer, track};
@@ -69,6 +69,15 @@ struct Try {
     has_lost_output: bool,
 }
 
+impl Try {
+    fn trouble(&self) -> &'static str {
+        match &self.failure {
+            Some(found) if found.cause == Cause::NotOom => "passed a kernel's size limit",
+            _ => "ran out of memory",
+        }
+    }
+}
+
 /// A try that was not the last word.
 enum Setback {
     OutOfMemory(Box<Try>),
@@ -98,9 +107,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let mut failed = None;
     let last = retry.min(args.min).key(remembered.key.clone()).cache(Some(&cache)).run(|batch| {
         let is_first = failed.is_none();
-        render::progress(&match failed.replace(batch) {
-            Some(failed) => {
-                format!("memfit: batch {failed} ran out of memory; starting again with batch {batch}")
+        render::progress(&match failed {
+            Some((failed, trouble)) => {
+                format!("memfit: batch {failed} {trouble}; starting again with batch {batch}")
             }
             None if known.as_ref().is_some_and(|entry| entry.batch == batch) => {
                 format!("memfit: running with batch {batch}, which worked here before")
@@ -114,6 +123,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
                 &command.words(batch),
                 &[Template::variable(batch)],
             )),
+            Setback::OutOfMemory(tried) => {
+                failed = Some((batch, tried.trouble()));
+                Setback::OutOfMemory(tried)
+            }
             other => other,
         })
     });
@@ -135,15 +148,18 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         }
         Err(gave_up) => match gave_up.source {
             Setback::Error(error) => return track::not_started(error),
-            Setback::OutOfMemory(last) if gave_up.is_out_of_memory => {
-                render::progress(&format!("memfit: even batch {} runs out of memory", gave_up.batch));
+            Setback::OutOfMemory(mut last) if gave_up.is_out_of_memory => {
+                render::progress(&format!("memfit: even batch {} {}", gave_up.batch, last.trouble()));
+                if let (Some(found), 1) = (&mut last.failure, gave_up.batch) {
+                    found.remedies.retain(|&remedy| remedy != Remedy::SmallerBatch);
+                }
                 *last
             }
             Setback::OutOfMemory(last) => *last,
         },
     };
     if !args.quiet {
-        render::progress(&format!("\n{}", render::run(&last.results)));
+        render::progress(&format!("\n{}", render::run_with(&last.results, last.failure.clone())));
     }
     Ok(Answer::silent(match last.results.ending().and_then(job::pass_on) {
         Some(0) if last.failure.is_some() => {
@@ -161,9 +177,8 @@ fn failure(tracked: &Tracked, diagnoser: &Diagnoser) -> Option<Diagnosis> {
     let Tracked { results, stop, output, .. } = tracked;
     let uncaught = cause::uncaught_oom(results, diagnoser).map(|(_, found)| found);
     let said = || {
-        let is_fatal = *stop == Some(Stop::OutOfMemory) || output.ends_with_clue();
-        cause::said_oom(results, diagnoser)
-            .filter(|it| is_fatal && (it.is_worth_retrying || it.cause != Cause::MaybeOom))
+        let is_fatal = *stop == Some(Stop::OutOfMemory) || output.ends_with_clue;
+        cause::said_oom(results, diagnoser).filter(|found| is_fatal && cause::is_oom(found))
     };
     match cause::of(results, diagnoser) {
         Some(found) if found.cause != Cause::NotOom && stop.is_none() => Some(found),

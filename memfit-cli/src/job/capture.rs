@@ -7,19 +7,15 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
-use memfit_search::{Exit, Scan, Signs};
+use memfit_search::{Exit, Scan};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Heir, conduit};
-use crate::secrets::Secrets;
+use super::{Captured, Heir, conduit};
+use crate::cause;
 
 const KEPT_BYTES: usize = 8 << 10;
-const KEPT_LINES: usize = 8;
 /// No pipe holds more, so whatever comes beyond it is from processes that outlive the job.
 const MOST_LEFT_IN_PIPE: usize = 1 << 20;
-
-/// A process that is dying may take this long to let go of its memory and its GPU.
-const LONGEST_EXIT: Duration = Duration::from_secs(15);
 
 pub(super) struct Capture {
     state: Arc<State>,
@@ -55,49 +51,6 @@ struct Copied {
     failure: Option<io::Error>,
 }
 
-#[derive(Default)]
-pub(crate) struct Captured {
-    /// The last lines. A progress bar counts as its last state.
-    pub(crate) tail: Option<String>,
-    /// The line that would explain a failure, after any that show what the job was doing.
-    pub(crate) clue: Option<String>,
-    pub(crate) signs: Signs,
-    /// How long the job ran on after its last output.
-    pub(crate) last_silence: Duration,
-    /// Why some of the job's results could not be passed on to a reader that still wanted them.
-    pub(crate) lost: Option<io::Error>,
-}
-
-impl Captured {
-    /// Whether the job said little after its clue or then died, and did not work on in silence.
-    pub(crate) fn ends_with_clue(&self) -> bool {
-        let is_in_tail = |line: &str| self.tail.as_ref().is_some_and(|tail| tail.contains(line));
-        let deciding = self.clue.as_ref().and_then(|clue| clue.lines().last());
-        self.last_silence < LONGEST_EXIT
-            && deciding.is_some_and(|line| is_in_tail(line) || self.signs.crash.is_some())
-    }
-
-    pub(super) fn without(mut self, secrets: &Secrets) -> Self {
-        let Signs { crash, cpu_fallback, survived_lack, .. } = &mut self.signs;
-        for text in [&mut self.tail, &mut self.clue, crash, cpu_fallback, survived_lack].into_iter().flatten()
-        {
-            *text = secrets.text(text);
-        }
-        self
-    }
-
-    /// Of two streams, the one that tells why the job ended. Standard output may be about anything, so it
-    /// takes the place of standard error only if that has no clue, or its own is its last word.
-    pub(super) fn or_output(self, output: Self) -> Self {
-        let tells_more = output.clue.is_some() && (self.clue.is_none() || output.ends_with_clue());
-        let (mut chosen, other) = if tells_more { (output, self) } else { (self, output) };
-        chosen.signs.survived_lack = chosen.signs.survived_lack.or(other.signs.survived_lack);
-        // A crash in the other stream says nothing of where this one's clue stands.
-        chosen.signs.crash = chosen.signs.crash.or(other.signs.crash.filter(|_| chosen.clue.is_none()));
-        Self { lost: chosen.lost.or(other.lost), ..chosen }
-    }
-}
-
 impl Capture {
     pub(super) fn start(from: File, scan: Scan, onward: Onward) -> io::Result<Self> {
         let latest = Mutex::new(Latest { at: Instant::now(), tells_of_oom: false });
@@ -112,25 +65,14 @@ impl Capture {
     }
 
     /// Reads what is left. With `has_survivors`, processes of the job still need a reader after that.
-    pub(super) fn finish(self, has_survivors: bool) -> Option<Captured> {
+    pub(super) fn finish(self, exit: Exit, has_survivors: bool) -> Option<Captured> {
         self.state.is_over.store(true, Ordering::SeqCst);
         let Copied { tail, scan, onward, failure } = self.thread.join().ok()?;
         if let (Onward::Results(_, heir), true) = (onward, has_survivors) {
             heir.leave_in_charge();
         }
-        let text = String::from_utf8_lossy(&tail);
-        let states = text.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.trim().is_empty()));
-        let lines: Vec<String> = states.map(|line| anstream::adapter::strip_str(line).to_string()).collect();
-        let tail =
-            Some(lines[lines.len().saturating_sub(KEPT_LINES)..].join("\n")).filter(|tail| !tail.is_empty());
         let lost = failure.filter(|error| error.kind() != ErrorKind::BrokenPipe);
-        Some(Captured {
-            tail,
-            last_silence: self.state.latest().silence(),
-            signs: scan.signs(),
-            clue: scan.excerpt(Exit::default()),
-            lost,
-        })
+        Some(Captured::new(&tail, scan, exit, self.state.latest().silence(), lost))
     }
 }
 
@@ -171,7 +113,7 @@ fn copy(mut from: File, mut copied: Copied, state: &State) -> Copied {
         copied.scan.feed(bytes);
         copied.tail.extend_from_slice(bytes);
         copied.tail.drain(..copied.tail.len().saturating_sub(KEPT_BYTES));
-        *state.latest() = Latest { at: Instant::now(), tells_of_oom: copied.scan.so_far().is_worth_retrying };
+        *state.latest() = Latest { at: Instant::now(), tells_of_oom: cause::is_oom(&copied.scan.so_far()) };
         if copied.failure.is_some() {
             return Copied { onward: Onward::Nowhere, ..copied };
         }

@@ -1,6 +1,7 @@
 //! A tracked job: the one way in which commands run or watch a process tree.
 
 mod capture;
+mod captured;
 mod channel;
 mod conduit;
 mod folder;
@@ -30,7 +31,7 @@ use memfit_track::{
     Child, Ending, Event, Guard, Memory, ProcessTree, Results, Size, Tracker, TrackerBuilder,
 };
 
-pub(crate) use capture::Captured;
+pub(crate) use captured::Captured;
 pub(crate) use folder::{PrivateFolder, remove_tree};
 pub(crate) use heir::{Heir, Inheritance};
 pub(crate) use input::{Feeder, Input};
@@ -47,7 +48,7 @@ use witness::Witness;
 pub(crate) use work::Work;
 
 use crate::secrets::Secrets;
-use crate::{machine, render};
+use crate::{cause, machine, render};
 
 /// How often the caller gets the results so far.
 const HEARTBEAT: Duration = Duration::from_secs(2);
@@ -137,7 +138,10 @@ pub(crate) fn track(
     }
     ensure!(is_in_hand, "the trial was ended, since memfit could not follow it; check ulimit -u");
     listener.into_iter().for_each(channel::Listener::finish);
-    let output = started.and_then(Started::finish).unwrap_or_default();
+    // A status of 0 may be a pipeline's, and a kill of our own says nothing of the job.
+    let is_telling = stop.is_none() && ending.exit_code != Some(0);
+    let exit = if is_telling { Exit::new(ending.exit_code, ending.signal) } else { Exit::default() };
+    let output = started.and_then(|started| started.finish(exit)).unwrap_or_default();
     ending.stderr_clue = output.clue.clone();
     ending.stderr_tail = output.tail.clone().filter(|_| ending.is_failure());
     // Behind a pipe, a process that the kernel killed leaves only the shell's word for it.
@@ -218,7 +222,7 @@ fn recorder(
     move |event| {
         let stop = match &event {
             Event::Done => Some(Stop::Done),
-            Event::Exception(text) if diagnoser.text(text, Exit::default()).is_worth_retrying => {
+            Event::Exception(text) if cause::is_oom(&diagnoser.text(text, Exit::default())) => {
                 Some(Stop::OutOfMemory)
             }
             _ => None,

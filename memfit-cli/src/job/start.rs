@@ -10,11 +10,12 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use anyhow::Result;
+use memfit_search::Exit;
 use memfit_track::Child;
 
-use super::capture::{Capture, Captured, Latest, Onward};
+use super::capture::{Capture, Latest, Onward};
 use super::channel::Channel;
-use super::{Heir, NoRoom, Plan, conduit, interruption, warn};
+use super::{Captured, Heir, NoRoom, Plan, conduit, interruption, warn};
 
 /// The job's command could not be started.
 #[derive(Debug)]
@@ -116,10 +117,10 @@ impl Started {
     }
 
     /// Once the job's first process has ended. Others that live on still need their output read, and our folder.
-    pub(super) fn finish(self) -> Option<Captured> {
+    pub(super) fn finish(self, exit: Exit) -> Option<Captured> {
         let has_survivors = !self.child.tree().pids().is_empty();
         let captured =
-            self.captures.into_iter().filter_map(|it| it.finish(has_survivors)).reduce(Captured::or_output);
+            self.captures.into_iter().filter_map(|it| it.finish(exit, has_survivors)).reduce(Captured::join);
         match self.heir {
             Some(heir) if has_survivors => {
                 self.channel.into_iter().for_each(Channel::keep);

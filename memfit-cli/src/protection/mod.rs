@@ -131,7 +131,7 @@ impl Shelter {
         let words = entry.words();
         let mut variables = plan.variables.clone();
         variables.push(("MEMFIT_ALLOWED_HOSTS", self.allowed_hosts.clone().into()));
-        let files_in_memory = self.scratch.in_memory().filter(|_| rehearsal.is_some()).map(Layout::upper);
+        let files_in_memory = self.scratch.in_memory().map(Layout::upper);
         let (target, heir) = (Target::Command(&words), Some(&self.heir));
         let sheltered =
             Plan { target, variables, heir, files_in_memory, hook: Some(&self.hook), ..plan.clone() };

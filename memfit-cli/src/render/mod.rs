@@ -28,7 +28,7 @@ use anstyle::{AnsiColor, Style};
 pub(crate) use diagnosis::diagnosis;
 pub(crate) use estimate::estimate;
 pub(crate) use probe::probe;
-pub(crate) use run::{reading_line, run, runs};
+pub(crate) use run::{reading_line, run, run_with, runs};
 #[cfg(target_os = "linux")]
 pub(crate) use search::Progress;
 pub(crate) use serve::variants;

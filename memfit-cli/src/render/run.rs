@@ -1,5 +1,6 @@
 //! What a run used, or several side by side.
 
+use memfit_search::{Diagnoser, Diagnosis};
 use memfit_track::{Memory, Results, Sample, Size, printable};
 
 use super::chart::plot;
@@ -15,6 +16,11 @@ pub(crate) fn runs(runs: &[Named]) -> String {
 }
 
 pub(crate) fn run(results: &Results) -> String {
+    run_with(results, crate::cause::of(results, &Diagnoser::new()))
+}
+
+/// With the caller's own finding of why it failed.
+pub(crate) fn run_with(results: &Results, found: Option<Diagnosis>) -> String {
     let failed = results.ending().map(|ending| ending.is_failure());
     let style = failed.map_or(WARNING, |failed| if failed { BAD } else { GOOD }).bold();
     let outcome = format!("{} after {}", words::outcome(results), words::time(results.duration()));
@@ -28,8 +34,12 @@ pub(crate) fn run(results: &Results) -> String {
 
     let stages = format!("{:.MOST_STAGES$}", results.stages());
     let plots = Memory::BOTH.iter().flat_map(|&memory| curve(results, memory)).collect::<Vec<_>>();
-    let sections =
-        [head.join("\n"), plots.join("\n"), stages, paragraphs(words::remarks(results)).join("\n")];
+    let sections = [
+        head.join("\n"),
+        plots.join("\n"),
+        stages,
+        paragraphs(words::remarks_with(results, found)).join("\n"),
+    ];
     sections.into_iter().filter(|section| !section.is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use memfit_search::{Cause, Diagnoser};
+use memfit_search::{Cause, Diagnoser, Diagnosis};
 use memfit_track::{Event, Memory, Results, Size, printable};
 
 const LONGEST_TEXT: usize = 600;
@@ -144,6 +144,11 @@ pub(crate) fn peaks(results: &Results) -> Vec<(&'static str, String)> {
 
 /// All else that is worth saying, each with its label. A text may have several lines.
 pub(crate) fn remarks(results: &Results) -> Vec<(&'static str, String)> {
+    remarks_with(results, crate::cause::of(results, &Diagnoser::new()))
+}
+
+/// `found` is why the run failed, if it did.
+pub(crate) fn remarks_with(results: &Results, found: Option<Diagnosis>) -> Vec<(&'static str, String)> {
     let mut remarks: Vec<_> =
         Memory::BOTH.into_iter().filter_map(|memory| Some(("Growth", growth(results, memory)?))).collect();
     let at = |when: &Duration, text: &str| format!("at {}: {}", time(*when), cut(text));
@@ -165,12 +170,13 @@ pub(crate) fn remarks(results: &Results) -> Vec<(&'static str, String)> {
         );
         let warnings = over.into_iter().chain(crate::cause::hidden_by_success(results, &Diagnoser::new()));
         remarks.extend(warnings.map(|text| ("Alert", text.to_owned())));
+        remarks.extend(found.iter().flat_map(super::diagnosis::cause));
         return remarks;
     }
     remarks.extend(results.exception().map(|text| ("Error", cut(text))));
     remarks.extend(ending.and_then(|ending| Some(("Stderr", lines(ending.stderr_tail.as_ref()?)))));
     remarks.push(("Last", last(results)));
-    if let Some(mut found) = crate::cause::of(results, &Diagnoser::new()) {
+    if let Some(mut found) = found {
         let has_said_nothing = results.exception().is_none()
             && ending.is_some_and(|ending| ending.stderr_tail.is_none() && ending.signal.is_none());
         if found.cause == Cause::NotOom && has_said_nothing {

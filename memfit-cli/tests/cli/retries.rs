@@ -71,6 +71,7 @@ fn an_oom_is_retried_wherever_it_shows_and_never_ends_with_0() {
         format!("echo 'a warning' >&2; echo '{MESSAGE}'; exit 1"),
         format!("({OOM}) 2>&1 | tee log"),
         format!("({OOM}) | cat; echo finished"),
+        format!("echo 'Loading checkpoint shards: 100%| 4/4' >&2; echo '{MESSAGE}'; seq 50; exit 1"),
         format!("{}; seq 100", uncaught()),
     ] {
         let (sandbox, script) = (Sandbox::new(), format!("[ $b -le 8 ] || {{ {failure}; }}"));
@@ -101,6 +102,15 @@ fn a_job_that_lives_through_an_oom_is_left_alone_and_not_remembered() {
         let done = sandbox.with_batches("run", &script);
         assert_eq!((done.status, sandbox.tried(), sandbox.remembered()), (0, vec![32], None), "{done:?}");
     }
+}
+
+#[test]
+fn an_oom_while_loading_is_not_retried_and_is_still_no_success() {
+    let sandbox = Sandbox::new();
+    let loading = "echo 'Loading checkpoint shards:  25%| 1/4 [00:03<00:09]'; echo '  File \"m.py\", line 1, in from_pretrained'";
+    let done = sandbox.with_batches("run", &format!("({loading}; echo '{MESSAGE}'; {}) | cat", uncaught()));
+    assert_eq!((done.status, sandbox.tried()), (1, vec![32]), "{done:?}");
+    assert!(done.stderr.contains("while the model was loading"), "{done:?}");
 }
 
 #[test]

@@ -44,6 +44,15 @@ fn a_lower_bound_that_fits_is_unknown_and_its_first_line_says_what_to_do() {
 }
 
 #[test]
+fn a_cache_that_dwarfs_the_weights_is_counted() {
+    let sandbox = Sandbox::new();
+    let gemma = json!({"model_type": "gemma", "hidden_size": 3072, "intermediate_size": 24576, "num_hidden_layers": 28});
+    sandbox.write("config.json", &gemma.to_string());
+    let done = sandbox.run("estimate config.json --engine vllm --seq 8192 --batch 64 --gpu rtx-4090 --json");
+    assert_eq!((done.status, &done.json()["cache_bytes"]), (1, &json!(224u64 << 30)));
+}
+
+#[test]
 fn with_no_card_there_is_a_need_and_no_verdict() {
     let sandbox = with_outline();
     for (model, cards) in [("gpt2", "smallest_gpus"), ("config.json --mode infer", "gpus_not_ruled_out")] {

@@ -1,0 +1,79 @@
+//! What is kept of a job's output once the job has ended.
+
+use std::io;
+use std::time::Duration;
+
+use memfit_search::{Exit, Scan, Signs};
+
+use crate::cause;
+use crate::secrets::Secrets;
+
+const KEPT_LINES: usize = 8;
+/// A process that is dying may take this long to let go of its memory and its GPU.
+const LONGEST_EXIT: Duration = Duration::from_secs(15);
+
+#[derive(Default)]
+pub(crate) struct Captured {
+    /// The last lines. A progress bar counts as its last state.
+    pub(crate) tail: Option<String>,
+    /// The line that would explain a failure, after any that show what the job was doing.
+    pub(crate) clue: Option<String>,
+    /// Whether any line would explain one, and whether that is an OOM.
+    is_explained: bool,
+    tells_of_oom: bool,
+    /// Whether the job said little after that line or then died, and did not work on in silence.
+    pub(crate) ends_with_clue: bool,
+    pub(crate) signs: Signs,
+    /// How long the job ran on after its last output.
+    pub(crate) last_silence: Duration,
+    /// Why some of the job's results could not be passed on to a reader that still wanted them.
+    pub(crate) lost: Option<io::Error>,
+}
+
+impl Captured {
+    /// Of one stream, from its last bytes and the scan of all of it.
+    pub(super) fn new(
+        end: &[u8],
+        scan: Scan,
+        exit: Exit,
+        last_silence: Duration,
+        lost: Option<io::Error>,
+    ) -> Self {
+        let text = String::from_utf8_lossy(end);
+        let states = text.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.trim().is_empty()));
+        let lines: Vec<String> = states.map(|line| anstream::adapter::strip_str(line).to_string()).collect();
+        let tail = lines[lines.len().saturating_sub(KEPT_LINES)..].join("\n");
+        let (signs, clue, found) = (scan.signs(), scan.excerpt(exit), scan.finish(exit));
+        let is_near_the_end = |line: &String| tail.contains(line) || signs.crash.is_some();
+        Self {
+            is_explained: found.line.is_some(),
+            tells_of_oom: cause::is_oom(&found),
+            ends_with_clue: last_silence < LONGEST_EXIT && found.line.as_ref().is_some_and(is_near_the_end),
+            tail: Some(tail).filter(|tail| !tail.is_empty()),
+            clue,
+            signs,
+            last_silence,
+            lost,
+        }
+    }
+
+    /// Joins standard error with standard `output`. That may be about anything, so it explains the job's end only
+    /// by an OOM, and only if that is its last word or standard error has no explanation.
+    pub(super) fn join(self, output: Self) -> Self {
+        let tells_more =
+            output.tells_of_oom && !self.tells_of_oom && (output.ends_with_clue || !self.is_explained);
+        let (mut chosen, other) = if tells_more { (output, self) } else { (self, output) };
+        chosen.signs.survived_lack = chosen.signs.survived_lack.or(other.signs.survived_lack);
+        chosen.signs.crash = chosen.signs.crash.or(other.signs.crash);
+        Self { lost: chosen.lost.or(other.lost), ..chosen }
+    }
+
+    pub(super) fn without(mut self, secrets: &Secrets) -> Self {
+        let Signs { crash, cpu_fallback, survived_lack, .. } = &mut self.signs;
+        for text in [&mut self.tail, &mut self.clue, crash, cpu_fallback, survived_lack].into_iter().flatten()
+        {
+            *text = secrets.text(text);
+        }
+        self
+    }
+}
