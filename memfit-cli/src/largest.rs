@@ -72,6 +72,7 @@ impl Bar {
 struct Seen {
     verdict: Verdict,
     peak: u64,
+    is_lower_bound: bool,
 }
 
 struct Trials<'a> {
@@ -90,15 +91,16 @@ impl<'a> Trials<'a> {
     /// The largest that runs, the largest that fits, and for a lower bound the largest that may run.
     fn answers(mut self, known: &Estimate, limit: Option<u64>) -> [Option<u64>; 3] {
         let limit = limit.unwrap_or(Job::LARGEST_COUNT);
-        match self.see(1).map(|seen| seen.verdict) {
-            Ok(Verdict::DoesNotFit) => [Some(0), Some(0), None],
-            Ok(verdict) if verdict.runs() => {
+        let Ok(smallest) = self.see(1) else { return [None; 3] };
+        match smallest.verdict {
+            Verdict::DoesNotFit => [Some(0), Some(0), None],
+            verdict if verdict.runs() => {
                 let max = self.largest(Bar::Runs, limit);
                 [max, max.and_then(|max| self.largest(Bar::Fits, max)), None]
             }
             // With an unknown cache, the size changes nothing that is counted.
-            Ok(Verdict::Unknown)
-                if known.lower_bound && known.serving.is_some() == known.cache_bytes.is_some() =>
+            Verdict::Unknown
+                if smallest.is_lower_bound && known.serving.is_some() == known.cache_bytes.is_some() =>
             {
                 [None, None, self.largest(Bar::MayRun, limit)]
             }
@@ -117,7 +119,7 @@ impl<'a> Trials<'a> {
             let search = Search::new().start(passed.map_or(1, |(&size, _)| size)).max(max);
             let report = search.budget(Memory::Gpu, bytes).run(|size| {
                 // A peak over the budget fails by itself, and also shows by how much.
-                let Seen { verdict, peak } = self.see(size)?;
+                let Seen { verdict, peak, .. } = self.see(size)?;
                 let is_telling = bar.is_met_by(verdict) || peak > bytes;
                 Ok::<_, Error>(if is_telling { Outcome::fitted_on_gpu(peak) } else { Outcome::OutOfMemory })
             });
@@ -136,8 +138,10 @@ impl<'a> Trials<'a> {
             return Ok(seen);
         }
         let seen = match estimate(self.model, &(self.resize)(self.job.clone(), size), &self.budget) {
-            Ok(got) => Seen { verdict: got.verdict, peak: got.peak_allocated_bytes },
-            Err(Error::TooLarge) => Seen { verdict: Verdict::DoesNotFit, peak: 0 },
+            Ok(got) => {
+                Seen { verdict: got.verdict, peak: got.peak_allocated_bytes, is_lower_bound: got.lower_bound }
+            }
+            Err(Error::TooLarge) => Seen { verdict: Verdict::DoesNotFit, peak: 0, is_lower_bound: false },
             Err(error) => return Err(error),
         };
         Ok(*self.seen.entry(size).or_insert(seen))

@@ -4,7 +4,8 @@ use crate::allocator::OutOfMemory;
 use crate::step::{self, Recording, Usage};
 use crate::verdict::{Bounds, Outcome};
 use crate::{
-    Budget, Effect, Engine, Error, Estimate, Gap, Gpu, Job, Mode, Model, Serving, Verdict, notes, serve,
+    Budget, Effect, Engine, Error, Estimate, Gap, Gpu, Job, Mode, Model, Serving, Verdict, kept_outputs,
+    notes, serve,
 };
 
 const SCHEMA: u32 = 1;
@@ -15,8 +16,14 @@ const SCHEMA: u32 = 1;
 /// If the job's settings are out of range, or contradict each other or the model.
 pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, Error> {
     let (job, recording, budget) = prepare(model, job, budget)?;
-    let (outcome, usage) = play(&recording, &budget)?;
+    let kept_outputs_bytes = kept_outputs::bytes(model, &job, &recording);
+    let (outcome, usage) = play(&recording, &budget, kept_outputs_bytes)?;
     let mut gaps = gaps(model, &job, &budget.gpu);
+    if matches!(outcome, Some(Outcome::Ran { left_headroom: false }))
+        && !leaves(kept_outputs_bytes, budget.limit_bytes(), &recording, &usage)
+    {
+        gaps.push(kept_outputs::gap());
+    }
     let bounds = bounds(&gaps, &job, &recording, &usage);
     let verdict = bounds.judge(outcome);
     let all_are = |effect| !gaps.is_empty() && gaps.iter().all(|gap| gap.effect == effect);
@@ -46,6 +53,7 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
         peak_allocated_bytes: usage.peak_allocated,
         peak_reserved_bytes: usage.peak_reserved,
         overhead_bytes: budget.overhead(),
+        kept_outputs_bytes,
         withheld_bytes: budget.withheld(),
         host_bytes: recording.host_bytes,
         approximate: notes::is_approximate(&job),
@@ -112,18 +120,20 @@ pub fn timeline(model: &Model, job: &Job, gpu: &Gpu) -> Result<Vec<i128>, Error>
 pub(crate) fn if_it_has_room(model: &Model, job: &Job, budget: &Budget) -> Option<(Job, u64, Verdict)> {
     let (job, recording, budget) = prepare(model, job, budget).ok()?;
     let usage = recording.script.play(budget.limit_bytes()).ok()?;
-    leaves_headroom(&recording, &usage, &budget).then(|| {
-        let outcome = budget.limit_bytes().map(|_| Outcome::Ran { left_headroom: true });
-        let verdict = bounds(&gaps(model, &job, &budget.gpu), &job, &recording, &usage).judge(outcome);
-        (job, usage.peak_allocated, verdict)
-    })
+    leaves(kept_outputs::bytes(model, &job, &recording), budget.usable_bytes(), &recording, &usage).then(
+        || {
+            let outcome = budget.limit_bytes().map(|_| Outcome::Ran { left_headroom: true });
+            let verdict = bounds(&gaps(model, &job, &budget.gpu), &job, &recording, &usage).judge(outcome);
+            (job, usage.peak_allocated, verdict)
+        },
+    )
 }
 
-/// A lower limit that the allocator never reached would have changed nothing.
-fn leaves_headroom(recording: &Recording, usage: &Usage, budget: &Budget) -> bool {
-    budget
-        .usable_bytes()
-        .is_none_or(|limit| usage.peak_reserved <= limit || recording.script.play(Some(limit)).is_ok())
+/// Whether a job that ran with this `usage` also does with `spare` bytes less than `limit`. A lower limit that the
+/// allocator never reached would have changed nothing.
+fn leaves(spare: u64, limit: Option<u64>, recording: &Recording, usage: &Usage) -> bool {
+    let limit = limit.map(|limit| limit.saturating_sub(spare));
+    limit.is_none_or(|limit| usage.peak_reserved <= limit || recording.script.play(Some(limit)).is_ok())
 }
 
 fn record(model: &Model, job: &Job, gpu: &Gpu) -> Result<(Job, Recording), Error> {
@@ -146,13 +156,16 @@ fn prepare(model: &Model, job: &Job, budget: &Budget) -> Result<(Job, Recording,
 }
 
 /// There is no outcome on an unlimited card.
-fn play(recording: &Recording, budget: &Budget) -> Result<(Option<Outcome>, Usage), Error> {
+fn play(recording: &Recording, budget: &Budget, kept: u64) -> Result<(Option<Outcome>, Usage), Error> {
     let (script, limit) = (&recording.script, budget.limit_bytes());
     let Ok(usage) = script.play(limit) else {
         let usage = script.play(None).map_err(|OutOfMemory| Error::TooLarge)?;
         return Ok((limit.map(|limit| Outcome::RanOut { limit }), usage));
     };
-    Ok((limit.map(|_| Outcome::Ran { left_headroom: leaves_headroom(recording, &usage, budget) }), usage))
+    Ok((
+        limit.map(|_| Outcome::Ran { left_headroom: leaves(kept, budget.usable_bytes(), recording, &usage) }),
+        usage,
+    ))
 }
 
 fn gaps(model: &Model, job: &Job, gpu: &Gpu) -> Vec<Gap> {

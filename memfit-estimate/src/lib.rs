@@ -22,6 +22,7 @@ mod estimate;
 mod gap;
 mod gpu;
 mod job;
+mod kept_outputs;
 mod model;
 mod notes;
 mod report;

@@ -29,6 +29,9 @@ pub struct Estimate {
     /// memory, the job's [`host_bytes`](Self::host_bytes).
     #[serde(default)]
     pub withheld_bytes: u64,
+    /// What a loop that [keeps its outputs](Job#structfield.keep_outputs) needs beyond these figures. A yes has room for it.
+    #[serde(default)]
+    pub kept_outputs_bytes: u64,
     /// What a job must leave free not to be tight. `None` on an unlimited card.
     pub headroom_bytes: Option<u64>,
     /// What the job leaves in the host's memory, for all cards together: an offloaded optimizer, or llama.cpp's

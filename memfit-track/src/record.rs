@@ -130,6 +130,8 @@ pub struct Marks {
 pub struct Work {
     /// The optimizer steps so far. `None` until there is an optimizer.
     pub steps: Option<u64>,
+    /// Whether a model was put into evaluation mode once there was an optimizer, which the job may then never need.
+    pub evaluates: bool,
     /// Whether a step was made on weights in the host's memory.
     pub on_cpu: bool,
     /// Whether the framework has raised an out-of-memory error, which the job may have caught.

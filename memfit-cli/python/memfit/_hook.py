@@ -210,7 +210,8 @@ def stop_reading() -> None:
 def _at_exit() -> None:
     error = getattr(sys, "last_value", None)  # Python sets this when it prints an uncaught exception.
     if error is None or isinstance(error, KeyboardInterrupt) or hasattr(sys, "ps1"):
-        report()
+        # A trial's script that ends well has outlived any exception of a helper that it ran.
+        report(**({"work": {}} if os.environ.get("MEMFIT_TRIAL") else {}))
     else:
         import traceback
 

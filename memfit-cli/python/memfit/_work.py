@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 _backward_passes = 0
+_has_idle_optimizer = False
 # For each optimizer: its steps, and the backward passes at the latest one.
 _optimizers: dict[int, tuple[int, int]] = {}
 
@@ -35,12 +36,25 @@ def watch_optimizers(torch: Any, after_step: Callable[[Any, int], None]) -> bool
         report(steps=steps + 1, on_cpu=all(it.device.type == "cpu" for group in groups for it in group["params"]))
         after_step(optimizer, steps + 1)
 
+    def note_optimizer() -> None:
+        global _has_idle_optimizer
+        _has_idle_optimizer = not _optimizers
+        report(steps=0)
+
+    def note_evaluation() -> None:
+        """A script that both trains and evaluates often makes its optimizer either way."""
+        global _has_idle_optimizer
+        if _has_idle_optimizer:
+            _has_idle_optimizer = False
+            report(evaluates=True)
+
     def count_pass() -> None:
         global _backward_passes
         _backward_passes += 1
 
     optimizers.register_optimizer_step_post_hook(count_step)
-    _before(optimizers.Optimizer, "__init__", lambda: report(steps=0))
+    _before(optimizers.Optimizer, "__init__", note_optimizer)
+    _before(torch.nn.Module, "eval", note_evaluation)
     engine = "_engine_run_backward" if hasattr(torch.autograd, "_engine_run_backward") else "backward"
     _before(torch.autograd, engine, count_pass)
     return True

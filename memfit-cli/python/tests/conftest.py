@@ -66,6 +66,6 @@ def rehearse(memfit, project):
         done = subprocess.run(command, cwd=project, env=environment, capture_output=True, text=True, timeout=600)
         assert done.returncode == status, done.stderr + done.stdout
         assert contents(project) == before
-        return json.loads(done.stdout) if status < 2 else " ".join(done.stderr.split())
+        return json.loads(done.stdout) if status != 2 else " ".join(done.stderr.split())
 
     return rehearse

@@ -271,7 +271,7 @@ LOOP = """
     [("0", "0", ["never stepped"]), ("1", "0", ["Only one step"]), ("9", "1", ["4.0 MiB more"]), ("9", "0", [])],
 )
 def test_signs_that_a_whole_run_needs_more_get_a_note(rehearse, steps, keeps, words):
-    notes = rehearse(LOOP, arguments=[steps, "1024", keeps])["notes"]
+    notes = rehearse(LOOP, arguments=[steps, "1024", keeps], status=3 if steps == "0" else 0)["notes"]
     assert len(notes) == len(words) and all(word in note for word, note in zip(words, notes))
 
 

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use memfit_search::{Cause, Diagnoser, Diagnosis, Exit, Remedy};
+use memfit_search::{Cause, Diagnoser, Diagnosis, Exit, Remedy, Signs};
 use memfit_track::Memory;
 
 use super::{Budgets, Doubt, Tried, Verdict};
@@ -74,7 +74,7 @@ impl Judge<'_> {
             outcome,
             doubt,
             words: words.flatten().or(tracked.output.signs.cpu_fallback),
-            steps: tracked.work.steps,
+            steps: tracked.work.steps(),
             gpu_peak_bytes: gpu,
             gpu_needed_bytes: gpu_needed,
             host_peak_bytes: host,
@@ -112,24 +112,24 @@ impl Judge<'_> {
     fn doubt(&self, tracked: &Tracked, gpu_peak: Option<u64>) -> Option<(Doubt, Option<String>)> {
         let Tracked { results, stop, output, work, .. } = tracked;
         let said = cause::said_oom(results, self.diagnoser);
-        let is_sure = |found: &Diagnosis| matches!(found.cause, Cause::GpuOom | Cause::HostOom);
+        let Signs { crash, reported_lack, survived_lack, lines_after_error, .. } = &output.signs;
         if stop.is_none() {
-            if let Some(found) = said.as_ref().filter(|found| is_sure(found) || output.ends_with_clue) {
+            let is_fatal = reported_lack.is_some()
+                || output.ends_with_error()
+                || cause::uncaught_oom(results, self.diagnoser).is_some();
+            if let Some(found) = said.filter(|_| is_fatal) {
                 let doubt =
                     if found.cause == Cause::ShmExhausted { Doubt::HiddenCrash } else { Doubt::HiddenOom };
-                return Some((doubt, found.line.clone()));
+                return Some((doubt, found.line));
             }
-            // A job that has shown some work may have lived through an error that is not its last word.
-            let is_last = |crash: &&String| output.tail.as_ref().is_some_and(|tail| tail.ends_with(*crash));
-            let has_worked = work.steps > Some(0) || gpu_peak > Some(0);
-            let shown = output.signs.crash.as_ref().filter(|crash| !has_worked || is_last(crash));
-            let shown = shown.filter(|_| output.last_silence < SOON);
+            // A job that says anything more, or runs on, has lived through its error.
+            let shown =
+                crash.as_ref().filter(|_| *lines_after_error == Some(0) && output.last_silence < SOON);
             if let Some(crash) = work.last_exception.as_ref().or(shown) {
                 return Some((Doubt::HiddenCrash, Some(crash.clone())));
             }
         }
-        let survived =
-            output.signs.survived_lack.clone().or(said.filter(is_sure).and_then(|found| found.line));
+        let survived = survived_lack.clone().or(reported_lack.clone());
         if work.has_met_oom || survived.is_some() {
             return Some((Doubt::CaughtOom, survived));
         }

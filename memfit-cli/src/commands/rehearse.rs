@@ -33,7 +33,7 @@ The script runs unchanged, on a CUDA runtime that computes nothing. It needs a C
 What it writes is discarded, but for new downloads, and its uploads and experiment logs are held back.
 
 Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
-3 if this machine's GPU cannot be read.")]
+3 if the script's optimizer never stepped, or this machine's GPU cannot be read.")]
 pub(crate) struct Args {
     /// The command that runs the script, after --
     #[arg(last = true, required = true)]
@@ -166,6 +166,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 
     if stage.budget.gpu.capacity_bytes.is_none() {
         measured.verdict = card.qualify(Verdict::NoCard);
+    } else if measured.verdict.runs() && tracked.work.steps() == Some(0) {
+        // What was seen is only a lower bound.
+        measured.verdict = Verdict::Unknown;
     }
     measured.notes.splice(..0, card.notes);
     measured.notes.extend(job::notes(&tracked.results).into_iter().chain(kept));

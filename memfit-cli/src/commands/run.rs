@@ -162,22 +162,20 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         render::progress(&format!("\n{}", render::run_with(&last.results, last.failure.clone())));
     }
     Ok(Answer::silent(match last.results.ending().and_then(job::pass_on) {
-        Some(0) if last.failure.is_some() => {
-            render::progress("memfit: the job ran out of memory, so the status is 1 and not its own 0");
-            1
-        }
-        Some(0) if last.has_lost_output => 1,
+        Some(0) if last.failure.is_some() || last.has_lost_output => 1,
         status => status.unwrap_or(crate::ERROR),
     }))
 }
 
 /// A pipeline or a wrapper can exit with 0 after its trainer has died. A job that only mentioned an OOM, and
-/// then had much more to say, has lived through it.
+/// then had more to say, has lived through it.
 fn failure(tracked: &Tracked, diagnoser: &Diagnoser) -> Option<Diagnosis> {
     let Tracked { results, stop, output, .. } = tracked;
-    let uncaught = cause::uncaught_oom(results, diagnoser).map(|(_, found)| found);
+    // A job may say that it does without a helper that has died.
+    let is_survived = stop.is_none() && output.signs.survived_lack.is_some() && !output.ends_with_error();
+    let uncaught = cause::uncaught_oom(results, diagnoser).map(|(_, found)| found).filter(|_| !is_survived);
     let said = || {
-        let is_fatal = *stop == Some(Stop::OutOfMemory) || output.ends_with_clue;
+        let is_fatal = *stop == Some(Stop::OutOfMemory) || output.ends_with_error();
         cause::said_oom(results, diagnoser).filter(|found| is_fatal && cause::is_oom(found))
     };
     match cause::of(results, diagnoser) {
@@ -207,12 +205,19 @@ fn attempt(
     let begin = || Tracker::builder().run(job::describe(&plan.target));
     let tracked = job::track(&plan, begin, |_| {}).map_err(Setback::Error)?;
     let failure = failure(&tracked, diagnoser);
-    let Tracked { results, tree, output, work, .. } = tracked;
+    let Tracked { results, tree, output, .. } = tracked;
+    if let Some(line) = failure.as_ref().and_then(|found| found.line.as_ref())
+        && results.ending().is_some_and(|ending| !ending.is_failure())
+    {
+        render::progress(&format!(
+            "memfit: the job exited with 0, but it had said: {}\nmemfit: if that is no OOM, add --pattern not_oom=TEXT",
+            render::words::cut(line)
+        ));
+    }
     if let Some(error) = &output.lost {
         render::progress(&format!("memfit: the job's standard output could not be written: {error}"));
     }
-    let has_hidden_crash =
-        failure.is_none() && (output.signs.crash.is_some() || work.last_exception.is_some());
+    let has_hidden_crash = failure.is_none() && output.ends_with_error();
     let is_doubtful = output.signs.survived_lack.is_some() || has_hidden_crash;
     let tried = Try { results, failure, is_doubtful, has_lost_output: output.lost.is_some() };
     if tree.pids().is_empty() {

@@ -52,6 +52,10 @@ pub(crate) struct JobFlags {
     #[arg(long)]
     padded: bool,
 
+    /// The loop keeps only the loss, as the Trainer's does [default: it may keep the model's outputs too]
+    #[arg(long)]
+    no_keep_outputs: bool,
+
     /// Train LoRA adapters of this rank, and freeze the rest
     #[arg(long, value_name = "N", value_parser = units::count, allow_negative_numbers = true)]
     lora_rank: Option<u64>,
@@ -144,6 +148,7 @@ impl JobFlags {
         job.attention = self.attention;
         job.lora_rank = self.lora_rank;
         job.quantize = self.quantize;
+        job.keep_outputs = self.no_keep_outputs.then_some(false);
         job.alloc_conf =
             ALLOC_CONF.iter().find_map(|name| std::env::var(name).ok()).filter(|text| !text.is_empty());
         job
@@ -186,6 +191,7 @@ impl JobFlags {
             valued("gpus", self.gpus, true),
             valued("parallel", resolved.parallel, self.parallel.is_some()),
             switch("offload-optimizer", true).filter(|_| self.offload_optimizer),
+            switch("no-keep-outputs", true).filter(|_| self.no_keep_outputs),
             switch("sync-batchnorm", true).filter(|_| self.sync_batchnorm),
             switch("checkpointing", self.checkpointing).filter(|_| training && resolved.attention.is_some()),
             switch("padded", self.padded).filter(|_| resolved.seq.is_some() && resolved.attention.is_some()),

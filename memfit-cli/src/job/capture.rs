@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use memfit_search::{Exit, Scan};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
-use super::{Captured, Heir, conduit};
+use super::{Captured, Heir, captured, conduit};
 use crate::cause;
 
 const KEPT_BYTES: usize = 8 << 10;
@@ -27,7 +27,7 @@ pub(super) enum Onward {
     Nowhere,
     /// Messages. If nobody takes them any more, the job must still not fail.
     Messages(File),
-    /// Results. If they cannot be written, the job must learn of it, so the heir that shares its pipe goes too.
+    /// Results, with or without messages. If they cannot be written, the job must learn of it, so the heir that shares its pipe goes too.
     Results(File, Heir),
 }
 
@@ -40,8 +40,8 @@ struct State {
 #[derive(Clone, Copy)]
 pub(super) struct Latest {
     pub(super) at: Instant,
-    /// Whether it says that memory ran out, and not that the job went on.
-    pub(super) tells_of_oom: bool,
+    /// Whether it has paused on an uncaught error that is an OOM.
+    pub(super) ends_with_oom: bool,
 }
 
 struct Copied {
@@ -53,7 +53,7 @@ struct Copied {
 
 impl Capture {
     pub(super) fn start(from: File, scan: Scan, onward: Onward) -> io::Result<Self> {
-        let latest = Mutex::new(Latest { at: Instant::now(), tells_of_oom: false });
+        let latest = Mutex::new(Latest { at: Instant::now(), ends_with_oom: false });
         let state = Arc::new(State { is_over: AtomicBool::new(false), latest });
         let (shared, copied) = (state.clone(), Copied { tail: Vec::new(), scan, onward, failure: None });
         let thread = std::thread::Builder::new().spawn(move || copy(from, copied, &shared))?;
@@ -89,7 +89,7 @@ impl Latest {
 }
 
 fn copy(mut from: File, mut copied: Copied, state: &State) -> Copied {
-    let (mut buffer, mut since_over) = (vec![0; 64 << 10], 0);
+    let (mut buffer, mut since_over, mut is_weighed) = (vec![0; 64 << 10], 0, true);
     while since_over <= MOST_LEFT_IN_PIPE {
         let was_over = state.is_over.load(Ordering::SeqCst);
         let patience = Timespec { tv_sec: 0, tv_nsec: if was_over { 0 } else { 200_000_000 } };
@@ -98,13 +98,16 @@ fn copy(mut from: File, mut copied: Copied, state: &State) -> Copied {
         }
         match poll(&mut [PollFd::new(&from, PollFlags::IN)], Some(&patience)) {
             Ok(0) if was_over => break,
+            Ok(0) if !std::mem::replace(&mut is_weighed, true) => {
+                state.latest().ends_with_oom = ends_with_oom(&copied.scan);
+                continue;
+            }
             Ok(0) | Err(_) => continue,
             Ok(_) => {}
         }
         let Ok(length @ 1..) = from.read(&mut buffer) else { break };
         let bytes = &buffer[..length];
-        // While the reader keeps us waiting, the job is held up by that and not by a lack of memory.
-        state.latest().tells_of_oom = false;
+        (*state.latest(), is_weighed) = (Latest { at: Instant::now(), ends_with_oom: false }, false);
         match &copied.onward {
             Onward::Nowhere => {}
             Onward::Messages(to) => drop(write_all(to, bytes)),
@@ -113,13 +116,19 @@ fn copy(mut from: File, mut copied: Copied, state: &State) -> Copied {
         copied.scan.feed(bytes);
         copied.tail.extend_from_slice(bytes);
         copied.tail.drain(..copied.tail.len().saturating_sub(KEPT_BYTES));
-        *state.latest() = Latest { at: Instant::now(), tells_of_oom: cause::is_oom(&copied.scan.so_far()) };
         if copied.failure.is_some() {
             return Copied { onward: Onward::Nowhere, ..copied };
         }
         since_over += if was_over { length } else { 0 };
     }
     copied
+}
+
+fn ends_with_oom(scan: &Scan) -> bool {
+    cause::is_oom(&scan.so_far()) && {
+        let signs = scan.signs();
+        signs.crash.is_some() && captured::is_last_word(&signs)
+    }
 }
 
 /// Whoever shares the stream may have made it non-blocking.

@@ -21,8 +21,6 @@ pub(crate) struct Captured {
     /// Whether any line would explain one, and whether that is an OOM.
     is_explained: bool,
     tells_of_oom: bool,
-    /// Whether the job said little after that line or then died, and did not work on in silence.
-    pub(crate) ends_with_clue: bool,
     pub(crate) signs: Signs,
     /// How long the job ran on after its last output.
     pub(crate) last_silence: Duration,
@@ -44,11 +42,9 @@ impl Captured {
         let lines: Vec<String> = states.map(|line| anstream::adapter::strip_str(line).to_string()).collect();
         let tail = lines[lines.len().saturating_sub(KEPT_LINES)..].join("\n");
         let (signs, clue, found) = (scan.signs(), scan.excerpt(exit), scan.finish(exit));
-        let is_near_the_end = |line: &String| tail.contains(line) || signs.crash.is_some();
         Self {
             is_explained: found.line.is_some(),
             tells_of_oom: cause::is_oom(&found),
-            ends_with_clue: last_silence < LONGEST_EXIT && found.line.as_ref().is_some_and(is_near_the_end),
             tail: Some(tail).filter(|tail| !tail.is_empty()),
             clue,
             signs,
@@ -57,11 +53,16 @@ impl Captured {
         }
     }
 
+    /// Whether an error was the job's last word, and it did not work on in silence.
+    pub(crate) fn ends_with_error(&self) -> bool {
+        is_last_word(&self.signs) && self.last_silence < LONGEST_EXIT
+    }
+
     /// Joins standard error with standard `output`. That may be about anything, so it explains the job's end only
     /// by an OOM, and only if that is its last word or standard error has no explanation.
     pub(super) fn join(self, output: Self) -> Self {
         let tells_more =
-            output.tells_of_oom && !self.tells_of_oom && (output.ends_with_clue || !self.is_explained);
+            output.tells_of_oom && !self.tells_of_oom && (output.ends_with_error() || !self.is_explained);
         let (mut chosen, other) = if tells_more { (output, self) } else { (self, output) };
         chosen.signs.survived_lack = chosen.signs.survived_lack.or(other.signs.survived_lack);
         chosen.signs.crash = chosen.signs.crash.or(other.signs.crash);
@@ -69,11 +70,18 @@ impl Captured {
     }
 
     pub(super) fn without(mut self, secrets: &Secrets) -> Self {
-        let Signs { crash, cpu_fallback, survived_lack, .. } = &mut self.signs;
-        for text in [&mut self.tail, &mut self.clue, crash, cpu_fallback, survived_lack].into_iter().flatten()
+        let Signs { crash, cpu_fallback, survived_lack, reported_lack, .. } = &mut self.signs;
+        for text in [&mut self.tail, &mut self.clue, crash, cpu_fallback, survived_lack, reported_lack]
+            .into_iter()
+            .flatten()
         {
             *text = secrets.text(text);
         }
         self
     }
+}
+
+/// A wrapping script may still add its "finished".
+pub(super) fn is_last_word(signs: &Signs) -> bool {
+    signs.lines_after_error.is_some_and(|lines| lines <= 1)
 }

@@ -8,11 +8,15 @@ use super::Plan;
 use super::start::Started;
 use crate::cause;
 
-/// How long a job may be silent after a process of its own has died of an OOM. A launcher needs a moment to
-/// end the others by itself.
-const AFTER_A_DEATH: Duration = Duration::from_secs(5);
-/// The same after a mere message, which a job may have lived through.
-const AFTER_A_MESSAGE: Duration = Duration::from_secs(15);
+/// How long a job may be silent after one of its processes has died of an OOM, while a launcher waits for others.
+/// It needs a moment to end them by itself.
+const WHEN_SURE: Duration = Duration::from_secs(5);
+/// The same if only the output shows the death, or only a parent is left, which may not be waiting at all.
+const WHEN_LIKELY: Duration = Duration::from_secs(20);
+/// The same if something was printed after the death: another rank's last step, or a job that goes on.
+const WHEN_IN_DOUBT: Duration = Duration::from_secs(60);
+/// Output that comes later than this after a death shows that the job goes on without that process.
+const AFTERMATH: Duration = Duration::from_secs(3);
 
 /// Only a job that could be started again is looked at. `age` is the time since it began.
 pub(super) fn has_stalled(plan: &Plan, job: &Started, results: &Results, age: Duration) -> bool {
@@ -21,8 +25,22 @@ pub(super) fn has_stalled(plan: &Plan, job: &Started, results: &Results, age: Du
     }
     let streams = job.streams();
     let silence = streams.iter().map(|stream| stream.silence()).min().unwrap_or_default();
-    match cause::uncaught_oom(results, &plan.diagnoser) {
-        Some((at, _)) => silence.min(age.saturating_sub(at)) > AFTER_A_DEATH,
-        None => streams.iter().any(|stream| stream.tells_of_oom) && silence > AFTER_A_MESSAGE,
-    }
+    let since_message = streams.iter().filter(|it| it.ends_with_oom).map(|it| it.silence()).min();
+    let has_several_processes = || job.child.tree().pids().len() > 1;
+    let (since, patience) = match (cause::uncaught_oom(results, &plan.diagnoser), since_message) {
+        (Some((at, _)), _) => {
+            let since = age.saturating_sub(at);
+            let is_last_word = silence >= since || since_message == Some(silence);
+            let patience = match is_last_word {
+                true if has_several_processes() => WHEN_SURE,
+                true => WHEN_LIKELY,
+                false => WHEN_IN_DOUBT,
+            };
+            (since, patience)
+        }
+        // A lone process that is still there has not died.
+        (None, Some(since)) if has_several_processes() => (since, WHEN_LIKELY),
+        (None, _) => return false,
+    };
+    silence.min(since) > patience && since < silence + AFTERMATH
 }

@@ -147,20 +147,25 @@ fn connect_output(command: &mut Command, plan: &Plan) -> io::Result<(Vec<Capture
         return Ok((Vec::new(), Some(Heir::of_job(None)?)));
     }
 
+    // Results have an heir of their own, which goes if they cannot be written.
+    let results = |stream: File| {
+        let (ours, theirs) = conduit::in_place_of(&stream)?;
+        let heir = Heir::of_job(Some((&ours, &stream)))?;
+        io::Result::Ok((capture(ours, Onward::Results(stream, heir))?, theirs))
+    };
+    if plan.retry.is_some() && conduit::are_one(&output, &errors) {
+        let (both, theirs) = results(output)?;
+        command.stdout(theirs.try_clone()?).stderr(theirs);
+        return Ok((vec![both], Some(Heir::of_job(None)?)));
+    }
     let (ours, theirs) = conduit::in_place_of(&errors)?;
     let heir = Heir::of_job(Some((&ours, &errors)))?;
-    command.stderr(theirs.try_clone()?);
-    let are_one = conduit::are_one(&output, &errors);
+    command.stderr(theirs);
     let mut captures = vec![capture(ours, Onward::Messages(errors))?];
-    match plan.retry {
-        None => {}
-        Some(_) if are_one => _ = command.stdout(theirs),
-        Some(_) => {
-            let (ours, theirs) = conduit::in_place_of(&output)?;
-            let heir = Heir::of_job(Some((&ours, &output)))?;
-            command.stdout(theirs);
-            captures.push(capture(ours, Onward::Results(output, heir))?);
-        }
+    if plan.retry.is_some() {
+        let (own, theirs) = results(output)?;
+        command.stdout(theirs);
+        captures.push(own);
     }
     Ok((captures, Some(heir)))
 }

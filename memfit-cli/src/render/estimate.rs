@@ -1,6 +1,6 @@
 //! An estimate on one screen: the verdict, what fills the card, the step, and every assumption.
 
-use memfit_estimate::{AttentionKernel, Estimate, Gpu, Head, Mode, Phase, Verdict};
+use memfit_estimate::{AttentionKernel, Estimate, Gpu, Mode, Phase, Verdict};
 
 use super::peak::{self, verdict_style};
 use super::{BOLD, DATA, DIM, WARNING, count, labelled, options, paint, serve, size, unknown};
@@ -70,6 +70,13 @@ fn verdict(findings: &Findings) -> Vec<String> {
     }
     if let (Verdict::Tight, Some(headroom)) = (estimate.verdict, estimate.headroom_bytes) {
         lines.push(format!("It runs, but leaves less than the headroom of {} free.", size(headroom)));
+        if Some(findings.required_bytes + headroom) <= estimate.gpu.capacity_bytes
+            && estimate.kept_outputs_bytes > 0
+        {
+            lines.push(
+                "That is if the loop keeps its outputs. The Trainer does not: --no-keep-outputs.".to_owned(),
+            );
+        }
     }
     lines.extend(estimate.serving.iter().flat_map(|serving| serve::limits(largest, estimate, serving)));
     lines.extend(match (largest.recommended_batch, largest.max_batch) {
@@ -161,11 +168,8 @@ fn facts(findings: &Findings) -> Vec<String> {
     let torch = format!("{allocated} allocated, {reserved} reserved (spare cache included)");
     let mut assumed = assumed.clone();
     assumed.extend(estimate.attention_kernels.iter().map(|kernel| format!("the {kernel} kernel")));
-    // A hand-written loop often keeps the whole output, which is large where there are logits for each token.
-    let has_token_logits =
-        matches!(estimate.job.head, Some(Head::CausalLm | Head::MaskedLm | Head::Seq2SeqLm));
-    let drops_logits = has_token_logits && estimate.job.mode == Mode::Train;
-    assumed.extend(drops_logits.then(|| "a loop that keeps only the loss".to_owned()));
+    let kept = estimate.kept_outputs_bytes;
+    assumed.extend((kept > 0).then(|| format!("{} spare for a loop that keeps its outputs", size(kept))));
     assumed.extend(estimate.gpu.name.is_none().then(|| "a card like an A100".to_owned()));
     assumed.extend(estimate.serving.is_none().then(|| "plain PyTorch 2.16".to_owned()));
 

@@ -48,6 +48,14 @@ fn verdict(findings: &Findings) -> Vec<String> {
     let Some(capacity) = findings.gpu.capacity_bytes else {
         return vec![paint(BOLD, format!("NEEDS {needed} of GPU memory"))];
     };
+    if measured.verdict == Verdict::Unknown {
+        let card = findings.gpu.name.as_deref().unwrap_or("the card");
+        let open = [
+            "The script made an optimizer, but ended before its first step.".to_owned(),
+            unknown::to_settle("the same command with --verbose, to see why"),
+        ];
+        return unknown::headline(&format!("needs at least {needed}, {card} has {}", size(capacity)), &open);
+    }
     let headline = peak::headline(measured.verdict, findings.required_bytes, capacity);
     let (headline, card) =
         (paint(verdict_style(measured.verdict).bold(), headline), findings.gpu.name.as_deref());

@@ -108,7 +108,10 @@ impl Progress {
 
     pub(crate) fn finish(&self, found: &Found, kept: Vec<String>) {
         let (headline, mut remarks) = conclusion::of(found, self.gpu_budget.is_some());
-        let notes: BTreeSet<&String> = found.trials.iter().flat_map(|tried| &tried.notes).collect();
+        // Where a batch of the wrong size failed is nothing to act on.
+        let telling =
+            found.trials.iter().filter(|it| !matches!(it.outcome, Verdict::TooLarge | Verdict::TooSmall));
+        let notes: BTreeSet<&String> = telling.flat_map(|tried| &tried.notes).collect();
         remarks.extend(notes.into_iter().take(5).map(|note| ("Note", printable(note, 200))));
         remarks.extend(kept.into_iter().map(|note| ("Files", note)));
         progress(&[vec![String::new(), headline], paragraphs(remarks)].concat().join("\n"));

@@ -200,7 +200,8 @@ fn a_closed_pipe_ends_it_quietly_with_the_verdict() {
 #[test]
 fn the_largest_batch_is_the_last_that_fits() {
     let sandbox = Sandbox::new();
-    let on_card = |flags: &str| sandbox.run(&format!("estimate gpt2 --seq 64 --gpu 16GiB {flags}"));
+    let on_card =
+        |flags: &str| sandbox.run(&format!("estimate gpt2 --seq 64 --no-keep-outputs --gpu 16GiB {flags}"));
     let found = on_card("--json").json();
     let [recommended, max] = ["recommended_batch", "max_batch"].map(|field| found[field].as_u64().unwrap());
     let verdict = |batch| on_card(&format!("--json --batch {batch}")).json()["verdict"].clone();
@@ -218,7 +219,7 @@ fn the_largest_batch_is_the_last_that_fits() {
 /// On the measured card, 34 is the last batch before a failure. By the allocator's luck, 38 and 39 run again.
 #[test]
 fn the_largest_batch_is_below_the_first_failure() {
-    let job = "estimate gpt2 --seq 256 --precision amp-bf16 --optimizer adamw-fused --gpu 15GiB --overhead 0 --json";
+    let job = "estimate gpt2 --seq 256 --precision amp-bf16 --optimizer adamw-fused --no-keep-outputs --gpu 15GiB --overhead 0 --json";
     for batch in [1, 39] {
         let found = Sandbox::new().run(&format!("{job} --batch {batch}"));
         assert_eq!((found.status, &found.json()["max_batch"]), (0, &json!(34)));

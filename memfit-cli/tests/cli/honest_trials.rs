@@ -51,6 +51,13 @@ fn a_crash_behind_a_pipe_stops_the_search() {
 }
 
 #[test]
+fn a_healthy_job_may_print_errors_and_speak_of_memory() {
+    for words in ["ValueError: bad sample 7, skipped\nepoch done", "The old wizard had run out of memory"] {
+        assert_eq!(search("", &format!("{}; echo '{words}'", curve("10 * b"))).stdout, "95\n");
+    }
+}
+
+#[test]
 fn an_oom_behind_a_pipe_is_too_large() {
     assert_answer(&search("", &format!("[ $b -le 10 ] || ({OOM}) | cat")), 0, "10", "pipefail");
 }

@@ -194,3 +194,23 @@ fn slurms_memory_is_the_limit_where_no_cgroup_is() {
     let batch = Outcome::from(found).json()["batch"].as_u64();
     assert!((Some(150)..Some(200)).contains(&batch), "{batch:?}");
 }
+
+#[test]
+fn many_small_files_count_in_a_folder_from_before_the_job() {
+    let (sandbox, folder) = with_shared_memory();
+    std::fs::create_dir_all(folder.path().join("user/job")).unwrap();
+    // The job is seen with one file open, and the rest come and go between two looks.
+    let script = "exec 3> $SHM/user/job/index; for i in $(seq 150); do head -c 1M /dev/zero > $SHM/user/job/$i; done; sleep 5";
+    assert_ne!(sandbox.shell("track --limit 100MiB", script).output().unwrap().status.code(), Some(0));
+}
+
+#[test]
+fn files_that_another_process_has_put_in_shared_memory_end_no_job() {
+    let (sandbox, folder) = with_shared_memory();
+    let script = "touch started; until [ -e done ]; do head -c 50M /dev/zero > /dev/null; sleep 0.01; done";
+    let job = sandbox.shell("track -q --limit 50MiB", script).spawn().unwrap();
+    crate::hog::eventually(|| sandbox.folder.path().join("started").exists());
+    (0..80).for_each(|name| std::fs::write(folder.path().join(name.to_string()), vec![1; 1 << 20]).unwrap());
+    sandbox.write("done", "");
+    assert_eq!(job.wait_with_output().unwrap().status.code(), Some(0));
+}

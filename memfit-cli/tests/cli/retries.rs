@@ -105,6 +105,20 @@ fn a_job_that_lives_through_an_oom_is_left_alone_and_not_remembered() {
 }
 
 #[test]
+fn a_job_that_only_speaks_of_memory_has_succeeded() {
+    for words in [
+        "Generated: the old wizard had run out of memory",
+        r#"{"id": 7, "title": "CUDA out of memory when fine-tuning", "label": "bug"}"#,
+        "W: cudnn_status_not_supported",
+        &format!("Trial 1 failed: {MESSAGE}\nTrial 2 finished\nBest: 0.95"),
+    ] {
+        let sandbox = Sandbox::new();
+        let done = sandbox.with_batches("run", &format!("echo '{words}'"));
+        assert_eq!((done.status, sandbox.tried()), (0, vec![32]), "{done:?}");
+    }
+}
+
+#[test]
 fn an_oom_while_loading_is_not_retried_and_is_still_no_success() {
     let sandbox = Sandbox::new();
     let loading = "echo 'Loading checkpoint shards:  25%| 1/4 [00:03<00:09]'; echo '  File \"m.py\", line 1, in from_pretrained'";
@@ -162,7 +176,9 @@ fn a_job_learns_that_its_reader_has_gone_or_its_disk_is_full() {
     BufReader::new(memfit.stdout.take().unwrap()).read_line(&mut String::new()).unwrap();
     assert_eq!(memfit.wait().unwrap().signal(), Some(13));
 
-    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    let done: Outcome = sandbox.shell("run -q", "echo result").stdout(full).output().unwrap().into();
+    let full = || std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let done: Outcome = sandbox.shell("run -q", "echo result").stdout(full()).output().unwrap().into();
     assert!(done.status == 1 && done.stderr.contains("could not be written"), "{done:?}");
+    let both = sandbox.shell("run -q", "echo result").stdout(full()).stderr(full()).status().unwrap();
+    assert_eq!(both.code(), Some(1));
 }

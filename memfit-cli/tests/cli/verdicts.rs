@@ -66,7 +66,9 @@ fn with_no_card_there_is_a_need_and_no_verdict() {
 fn the_largest_batch_is_one_answer_below_the_first_failure_and_advice_agrees() {
     let sandbox = Sandbox::new();
     let bert = |flags: String| {
-        sandbox.run(&format!("estimate bert-base-uncased --checkpointing --gpu rtx-4090 {flags}"))
+        sandbox.run(&format!(
+            "estimate bert-base-uncased --checkpointing --no-keep-outputs --gpu rtx-4090 {flags}"
+        ))
     };
     assert_eq!([1, 2, 90].map(|batch| bert(format!("-q --batch {batch}")).stdout), ["80\n"; 3]);
     assert_eq!([83, 90].map(|batch| bert(format!("--batch {batch}")).status), [1, 0]);

@@ -47,6 +47,9 @@ pub struct Job {
     pub accumulate: u64,
     /// Whether batches have padding. Its mask rules out flash attention.
     pub padded: bool,
+    /// Whether the training loop holds the model's outputs until the next forward pass has ended, as one written by
+    /// hand does. The Trainer's does not. Unless this is `Some(false)`, a yes needs room for them.
+    pub keep_outputs: Option<bool>,
     /// The rank of LoRA adapters. With one, the model's own weights are frozen.
     pub lora_rank: Option<u64>,
     /// The linear layers that get adapters, such as `q_proj`. Default: `all-linear`.
@@ -112,6 +115,7 @@ impl Job {
             checkpointing: false,
             accumulate: 1,
             padded: false,
+            keep_outputs: None,
             lora_rank: None,
             lora_targets: Vec::new(),
             quantize: None,
@@ -143,6 +147,7 @@ impl Job {
         checkpointing: bool,
         accumulate: u64,
         padded: bool,
+        keep_outputs: bool,
         lora_rank: u64,
         quantize: Quantization,
         loss: Loss,

@@ -80,6 +80,8 @@ pub(crate) struct Recording {
     pub(crate) trainable_params: u64,
     /// What an offloaded optimizer takes on the host, for all cards together.
     pub(crate) host_bytes: Option<u64>,
+    /// The logits that training returns for a batch, if it has some for each token.
+    pub(crate) logits_bytes: u64,
     pub(crate) serving: Option<Serving>,
     pub(crate) attention_kernels: Vec<AttentionKernel>,
 }
@@ -116,6 +118,7 @@ pub(crate) fn record(
         dtype: weights,
         autocast,
         images: channels.zip(job.image),
+        logits_bytes: 0.into(),
     };
     let script = match job.mode {
         Mode::Train => run.train(recorder),
@@ -130,6 +133,7 @@ pub(crate) fn record(
         params: parameters.count,
         trainable_params: parameters.trainable().map(|it| it.whole.numel()).fold(0, u64::saturating_add),
         host_bytes: run.host_bytes(),
+        logits_bytes: run.logits_bytes.get(),
         serving: None,
         attention_kernels: device.attention_kernels(),
     })
@@ -168,6 +172,7 @@ struct Run<'a> {
     autocast: Option<DType>,
     /// Their channels and size, if the model reads images.
     images: Option<(u64, [u64; 2])>,
+    logits_bytes: std::cell::Cell<u64>,
 }
 
 impl Run<'_> {

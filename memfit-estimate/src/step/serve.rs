@@ -34,6 +34,7 @@ pub(crate) fn record_serving(
             let parameters = loader.finish()?;
             let wrapper = parallel::wrap(&device, job, &parameters);
             let run = Run {
+                logits_bytes: 0.into(),
                 device: &device,
                 network: &*network,
                 wrapper,
@@ -58,6 +59,7 @@ pub(crate) fn record_serving(
         params: 0,
         trainable_params: 0,
         host_bytes: None,
+        logits_bytes: 0,
         attention_kernels: device.attention_kernels(),
         serving: None,
     })

@@ -65,6 +65,9 @@ impl Run<'_> {
             return pooled.then(|sum| sum.sum_over(1)).then(|sum| sum.sum_over(0));
         }
         let output = &outputs[0];
+        if matches!(self.job.head_or_default(), Head::CausalLm | Head::MaskedLm | Head::Seq2SeqLm) {
+            self.logits_bytes.set(output.bytes());
+        }
         self.device.making(Kind::Logits, || match self.job.head_or_default() {
             Head::CausalLm => next_token_loss(output, &targets[0]),
             // A decoder scores every token, and the last one's scores count.

@@ -105,7 +105,7 @@ fn the_breakdown_puts_each_tensor_where_it_belongs() {
 
 #[test]
 fn the_verdict_turns_where_the_allocator_runs_out() {
-    let (model, job) = (builtin("gpt2"), Job::train().batch(8).seq(512));
+    let (model, job) = (builtin("gpt2"), Job::train().keep_outputs(false).batch(8).seq(512));
     let roomy = unlimited(&model, &job).unwrap();
     let needed = required_bytes(&model, &job, &Budget::new(Gpu::unlimited())).unwrap();
     assert!((roomy.peak_allocated_bytes..roomy.peak_reserved_bytes).contains(&(needed - 750 * MIB)));

@@ -99,8 +99,11 @@ fn the_largest_batch_that_ran_on_a_card_fits_and_the_next_does_not() {
             (serde_json::from_str(line).unwrap(), serde_json::from_str(line).unwrap());
         let [bytes, largest] = ["card_bytes", "max_batch"].map(|field| row[field].as_u64().unwrap());
         let budget = Budget::new(Gpu::with_capacity(bytes)).overhead_bytes(0).headroom_percent(0.0);
-        let verdict =
-            |batch| estimate(&case.model(), &case.job.clone().batch(batch), &budget).unwrap().verdict;
+        let verdict = |batch| {
+            estimate(&case.model(), &case.job.clone().batch(batch).keep_outputs(false), &budget)
+                .unwrap()
+                .verdict
+        };
         assert_eq!([verdict(largest), verdict(largest + 1)], [Verdict::Fits, Verdict::DoesNotFit], "{line}");
     }
 }

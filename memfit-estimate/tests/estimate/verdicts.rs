@@ -1,7 +1,7 @@
 //! The grounds that each verdict needs.
 
 use memfit_estimate::{
-    Budget, Effect, Estimate, Gpu, Job, Mode, Model, Parallel, Precision, Verdict, estimate,
+    Budget, Effect, Estimate, Gpu, Job, Mode, Model, Parallel, Precision, Verdict, estimate, required_bytes,
 };
 use serde_json::json;
 
@@ -72,6 +72,18 @@ fn the_allocators_settings_are_followed_or_named() {
     let wrong = job.clone().alloc_conf("per_process_memory_fraction:half");
     let error = estimate(&model, &wrong, &Budget::new(Gpu::unlimited())).unwrap_err();
     assert!(error.to_string().contains("give a number from 0 to 1"), "{error}");
+}
+
+/// Rehearsed, the loop with `outputs = model(**batch)` needs 24.92 GiB at this batch.
+#[test]
+fn a_job_that_runs_only_if_its_loop_drops_the_outputs_is_unknown() {
+    let (model, card) = (Model::builtin("gpt2").unwrap(), Budget::new(Gpu::named("rtx-4090").unwrap()));
+    let job = Job::train().seq(512).batch(23);
+    let [unsaid, dropped] =
+        [job.clone(), job.clone().keep_outputs(false)].map(|job| estimate(&model, &job, &card).unwrap());
+    assert_eq!([unsaid.verdict, dropped.verdict], [Verdict::Unknown, Verdict::Fits]);
+    let with_them = required_bytes(&model, &job, &card).unwrap() + unsaid.kept_outputs_bytes;
+    assert!((with_them as f64 / GIB as f64 - 24.92).abs() < 0.1, "{with_them}");
 }
 
 #[test]

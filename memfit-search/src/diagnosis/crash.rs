@@ -33,13 +33,35 @@ static FATAL: LazyLock<Regex> = LazyLock::new(|| {
     compile(&wordings.join("|"))
 });
 
-/// What a dying job still writes: the rest of a message, native frames, and its loggers' goodbyes.
-static AFTERMATH: LazyLock<Regex> =
-    LazyLock::new(|| compile(r"^(\[\w+\]: ?)?(\s*$|\s\s|\t|frame #|wandb:|COMET |[-=]{20})"));
+/// What a dying job still writes: the rest of a message, native frames, its launcher's summary and its loggers' goodbyes.
+static AFTERMATH: LazyLock<Regex> = LazyLock::new(|| {
+    let beginnings = [
+        r"\s*$|\s\s|\t|frame #|note: |wandb:|COMET |[-=]{20}",
+        r"CUDA kernel errors|For debugging|Compile with|Search for|Exception raised from",
+        r"\S+ FAILED$|Failures:|Root Cause|\[\d+\]:$",
+    ];
+    compile(&format!(r"^(\[\w+\]: ?)?({})", beginnings.join("|")))
+});
 
-/// The last error among `lines`, unless the job carried on after it.
-pub(super) fn find<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> {
-    let (mut crash, mut lines_since) = (None, 0);
+/// An error names itself or starts with its matter. A remark, or a job's own data, has it somewhere in a sentence.
+static REPORT: LazyLock<Regex> = LazyLock::new(|| {
+    compile(
+        r"(?i)error|exception|fail|fatal|panic|abort|kill|tried to alloc|^\W*(\w+\W+){0,3}(out of|oom\b|cannot|unable)",
+    )
+});
+
+/// Whether a line that tells of a lack of memory does so as an error.
+pub(super) fn is_a_report(line: &str) -> bool {
+    REPORT.is_match(line.as_bytes())
+}
+
+/// The last crash among `lines`, and how many ordinary lines follow it or the line of a `lack`. Neither is given
+/// if the job carried on for long.
+pub(super) fn find<'a>(
+    lines: impl Iterator<Item = &'a str>,
+    lack: Option<&str>,
+) -> (Option<&'a str>, Option<usize>) {
+    let (mut crash, mut lines_since) = (None, None);
     // Inside a traceback, the width of the prefix that its lines have.
     let mut margin = None;
     let mut is_ignored = false;
@@ -53,11 +75,14 @@ pub(super) fn find<'a>(lines: impl Iterator<Item = &'a str>) -> Option<&'a str> 
             // A frame's source line.
         } else if margin.take().is_some() || FATAL.is_match(bytes) {
             if !std::mem::take(&mut is_ignored) {
-                (crash, lines_since) = (Some(line.trim()), 0);
+                (crash, lines_since) = (Some(line.trim()), Some(0));
             }
+        } else if lack.is_some_and(|lack| line.contains(lack)) {
+            lines_since = Some(0);
         } else if !AFTERMATH.is_match(bytes) {
-            lines_since += 1;
+            lines_since = lines_since.map(|count| count + 1).filter(|&count| count <= LAST_LINES);
+            crash = crash.filter(|_| lines_since.is_some());
         }
     }
-    crash.filter(|_| lines_since <= LAST_LINES)
+    (crash, lines_since)
 }

@@ -72,8 +72,14 @@ impl Scan {
         // A progress bar counts as its last state.
         let lines = tail.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.is_empty()));
         let lines = lines.filter(|line| self.diagnoser.own_cause(line) != Some(Cause::NotOom));
+        let found = whole.so_far();
+        let is_sure = matches!(found.cause, Cause::GpuOom | Cause::HostOom | Cause::ShmExhausted);
+        let reported_lack = found.line.filter(|line| is_sure && crash::is_a_report(line));
+        let (crash, lines_after_error) = crash::find(lines, reported_lack.as_deref());
         Signs {
-            crash: crash::find(lines).map(str::to_owned),
+            crash: crash.map(str::to_owned),
+            reported_lack,
+            lines_after_error,
             cpu_fallback: whole.evidence.cpu_fallback,
             survived_lack: whole.evidence.survived_lack,
         }

@@ -46,7 +46,7 @@ pub struct Diagnosis {
     pub remedies: Vec<Remedy>,
 }
 
-/// What a job's output shows, whatever its exit status. Each is the line that shows it.
+/// What a job's output shows, whatever its exit status. Each text is the line that shows it.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Signs {
@@ -56,6 +56,10 @@ pub struct Signs {
     pub cpu_fallback: Option<String>,
     /// Memory ran out, and the job said that it carries on: with a smaller batch, or by skipping one.
     pub survived_lack: Option<String>,
+    /// Memory ran out, in the words of an error and not of a remark, and the job did not say that it carries on.
+    pub reported_lack: Option<String>,
+    /// How many ordinary lines follow the last crash or reported lack, if that is near the end.
+    pub lines_after_error: Option<usize>,
 }
 
 /// How a job ended, as far as is known.

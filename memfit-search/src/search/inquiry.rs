@@ -32,7 +32,7 @@ pub enum Observation {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Doubt {
-    /// It made no optimizer step, though the job is one that makes them.
+    /// It made no optimizer step, though a smaller batch did.
     NoStep,
     /// Its peak is far below that of a smaller batch.
     PeakFell,
@@ -64,7 +64,7 @@ pub enum Answer {
     Plateau(u64),
     /// Not even the smallest batch fits.
     NothingFits,
-    /// No trial failed, but none shows that the job used its batch.
+    /// No trial shows that the job used its batch.
     NoGrounds {
         /// Whether the job made an optimizer, and never stepped it.
         is_idle: bool,
@@ -124,7 +124,8 @@ impl Inquiry {
         if steps > Some(0) {
             return None;
         }
-        if self.runs().any(|(_, _, steps)| steps > Some(0)) {
+        // That only larger batches have stepped is no doubt of this one. It may need more passes for a step.
+        if self.runs().any(|(smaller, _, steps)| smaller < batch && steps > Some(0)) {
             return Some(Doubt::NoStep);
         }
         let memory = if peaks.of(Memory::Gpu).is_some() { Memory::Gpu } else { Memory::Host };
@@ -148,25 +149,28 @@ impl Inquiry {
         let best = match self.replay(&search, |_| true)? {
             Replayed::Wants(batch) => return Ok(Next::Try(batch)),
             Replayed::Ends(None) => return Ok(Next::Done(Answer::NothingFits)),
-            Replayed::Ends(Some(best)) if best < largest => return Ok(Next::Done(Answer::Found(best))),
             Replayed::Ends(Some(best)) => best,
         };
+        let is_idle = self.runs().any(|(batch, _, steps)| batch == best && steps == Some(0));
+        // Even the first batch may have been larger than the data set, so the smallest has the last word.
+        let no_grounds = match self.seen.contains_key(&smallest) {
+            true => Next::Done(Answer::NoGrounds { is_idle }),
+            false => Next::Try(smallest),
+        };
+        if is_idle {
+            return Ok(no_grounds);
+        }
+        if best < largest {
+            return Ok(Next::Done(Answer::Found(best)));
+        }
 
         // Nothing failed, so only the peaks can show that the batch was used.
         let believed: Vec<(u64, Peaks)> = self.believed().collect();
-        let is_flat = match Growth::up_to(best, &believed) {
-            Growth::Goes => return Ok(Next::Done(Answer::AtMaximum { batch: best, is_flat: false })),
-            Growth::Stopped { memory, level } => return self.start_of_plateau(search, memory, level),
-            growth => growth == Growth::Never,
-        };
-        let is_idle = self.runs().any(|(batch, _, steps)| batch == best && steps == Some(0));
-        Ok(if !is_idle && !self.search.is_open_ended() {
-            Next::Done(Answer::AtMaximum { batch: best, is_flat })
-        } else if self.seen.contains_key(&smallest) {
-            Next::Done(Answer::NoGrounds { is_idle })
-        } else {
-            // Even the first batch may have been larger than the data set.
-            Next::Try(smallest)
+        Ok(match Growth::up_to(best, &believed) {
+            Growth::Goes => Next::Done(Answer::AtMaximum { batch: best, is_flat: false }),
+            Growth::Stopped { memory, level } => self.start_of_plateau(search, memory, level)?,
+            _ if self.search.is_open_ended() => no_grounds,
+            growth => Next::Done(Answer::AtMaximum { batch: best, is_flat: growth == Growth::Never }),
         })
     }
 
@@ -198,7 +202,8 @@ impl Inquiry {
         let start = match failed {
             _ if self.search.goal == Goal::Decrease => self.search.start,
             Some((&failed, _)) if self.believed().next().is_none() => floor.midpoint(failed),
-            _ => self.believed().next().map_or(2 * floor, |(batch, _)| batch),
+            // A double would often leave the same last batch.
+            _ => self.believed().next().map_or(2 * floor + 1, |(batch, _)| batch),
         };
         let search = self.search.clone().min(floor + 1).start(start);
         search.check().is_ok().then_some(search)
@@ -213,17 +218,30 @@ impl Inquiry {
             _ => Outcome::OutOfMemory,
         };
         let (smallest, _) = search.ends()?;
-        let trial = |batch| match self.seen.range(smallest..=batch).next_back() {
-            Some((&same, _)) if same == batch => Ok(outcome(batch)),
-            // A doubt can send the search down another path, on which this saves trials.
-            Some((&smaller, _)) if outcome(smaller) == Outcome::OutOfMemory => Ok(Outcome::OutOfMemory),
-            _ => Err(()),
+        let trial = |batch| {
+            let batch = self.stand_in(search, batch);
+            let mut known = self.seen.range(smallest..=batch).rev();
+            match known.find(|&(&seen, &observation)| seen == batch || observation != Observation::TooSmall) {
+                Some((&same, _)) if same == batch => Ok(outcome(batch)),
+                // A doubt can send the search down another path, on which this saves trials.
+                Some((&smaller, _)) if outcome(smaller) == Outcome::OutOfMemory => Ok(Outcome::OutOfMemory),
+                _ => Err(batch),
+            }
         };
         match search.run(trial) {
-            Ok(report) => Ok(Replayed::Ends(report.batch)),
-            Err(SearchError::Trial { batch, .. }) => Ok(Replayed::Wants(batch)),
+            Ok(report) => Ok(Replayed::Ends(report.batch.map(|batch| self.stand_in(search, batch)))),
+            Err(SearchError::Trial { source: batch, .. }) => Ok(Replayed::Wants(batch)),
             Err(SearchError::Settings(error)) => Err(error),
         }
+    }
+
+    /// A batch that leaves too small a last one says nothing about memory, so the next one speaks for it.
+    fn stand_in(&self, search: &Search, batch: u64) -> u64 {
+        let next = |&batch: &u64| {
+            let is_unlucky = self.seen.get(&batch) == Some(&Observation::TooSmall);
+            Some(is_unlucky.then(|| search.clone().min(batch + 1).ends())?.ok()?.0)
+        };
+        std::iter::successors(Some(batch), next).take(1 + MOST_TOO_SMALL).last().unwrap_or(batch)
     }
 
     /// The first batch whose peak passes `level` is the last that is larger than the one before it in earnest.

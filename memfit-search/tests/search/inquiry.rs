@@ -72,6 +72,31 @@ fn a_job_that_skips_a_large_batch_is_found_out_by_its_peak() {
 }
 
 #[test]
+fn an_optimizer_that_never_steps_gives_no_grounds_even_below_a_failure() {
+    let job = |batch| if batch > 12 { Observation::TooLarge } else { on_gpu(900 + batch, Some(0)) };
+    assert_eq!(inquire(search(), job).0, Answer::NoGrounds { is_idle: true });
+}
+
+#[test]
+fn small_batches_that_are_cut_off_before_a_step_put_no_larger_one_in_doubt() {
+    let job =
+        |batch| if batch > 200 { Observation::TooLarge } else { on_gpu(900 + batch, Some(batch / 100)) };
+    assert_eq!(inquire(search(), job).0, Answer::Found(200));
+}
+
+#[test]
+fn a_last_batch_of_one_sample_does_not_cap_the_search() {
+    let job = |batch| match batch {
+        301.. => Observation::TooLarge,
+        _ if 1025 % batch == 1 => Observation::TooSmall,
+        _ => on_gpu(900 + batch, Some(3)),
+    };
+    let (answer, tried, _) = inquire(search().start(7).budget(Memory::Gpu, 1156 * MIB), job);
+    assert!(answer == Answer::Found(255) && tried.contains(&256), "{answer:?} {tried:?}");
+    assert_eq!(inquire(search().start(8), job).0, Answer::Found(300));
+}
+
+#[test]
 fn a_job_that_calls_every_batch_too_small_is_given_up_soon() {
     let (answer, tried, _) = inquire(search(), |_| Observation::TooSmall);
     assert_eq!((answer, tried.len()), (Answer::AlwaysTooSmall, 4));

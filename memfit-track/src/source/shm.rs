@@ -2,7 +2,8 @@
 //!
 //! Nothing records who wrote a file there. It is taken for the job's if the job is seen with it open or mapped
 //! for writing. One that was written between two looks is the job's if it is new, is of the job's user, is in
-//! no other process's hands, and the job has written that much to something other than a disk meanwhile.
+//! no other process's hands, and the job has written that much to something other than a disk meanwhile. That is
+//! a guess, so under a limit it must also be in a folder where the job was seen writing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, Metadata};
@@ -48,6 +49,8 @@ struct Found {
     /// The job's files, and the part of them that is not in `resident`.
     files: u64,
     unmapped: u64,
+    /// New files that are not known to be the job's, or anybody else's.
+    unclaimed: u64,
     written: u64,
 }
 
@@ -57,6 +60,8 @@ pub(super) struct ShmFiles {
     /// A folder that only this job writes to.
     pub(super) private: Option<PathBuf>,
     claims: BTreeMap<Inode, Claim>,
+    /// The folders directly in `/dev/shm` under which the job was seen writing, or that itself.
+    haunts: BTreeSet<PathBuf>,
     /// New files that were found to be somebody else's.
     foreign: BTreeSet<Inode>,
     found: Found,
@@ -72,6 +77,7 @@ impl ShmFiles {
             start: start - CLOCK_TICK,
             private: None,
             claims: BTreeMap::new(),
+            haunts: BTreeSet::new(),
             foreign: BTreeSet::new(),
             found: Found::default(),
             used: 0,
@@ -91,10 +97,10 @@ impl ShmFiles {
         let remapped = held.shared.abs_diff(self.found.resident).min(self.found.files);
         let change = used.abs_diff(self.found.used) + remapped;
         let total = held.total() + self.estimate(used, held);
-        let is_urgent = is_over || limit.is_some_and(|limit| total + change > limit);
+        let is_urgent = is_over || limit.is_some_and(|limit| total + change + self.found.unclaimed > limit);
         if change > LEAST_CHANGE.max(total / TOLERANCE) && self.pacer.allows(is_urgent) {
             let start = Instant::now();
-            self.search(members, used, held.shared);
+            self.search(members, used, held.shared, limit.is_none());
             self.pacer.book(start, REST);
         }
         self.estimate(used, held)
@@ -107,11 +113,12 @@ impl ShmFiles {
         self.found.unmapped.saturating_sub(freed + mapped)
     }
 
-    fn search(&mut self, members: &Members, used: u64, resident: u64) {
+    fn search(&mut self, members: &Members, used: u64, resident: u64, may_guess: bool) {
         // What is written during a search may be found by this one or by the next, so it counts for both.
         let written = written_by(members);
         let uses = Uses::of(members.alive.keys().copied());
-        let (mut files, mut strays) = (BTreeMap::new(), Vec::new());
+        self.haunts.extend(uses.open.iter().filter_map(|path| haunt(path)));
+        let (mut files, mut strays, mut unclaimed) = (BTreeMap::new(), Vec::new(), 0);
         let known =
             self.claims.values().map(|claim| claim.path.clone()).filter(|path| path.starts_with(FOLDER));
         let paths: Vec<PathBuf> = self.new_paths().chain(uses.open.iter().cloned()).chain(known).collect();
@@ -125,7 +132,11 @@ impl ShmFiles {
             } else if is_private || self.claims.contains_key(&inode) || uses.written.contains(&inode) {
                 files.insert(inode, (path, file));
             } else if !self.foreign.contains(&inode) && self.is_new(&file) {
-                strays.push((path, file));
+                let is_in_a_haunt = haunt(&path).is_some_and(|folder| self.haunts.contains(&folder));
+                match may_guess || is_in_a_haunt {
+                    true => strays.push((path, file)),
+                    false => unclaimed += size(&file),
+                }
             }
         }
         let adopted = self.adopt(strays, members, written_by(members).saturating_sub(self.found.written));
@@ -145,7 +156,16 @@ impl ShmFiles {
         }
         // What no other mapping explains was these files, in a process that has let go since it was read.
         let in_both = mapped.min(resident).max(resident.saturating_sub(otherwise_mapped));
-        self.found = Found { used, resident, files: bytes, unmapped: bytes.saturating_sub(in_both), written };
+        // What was written may yet explain the unclaimed files.
+        let written = if unclaimed > 0 { self.found.written } else { written };
+        self.found = Found {
+            used,
+            resident,
+            files: bytes,
+            unmapped: bytes.saturating_sub(in_both),
+            unclaimed,
+            written,
+        };
     }
 
     /// Those of some new files that the job can have made, with the bytes that it has `written`.
@@ -184,7 +204,10 @@ impl ShmFiles {
                 || !entry.file_type().is_dir()
         };
         let changed = WalkDir::new(FOLDER).min_depth(1).into_iter().filter_entry(has_changed);
-        let entries = self.private.iter().flat_map(WalkDir::new).chain(changed).flatten();
+        // A folder's own time does not show a change further down.
+        let ours =
+            self.private.iter().chain(self.haunts.iter().filter(|&folder| folder != Path::new(FOLDER)));
+        let entries = ours.flat_map(WalkDir::new).chain(changed).flatten();
         entries.filter(|entry| entry.file_type().is_file()).map(walkdir::DirEntry::into_path)
     }
 
@@ -236,6 +259,12 @@ impl Uses {
 fn writes_to_folder(link: &Path) -> bool {
     fs::read_link(link).is_ok_and(|target| target.starts_with(FOLDER))
         && link.symlink_metadata().is_ok_and(|link| link.mode() & 0o200 != 0)
+}
+
+/// The folder directly in `/dev/shm` that a file is under, or `/dev/shm` for one that lies in it.
+fn haunt(file: &Path) -> Option<PathBuf> {
+    let top = file.parent()?.strip_prefix(FOLDER).ok()?.components().take(1);
+    Some(Path::new(FOLDER).components().chain(top).collect())
 }
 
 /// The keeper has the counts of the orphans that have exited.

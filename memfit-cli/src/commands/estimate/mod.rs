@@ -157,6 +157,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     estimate.notes =
         card.notes.iter().cloned().chain(estimate.notes.iter().map(|note| in_terms_of_flags(note))).collect();
 
+    estimate.not_modelled.iter_mut().for_each(|gap| gap.what = in_terms_of_flags(&gap.what));
     estimate.verdict = card.qualify(estimate.verdict);
     let settle_with = settle::command(&name, &estimate, &card);
     if args.quiet {
@@ -260,8 +261,10 @@ fn smallest_cards(model: &Model, known: &Estimate, card: &CardFlags) -> Option<V
         gpu.capacity_bytes >= Some(least) && !(wants_bf16 && lacks_bf16)
     };
     let fits = |gpu: &Gpu| {
-        estimate(model, &known.job, &card.budget_on(gpu.clone()))
-            .is_ok_and(|on| on.verdict == Verdict::Fits || on.lower_bound && on.verdict == Verdict::Unknown)
+        estimate(model, &known.job, &card.budget_on(gpu.clone())).is_ok_and(|on| {
+            on.verdict == Verdict::Fits
+                || known.lower_bound && on.lower_bound && on.verdict == Verdict::Unknown
+        })
     };
     Some(Gpu::recommended().into_iter().filter(is_candidate).filter(fits).take(CARDS_TO_SUGGEST).collect())
 }

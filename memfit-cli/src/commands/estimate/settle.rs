@@ -7,6 +7,8 @@ use crate::render::words::quoted;
 
 /// `None` if nothing is open. `model` is as the user named it.
 pub(super) fn command(model: &str, estimate: &Estimate, card: &Card) -> Option<String> {
+    // An engine needs the weights too.
+    let served = if model.ends_with(".json") { "MODEL".to_owned() } else { quoted([model]) };
     let model = quoted([model]);
     let gaps = &estimate.not_modelled;
     if gaps.is_empty() {
@@ -19,7 +21,7 @@ pub(super) fn command(model: &str, estimate: &Estimate, card: &Card) -> Option<S
     let script = if estimate.job.mode == Mode::Train { "train.py" } else { "infer.py" };
     let gpus = if estimate.job.gpus > 1 { format!(" --gpus {}", estimate.job.gpus) } else { String::new() };
     Some(match estimate.job.engine {
-        Some(Engine::Vllm) => format!("memfit track -- vllm serve {model} {flags}"),
+        Some(Engine::Vllm) => format!("memfit track -- vllm serve {served} {flags}"),
         Some(Engine::LlamaCpp) => format!("memfit track -- llama-server -m MODEL.gguf {flags}"),
         _ => format!("memfit rehearse {}{gpus} -- python {script}", card_flag(card)),
     })
