@@ -44,9 +44,28 @@ fn sacct_s_exit_codes_are_understood() {
         let found = sandbox.run(&format!("diagnose job.out --json --exit-code {code}")).json();
         assert_eq!([&found["cause"], &found["file"]], [&json!(cause), &json!(null)], "{code}");
     }
-    assert!(sandbox.run("diagnose job.out --exit-code 0:0").stdout.contains("The job succeeded."));
+    assert!(sandbox.run("diagnose job.out --exit-code 0").stdout.contains("The job succeeded."));
     for code in ["0:", "0:99", "1:2:3", "OOM"] {
         sandbox.run(&format!("diagnose job.out --exit-code {code}")).assert_error("such as 0:9 or 0:125");
+    }
+}
+
+#[test]
+fn a_status_of_0_does_not_hide_the_log() {
+    let sandbox = Sandbox::new();
+    sandbox.write("timeout.txt", &SACCT.replace("OUT_OF_ME+    0:125", "   TIMEOUT      0:0"));
+    sandbox.write("oom.err", "RuntimeError: CUDA out of memory.\n");
+    sandbox.write("skipped.err", "CUDA out of memory, skipping batch\n");
+    for (arguments, cause, reason) in [
+        ("timeout.txt --exit-code 0:0", "not_oom", "another reason than memory"),
+        ("oom.err --exit-code 0:0", "gpu_oom", "The GPU ran out"),
+        ("skipped.err --exit-code 0:0", "not_oom", "Nothing points"),
+        ("oom.err --exit-code 0", "not_oom", "the log says that memory ran out"),
+        ("skipped.err --exit-code 0", "not_oom", "The job succeeded."),
+    ] {
+        let found = sandbox.run(&format!("diagnose --json {arguments}")).json();
+        assert_eq!(found["cause"], cause, "{arguments}");
+        assert!(found["reason"].as_str().unwrap().contains(reason), "{arguments}: {found}");
     }
 }
 

@@ -9,6 +9,8 @@ use super::{Cause, Diagnosis, Exit, Remedy, Remedy::*};
 
 /// A request of this size on the host is more likely a whole data set than a batch.
 const HUGE_ARRAY: u64 = 8 << 30;
+/// A single request of this size is a hundred large cards' worth, which a batch seldom explains.
+const ABSURD_REQUEST: u64 = 8 << 40;
 
 struct Advice {
     reason: &'static str,
@@ -29,6 +31,9 @@ impl Advice {
 
 pub(super) fn diagnose(found: &Findings, exit: Exit) -> Diagnosis {
     let (death, finding) = weigh(found, exit);
+    // Status 0 decides the cause, but the user should hear of a lack that it may hide.
+    let hidden = found.lack.as_ref().filter(|_| death == Death::Succeeded);
+    let finding = finding.or(hidden);
     let requested = finding.and_then(Finding::requested);
     let mut scene = finding.map(|finding| finding.scene.clone()).unwrap_or_default();
     // A kill is reported from outside, often in another log than the job's last words.
@@ -41,7 +46,13 @@ pub(super) fn diagnose(found: &Findings, exit: Exit) -> Diagnosis {
         (Death::Lack(Cause::GpuOom), Some((finding, bytes))) => Card::read(&finding.message(), bytes),
         _ => Card::default(),
     };
-    let advice = advise(death, &scene, &card, requested);
+    let advice = match hidden {
+        Some(_) => Advice::new(
+            "The status is 0, but the log says that memory ran out, and not that the job recovered. A script or a pipeline has the status of its last command, which can hide a failure.",
+            &[],
+        ),
+        None => advise(death, &scene, &card, requested),
+    };
     Diagnosis {
         cause: cause_of(death),
         reason: advice.reason,
@@ -66,7 +77,12 @@ fn cause_of(death: Death) -> Cause {
 
 fn advise(death: Death, scene: &Scene, card: &Card, requested: Option<u64>) -> Advice {
     match death {
-        Death::Lack(Cause::GpuOom) => for_gpu(scene, card),
+        Death::Lack(Cause::GpuOom | Cause::HostOom) if requested >= Some(ABSURD_REQUEST) => Advice::new(
+            "Memory ran out on one request far beyond any machine's, which points to a wrong shape or index.",
+            &[CheckShapes],
+        )
+        .or_a_smaller_batch(),
+        Death::Lack(Cause::GpuOom) => for_gpu(scene, card, requested),
         Death::Lack(Cause::HostOom) if scene.is_loading() => {
             for_host("The host ran out of memory while the model was loading.", scene, requested)
         }
@@ -82,6 +98,13 @@ fn advise(death: Death, scene: &Scene, card: &Card, requested: Option<u64>) -> A
         ),
         Death::KilledByKernel => {
             for_host("The kernel killed a process of the job for lack of host memory.", scene, None)
+        }
+        Death::Killed if scene.shows(Hint::WithinLimit) => {
+            let reason = "A process was killed, but not at its container's memory limit. Either the whole host ran out, or somebody stopped it.";
+            let mut advice = for_host(reason, scene, None);
+            advice.remedies.retain(|&remedy| remedy != MoreHostMemory);
+            advice.remedies.insert(0, AskTheHost);
+            advice
         }
         Death::Killed => {
             let reason = if scene.is_loading() {
@@ -135,15 +158,23 @@ fn can_offload(flags: &Remedy) -> bool {
     matches!(flags, LlamaCppFlags | OllamaOptions)
 }
 
-fn for_gpu(scene: &Scene, card: &Card) -> Advice {
+fn for_gpu(scene: &Scene, card: &Card, requested: Option<u64>) -> Advice {
     const PLAIN: &str = "The GPU ran out of memory.";
     const SHARED: &str = "The GPU ran out of memory, much of which other processes hold.";
     const LOADING: &str = "The GPU ran out of memory while the model was loading, before any batch.";
     let engine = engine_flags(scene);
+    let is_outside_batch = !scene.shows(Hint::Batch);
+    let is_unpickling = scene.shows(Hint::Unpickling) && is_outside_batch;
 
     if scene.shows(Hint::CardTaken) {
         let reason = "Less of the GPU is free than the server is set to take.";
         Advice::new(reason, &[FreeTheCard, SmallerShare])
+    } else if scene.shows(Hint::NewContext) && is_outside_batch && requested.is_none() {
+        let reason = "The GPU had no room for this process to start on it, so other processes hold it.";
+        Advice::new(reason, &[FreeTheCard])
+    } else if is_unpickling && card.held_by_others.is_none() {
+        let reason = "The GPU ran out of memory while torch.load was loading a checkpoint onto it.";
+        Advice::new(reason, &[LoadOnCpu, FreeTheCard])
     } else if scene.shows(Hint::NoRoomForCache) {
         let remedy = match engine {
             Some(VllmFlags) => VllmCacheFlags,
@@ -153,6 +184,7 @@ fn for_gpu(scene: &Scene, card: &Card) -> Advice {
         Advice::new("The GPU has too little room for the KV cache beside the model.", &[remedy, SmallerModel])
     } else if card.held_by_others.is_some() {
         match (scene.is_loading(), card.others_hold_most) {
+            _ if is_unpickling => Advice::new(SHARED, &[FreeTheCard, LoadOnCpu]),
             (true, _) => Advice::new(SHARED, &[FreeTheCard, SmallerModel]),
             (false, false) if engine.is_none() => Advice::new(SHARED, &[FreeTheCard, SmallerBatch]),
             (false, _) => Advice::new(SHARED, &[FreeTheCard]).or_a_smaller_batch(),
@@ -168,7 +200,7 @@ fn for_gpu(scene: &Scene, card: &Card) -> Advice {
     } else if scene.shows(Hint::Predictions) {
         let reason = "The GPU ran out of memory while an evaluation gathered its predictions.";
         Advice::new(reason, &[OffloadPredictions]).or_a_smaller_batch()
-    } else if scene.shows(Hint::Optimizer) && !scene.shows(Hint::Batch) {
+    } else if scene.shows(Hint::Optimizer) && is_outside_batch {
         let reason = "The GPU ran out of memory for the optimizer, whose need does not depend on the batch.";
         Advice::new(reason, &[SmallerOptimizer]).or_a_smaller_batch()
     } else if scene.shows(Hint::WholeData) {
@@ -177,7 +209,7 @@ fn for_gpu(scene: &Scene, card: &Card) -> Advice {
         Advice::new(PLAIN, &[Defragment, SmallerBatch])
     } else if scene.shows(Hint::Jax) {
         Advice::new(PLAIN, &[SmallerBatch, LargerJaxShare, FreeTheCard])
-    } else if scene.shows(Hint::TensorFlow) && !scene.shows(Hint::Batch) {
+    } else if scene.shows(Hint::TensorFlow) && is_outside_batch {
         // Its own allocator's errors count as a batch's. This one is from a library that found nothing left.
         Advice::new(PLAIN, &[NoPreallocation, FreeTheCard, SmallerBatch])
     } else if card.is_alone {

@@ -1,5 +1,6 @@
 //! Follows a log line by line: which lack came first, and which ones the job outlived.
 
+use super::fate::Fate;
 use super::findings::{Finding, Findings};
 use super::rules::{Hint, Line, Meaning};
 use super::{Cause, sizes};
@@ -19,6 +20,7 @@ const LAST_WORDS: u64 = 1 << 10;
 #[derive(Clone, Debug, Default)]
 pub(super) struct Evidence {
     found: Findings,
+    fate: Fate,
     /// Where the latest line about a lack, or about going on from one, ended.
     last_lack: u64,
     /// Whether the latest traceback came right after a lack that the job meant to survive.
@@ -39,6 +41,7 @@ impl Evidence {
                 Hint::OnGpu => self.cpu_fallback = None,
                 Hint::Recovery => is_recovery = true,
                 Hint::Effect => is_effect = true,
+                Hint::TopLevel => self.fate.note_frame(line),
                 _ => self.note(hint, line),
             }
         }
@@ -73,6 +76,7 @@ impl Evidence {
     fn note(&mut self, hint: Hint, line: &Line) {
         self.found.scene.note(hint, line);
         if hint == Hint::Traceback {
+            self.fate.start_traceback(line);
             self.is_fallout = self.found.caught.is_some() && line.start <= self.last_lack + AT_ONCE;
         }
         // An engine says what it was doing only after its allocator has spoken.
@@ -112,6 +116,10 @@ impl Evidence {
     /// A lack that counts whatever else its line says.
     pub(super) fn add_fatal(&mut self, cause: Cause, line: &Line) {
         let meaning = Meaning::Lack(cause);
+        self.fate.note_failure(line);
+        if cause != Cause::MaybeOom && line.has(Hint::Ended) {
+            self.fate.note_end();
+        }
         let is_first = if cause == Cause::MaybeOom { &self.found.maybe } else { &self.found.lack }.is_none();
         if is_first {
             let mut finding = self.finding(meaning, line);
@@ -131,25 +139,35 @@ impl Evidence {
 
     fn add_other(&mut self, meaning: Meaning, line: &Line) {
         let finding = self.finding(meaning, line);
+        let follows_death = self.fate.has_died_before(line) || self.is_after_kill(line);
         let found = &mut self.found;
         let has_failed = found.lack.is_some() || found.maybe.is_some() || found.wrong_batch.is_some();
         match meaning {
-            Meaning::TooLarge | Meaning::TooSmall => drop(found.wrong_batch.get_or_insert(finding)),
+            Meaning::TooLarge | Meaning::TooSmall => {
+                found.wrong_batch.get_or_insert(finding);
+                self.fate.note_failure(line);
+            }
             Meaning::Killed => drop(found.killed.get_or_insert(finding)),
             Meaning::BusError => drop(found.bus_error.get_or_insert(finding)),
             Meaning::Stopped => drop(found.stopped.get_or_insert(finding)),
             Meaning::Poisoned => (self.is_poisoned, found.unrelated) = (true, Some(finding)),
-            Meaning::Unrelated if self.is_chained && has_failed => {}
+            Meaning::Unrelated | Meaning::OtherError if self.is_chained && has_failed => {
+                self.fate.note_failure(line);
+            }
+            // A script's next command misses what the dead one should have left.
+            Meaning::Unrelated if follows_death => {}
             // The job lived on, to die of something else.
             Meaning::Unrelated => {
                 (found.lack, found.maybe, found.wrong_batch) = (None, None, None);
                 found.unrelated = Some(finding);
+                self.fate.forget();
             }
             _ => {}
         }
         if matches!(meaning, Meaning::Unrelated | Meaning::OtherError) {
             found.caught = None;
             found.scene.end_traceback();
+            self.fate.end_traceback();
         }
     }
 
@@ -163,6 +181,7 @@ impl Evidence {
             let names_memory = lack.meaning != Meaning::Lack(Cause::MaybeOom)
                 || Line::new(&lack.line, 0, 0).has(Hint::NamesMemory);
             self.survive(names_memory, line);
+            self.fate.forget();
             (self.found.caught, self.last_lack) = (Some(lack), line.end);
         }
     }
@@ -177,8 +196,11 @@ impl Evidence {
     fn is_after_failure(&self, line: &Line) -> bool {
         let found = &self.found;
         let has_lacked = found.lack.is_some() || found.maybe.is_some() || found.caught.is_some();
-        has_lacked && line.start <= self.last_lack + AFTERMATH
-            || found.killed.as_ref().is_some_and(|killed| line.start <= killed.end + AFTERMATH)
+        has_lacked && line.start <= self.last_lack + AFTERMATH || self.is_after_kill(line)
+    }
+
+    fn is_after_kill(&self, line: &Line) -> bool {
+        self.found.killed.as_ref().is_some_and(|killed| line.start <= killed.end + AFTERMATH)
     }
 
     /// The job dies of what a lack left behind, so it did not survive that after all.

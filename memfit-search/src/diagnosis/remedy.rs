@@ -19,6 +19,10 @@ pub enum Remedy {
     SmallerModel,
     /// The weights pass through the host on their way to the card.
     LoadInPieces,
+    /// A checkpoint's tensors go back to the card that they were saved from.
+    LoadOnCpu,
+    /// One request is far beyond any machine.
+    CheckShapes,
     /// The optimizer's state or its temporaries do not fit.
     SmallerOptimizer,
     /// An evaluation keeps every batch's logits on the card.
@@ -57,6 +61,8 @@ pub enum Remedy {
     MoreSharedMemory,
     /// Find out who sent the kill.
     AskTheKernel,
+    /// The same, for a container that kept within its own limit.
+    AskTheHost,
 }
 
 impl std::fmt::Display for Remedy {
@@ -77,6 +83,12 @@ impl std::fmt::Display for Remedy {
             }
             Self::LoadInPieces => {
                 "Load the weights straight onto the GPU in their stored type (device_map and dtype=\"auto\" in transformers). Each rank that loads on the host needs a whole copy."
+            }
+            Self::LoadOnCpu => {
+                "Pass map_location=\"cpu\" to torch.load. Without it, every tensor goes to the card that it was saved from."
+            }
+            Self::CheckShapes => {
+                "Print the shapes at the line that failed. Look for an unintended broadcast, or an index or a count that is used as a size."
             }
             Self::SmallerOptimizer => {
                 "Use a fused or 8-bit optimizer, train fewer parameters (LoRA), or shard the optimizer's state (FSDP, ZeRO)."
@@ -121,6 +133,9 @@ impl std::fmt::Display for Remedy {
             Self::LargerPageFile => "Enlarge Windows' paging file.",
             Self::MoreSharedMemory => {
                 "Enlarge /dev/shm: --shm-size=8g in Docker, or an emptyDir with medium: Memory in Kubernetes."
+            }
+            Self::AskTheHost => {
+                "Look for \"Killed process\" in the host's dmesg. If it is not there, look for a docker stop, a docker kill or a timeout."
             }
             Self::AskTheKernel => {
                 "Look for \"Killed process\" in dmesg, OUT_OF_MEMORY in sacct, or OOMKilled in docker inspect or kubectl describe."

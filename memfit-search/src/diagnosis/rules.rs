@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use super::Cause;
 use super::clues::{Clues, Set};
+use super::names::without_names;
 use super::table::{Reader, Rule};
 
 /// What a line says of the cause. `data/rules.txt` explains each.
@@ -52,10 +53,15 @@ pub(super) enum Hint {
     OnCpu,
     OnGpu,
     Traceback,
+    TopLevel,
+    Ended,
     LoadingBar,
     LoadingNews,
     Loading,
     LoadFailed,
+    Unpickling,
+    NewContext,
+    WithinLimit,
     Batch,
     Optimizer,
     Predictions,
@@ -82,10 +88,15 @@ const HINTS: &[(&str, Hint)] = &[
     ("on cpu", Hint::OnCpu),
     ("on gpu", Hint::OnGpu),
     ("traceback", Hint::Traceback),
+    ("top level", Hint::TopLevel),
+    ("ended", Hint::Ended),
     ("loading bar", Hint::LoadingBar),
     ("loading news", Hint::LoadingNews),
     ("loading", Hint::Loading),
     ("load failed", Hint::LoadFailed),
+    ("unpickling", Hint::Unpickling),
+    ("new context", Hint::NewContext),
+    ("within limit", Hint::WithinLimit),
     ("batch", Hint::Batch),
     ("optimizer", Hint::Optimizer),
     ("predictions", Hint::Predictions),
@@ -142,6 +153,15 @@ impl<'a> Line<'a> {
     }
 
     pub(super) fn meaning(&self) -> Option<Meaning> {
+        // Few lines mean anything, so only those are searched for names.
+        let meaning = self.meaning_of_words()?;
+        match without_names(&self.lower) {
+            Some(rest) => Line::new(&rest, self.start, self.end).meaning_of_words(),
+            None => Some(meaning),
+        }
+    }
+
+    fn meaning_of_words(&self) -> Option<Meaning> {
         let first = |is_general| {
             let mut rules = TABLES.meanings.iter().filter(|(_, rule)| rule.is_general() == is_general);
             rules.find(|(_, rule)| self.meets(rule)).map(|&(meaning, _)| meaning)

@@ -52,6 +52,63 @@ fn a_lack_that_the_job_long_outlived_is_no_cause() {
 }
 
 #[test]
+fn healthy_lines_are_no_lack_and_no_size_limit() {
+    for line in [
+        "Generated: the old wizard had run out of memory and of time",
+        "{'auto_find_batch_size': False, 'oom_retries': 3, 'skip_out_of_memory': True}",
+        "Namespace(device='cuda', skip_out_of_memory=True)",
+        "  skip_out_of_memory: true",
+        "SKIP_OUT_OF_MEMORY=1",
+        "running train.py --device cuda --skip-out-of-memory",
+        "test_handles_cuda_out_of_memory PASSED",
+        "tests/gpu.py::TestCudaOutOfMemory::test_alloc_failure FAILED",
+        "Completed without running out of memory",
+        "+ grep -c 'CUDA out of memory' train.log",
+        r#"{"id": 7, "title": "CUDA out of memory when fine-tuning", "label": "bug"}"#,
+        "Note: input too large, truncated to 512 tokens",
+        "prediction: integer out of range",
+        "warning: 3 samples dropped: input is too large",
+        "12:00:01 WARNING 3 samples failed: input is too large",
+        "W: cudnn_status_not_supported, picked another algorithm",
+        "UserWarning: this setting risks CPU OOM",
+    ] {
+        let found = failed(line);
+        assert_eq!((found.cause, found.line), (Cause::NotOom, None), "{line}");
+    }
+}
+
+#[test]
+fn a_process_that_died_of_a_lack_is_told_from_one_that_lived_on() {
+    let traceback = |file: &str, line: u32, function: &str, error: &str| {
+        format!(
+            "Traceback (most recent call last):\n  File \"{file}\", line {line}, in {function}\n{error}\n"
+        )
+    };
+    let missing = |file, line| traceback(file, line, "<module>", "FileNotFoundError: out/best.pt");
+    let uncaught = traceback("train.py", 9, "<module>", OOM);
+    let caught = traceback("train.py", 4, "step", OOM);
+    let wrapped = format!(
+        "{caught}\nThe above exception was the direct cause of the following exception:\n\n{}",
+        traceback("train.py", 9, "<module>", "RuntimeError: the step failed")
+    );
+    let long_run = "step done\n".repeat(5000);
+    for (log, cause) in [
+        (format!("{uncaught}{}", missing("eval.py", 3)), Cause::GpuOom),
+        (format!("{uncaught}{long_run}{}", missing("eval.py", 3)), Cause::GpuOom),
+        (format!("{uncaught}{}", missing("train.py", 9)), Cause::GpuOom),
+        (format!("{wrapped}{}", missing("eval.py", 3)), Cause::GpuOom),
+        (format!("srun: error: a: task 0: Out Of Memory\n{}", missing("eval.py", 3)), Cause::HostOom),
+        (format!("job.sh: line 4: 812 Killed  python train.py\n{}", missing("eval.py", 3)), Cause::MaybeOom),
+        (format!("{caught}{}", missing("train.py", 9)), Cause::NotOom),
+        (format!("{uncaught}step done\n{}", missing("train.py", 20)), Cause::NotOom),
+        (format!("{uncaught}{long_run}{}", missing("train.py", 9)), Cause::NotOom),
+        (format!("{uncaught}Retrying with batch 8\nstep done\n{}", missing("eval.py", 3)), Cause::NotOom),
+    ] {
+        assert_eq!(failed(&log).cause, cause, "{}", log.replace(&long_run, "..."));
+    }
+}
+
+#[test]
 fn remedies_follow_the_message() {
     let first = |unused| {
         failed(&format!("{OOM}. Of that, {unused} is reserved by PyTorch but unallocated.")).remedies[0]

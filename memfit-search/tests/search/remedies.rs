@@ -171,6 +171,37 @@ fn other_parts_of_a_job_get_their_own_remedies() {
 }
 
 #[test]
+fn a_full_card_before_any_batch_is_not_worth_retrying() {
+    let error = "RuntimeError: CUDA error: out of memory";
+    let load = [("torch/serialization.py", "load"), ("torch/serialization.py", "_cuda_deserialize")];
+    for (frames, remedies) in [
+        (&load[..], &[LoadOnCpu, FreeTheCard][..]),
+        (&[("torch/cuda/__init__.py", "set_device")], &[FreeTheCard]),
+        (&[("torch/cuda/memory.py", "mem_get_info")], &[FreeTheCard]),
+    ] {
+        let found = failed(&traceback(frames, error));
+        assert_eq!((&found.remedies[..], found.is_worth_retrying), (remedies, false), "{frames:?}");
+    }
+    assert!(failed(&traceback(&[("data.py", "__getitem__"), load[0]], error)).is_worth_retrying);
+    assert!(failed(&traceback(&[("job.py", "set_device")], OOM)).is_worth_retrying);
+}
+
+#[test]
+fn a_request_beyond_any_machine_points_to_a_shape() {
+    let first = |size| failed(&OOM.replace("20.00 MiB", size)).remedies;
+    assert_eq!(first("131071.75 GiB"), [CheckShapes]);
+    assert_eq!(first("512.00 GiB")[0], SmallerBatch);
+    assert_eq!(failed("MemoryError: Unable to allocate 72.8 TiB for an array").remedies, [CheckShapes]);
+}
+
+#[test]
+fn a_container_within_its_limit_needs_no_higher_one() {
+    let found = failed("\"OOMKilled\": false,\n\"ExitCode\": 137,\n");
+    assert_eq!((found.cause, found.is_worth_retrying), (Cause::MaybeOom, false));
+    assert_eq!(found.remedies, [AskTheHost, FewerWorkers, SmallerBatch]);
+}
+
+#[test]
 fn several_logs_come_to_the_same_in_any_order() {
     let slurm = "slurmstepd: error: Detected 1 oom_kill event in StepId=1.0\n";
     let cases = [

@@ -20,11 +20,11 @@ pub(super) struct EndingFlags {
 }
 
 impl EndingFlags {
-    /// `None` if the user has not said.
+    /// `None` if the user has not said. It is empty for sacct's `0:0`, which tells nothing.
     pub(super) fn exit(&self) -> Option<Exit> {
         let mut exit = self.exit_code.unwrap_or_default();
         exit.signal = self.signal.or(exit.signal);
-        Some(exit).filter(|&exit| exit != Exit::default())
+        (self.exit_code.is_some() || self.signal.is_some()).then_some(exit)
     }
 }
 
@@ -33,6 +33,8 @@ fn exit_code(text: &str) -> Result<Exit, &'static str> {
     let (code, signal) = text.split_once(':').unwrap_or((text, "0"));
     let [code, signal] = [code, signal].map(|number| number.trim().parse::<i32>().map_err(|_| FORM));
     match (code?, signal?) {
+        // sacct shows this for a job that timed out or was cancelled, and for a script whose last command went well.
+        (0, 0) if text.contains(':') => Ok(Exit::default()),
         (code, 0) => Ok(Exit::new(Some(code), None)),
         (_, signal @ 1..=64) => Ok(Exit::new(None, Some(signal))),
         (_, signal) if SLURM_OOM.contains(&signal) => Ok(Exit::new(None, Some(SIGKILL)).oom_kills(Some(1))),

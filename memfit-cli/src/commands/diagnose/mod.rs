@@ -86,7 +86,8 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let mut candidates: Vec<(Diagnosis, Option<&PathBuf>)> = Vec::new();
     candidates.extend(tracked.iter().map(|(path, results)| (of_run(results, &diagnoser, exit), Some(*path))));
     if !scans.is_empty() {
-        let exit = exit.or_else(|| tracked.iter().find_map(|(_, results)| failure_of(results)));
+        let tracked_failure = tracked.iter().find_map(|(_, results)| failure_of(results));
+        let exit = exit.filter(|&exit| exit != Exit::default()).or(tracked_failure).or(exit);
         let found = Scan::finish_all(scans, exit.unwrap_or(Exit::new(Some(1), None)));
         let file = found.log.map(|log| outputs[log]);
         candidates.push((found, file));
