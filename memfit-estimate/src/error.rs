@@ -25,8 +25,9 @@ pub enum Error {
     /// The config's `model_type` is not described.
     #[error(
         "unknown model family {given:?}{}. Unless that is a typo, leave \"model_type\" as it is: families that \
-         look alike can need very different memory. To size training all the same: memfit rehearse --gpu NAME -- \
-         python train.py. Serving needs only its weights files",
+         look alike can need very different memory. To size a PyTorch script that trains or runs it: memfit \
+         rehearse --gpu NAME -- python SCRIPT. For the least that serving needs, give its folder or hub id with the \
+         weights files, and `mode` serve",
         advice(.nearest, .known)
     )]
     #[non_exhaustive]

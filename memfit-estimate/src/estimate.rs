@@ -169,7 +169,8 @@ fn play(recording: &Recording, budget: &Budget, kept: u64) -> Result<(Option<Out
 }
 
 fn gaps(model: &Model, job: &Job, gpu: &Gpu) -> Vec<Gap> {
-    model.gaps(job, gpu).into_iter().chain(job.alloc_gaps()).collect()
+    let has_room = |model: &Model, job: &Job| if_it_has_room(model, job, &Budget::new(gpu.clone())).is_some();
+    model.gaps(job, gpu, has_room).into_iter().chain(job.alloc_gaps()).collect()
 }
 
 fn bounds(gaps: &[Gap], job: &Job, recording: &Recording, usage: &Usage) -> Bounds {

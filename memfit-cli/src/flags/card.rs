@@ -65,17 +65,18 @@ fn gpu(text: &str) -> Result<Gpu, String> {
     if text.eq_ignore_ascii_case("unlimited") {
         return Ok(Gpu::unlimited());
     }
-    let unknown = match Gpu::named(text) {
-        Ok(gpu) => return Ok(gpu),
-        Err(error @ Error::Unknown { .. }) => error,
-        Err(error) => return Err(in_terms_of_flags(&error.to_string())),
-    };
-    if let Ok(index @ 0..10) = text.parse::<u8>() {
+    // Before the names, where the 0 of cuda:0 would be taken for a count.
+    if let Ok(index @ 0..10) = text.strip_prefix("cuda:").unwrap_or(text).parse::<u8>() {
         return Err(format!(
             "give a name, or a size with a unit; for a GPU of this machine, use --device {index}, and for a \
              count, --gpus N"
         ));
     }
+    let unknown = match Gpu::named(text) {
+        Ok(gpu) => return Ok(gpu),
+        Err(error @ Error::Unknown { .. }) => error,
+        Err(error) => return Err(in_terms_of_flags(&error.to_string())),
+    };
     if !is_plainly_a_size(text) {
         return Err(format!(
             "{unknown}. Name a card or MIG slice from \"memfit list gpus\", or give a size with a unit in \
@@ -93,7 +94,9 @@ fn is_plainly_a_size(text: &str) -> bool {
     let (number, unit) = units::split_unit(text);
     let Ok(amount) = number.parse::<f64>() else { return false };
     match unit.to_lowercase().as_str() {
-        "b" | "kb" | "kib" | "mb" | "mib" => true,
+        // Huawei's Ascend 310B and 910B are cards.
+        "b" => !["310", "910"].contains(&number),
+        "kb" | "kib" | "mb" | "mib" => true,
         // "4090gb" is a slip, and no card of four terabytes.
         "gb" | "gib" | "gi" | "tb" | "tib" => matches!(Gpu::named(number), Err(Error::Unknown { .. })),
         // As Slurm writes it. The 8700G is a processor.

@@ -25,18 +25,23 @@ fn a_name_that_ends_like_a_unit_is_a_card() {
 
 #[test]
 fn what_could_be_a_card_is_never_a_size() {
-    for given in
-        ["980ti", "6090 Ti", "3090t", "780M", "4090m", "1g", "16g", "8700G", "4090gb", "3090 TiB", "80"]
-    {
+    for given in [
+        "980ti", "6090 Ti", "3090t", "780M", "4090m", "1g", "16g", "8700G", "4090gb", "3090 TiB", "80",
+        "910B",
+    ] {
         on(given).assert_error("give a size with a unit in full, such as 24GiB");
     }
     on("4060ti").assert_error("choose rtx-4060-ti-8gb or rtx-4060-ti-16gb");
-    on("1").assert_error("use --device 1");
+    for (given, flag) in [("1", "--device 1"), ("cuda:0", "--device 0"), ("cuda:1", "--device 1")] {
+        on(given).assert_error(&format!("use {flag}"));
+    }
 }
 
 #[test]
 fn a_size_has_a_plain_unit() {
-    for (given, bytes) in [("1000B", 1000), ("16G", 16 << 30), ("16Gi", 16 << 30), ("1024GiB", 1u64 << 40)] {
+    for (given, bytes) in
+        [("1000B", 1000), ("512B", 512), ("16G", 16 << 30), ("16Gi", 16 << 30), ("1024GiB", 1u64 << 40)]
+    {
         assert_eq!(on(given).json()["gpu"]["capacity_bytes"], bytes, "{given}");
     }
 }

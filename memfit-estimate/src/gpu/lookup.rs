@@ -3,8 +3,8 @@
 use std::sync::LazyLock;
 
 use super::Gpu;
-use super::spelling::{Spelling, split_count};
-use super::table::{self, Row};
+use super::spelling::{Spelling, split_count, split_total};
+use super::table::{self, Row, Slice};
 use crate::error::Error;
 use crate::suggest;
 
@@ -12,6 +12,9 @@ pub(super) fn find(given: &str) -> Result<Gpu, Error> {
     let (name, count) = split_count(given);
     if count != 1 {
         return Err(Error::GpuCount { given: given.to_owned(), count });
+    }
+    if let Some((name, total_mib)) = split_total(name) {
+        return with_total(&Spelling::of(name), total_mib).ok_or_else(|| unknown(given, Vec::new()));
     }
     let wanted = Spelling::of(name);
     if let Some(profile) = &wanted.profile {
@@ -75,11 +78,24 @@ fn rows_where(wanted: &Spelling, test: impl Fn(&Name, &str) -> bool) -> Vec<&'st
     rows
 }
 
+/// The card of this name for which `nvidia-smi` could print this total. PyTorch sees a little less, and never more.
+fn with_total(wanted: &Spelling, total_mib: u64) -> Option<Gpu> {
+    if wanted.profile.is_some() {
+        return None;
+    }
+    let total = total_mib << 20;
+    let could_be =
+        |gpu: &Gpu| gpu.capacity_bytes.is_some_and(|bytes| (total / 5 * 4..=total).contains(&bytes));
+    let cards = rows_where(wanted, Name::covers).into_iter().map(Row::gpu);
+    cards.filter(could_be).max_by_key(|gpu| gpu.capacity_bytes)
+}
+
 /// A profile has nearly the same size on every card that offers it, so the smallest is a safe answer.
 fn smallest_slice(wanted: &Spelling, profile: &str) -> Option<Gpu> {
     let parents =
         if wanted.model.is_empty() { table::rows().collect() } else { rows_where(wanted, Name::covers) };
-    let slice_of = |row: &Row| Some(row.slice(row.slices.iter().find(|slice| slice.profile == profile)?));
+    let is_wanted = |slice: &&Slice| slice.profile == profile || slice.alias == Some(profile);
+    let slice_of = |row: &Row| Some(row.slice(row.slices.iter().find(is_wanted)?));
     parents.into_iter().filter_map(slice_of).min_by_key(|gpu| gpu.capacity_bytes)
 }
 

@@ -48,7 +48,8 @@ pub(super) struct Spelling {
 
 impl Spelling {
     pub(super) fn of(name: &str) -> Self {
-        let name = name.to_lowercase();
+        // Kubernetes puts the maker's domain before a resource's name.
+        let name = name.to_lowercase().replace("nvidia.com/", "");
         let mut words: Vec<&str> = name
             .split([' ', '-', '_', '.', ':', '/', '+', '(', ')'])
             .filter(|word| !word.is_empty())
@@ -114,6 +115,12 @@ pub(super) fn split_count(text: &str) -> (&str, u64) {
         text.rsplit_once(TIMES).filter(has_number).and_then(|(name, count)| Some((name, number(count, 2)?)))
     };
     slurm.or_else(leading).or_else(trailing).unwrap_or((text, 1))
+}
+
+/// Splits the MiB off a line of `nvidia-smi --query-gpu=name,memory.total --format=csv`.
+pub(super) fn split_total(text: &str) -> Option<(&str, u64)> {
+    let (name, total) = text.rsplit_once(',')?;
+    Some((name, number(total.trim().strip_suffix("MiB").unwrap_or(total), 7)?))
 }
 
 /// A whole number that is too short to be a model's, such as 4090.

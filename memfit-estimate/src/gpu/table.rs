@@ -42,6 +42,8 @@ pub(super) struct Row {
 #[derive(Deserialize)]
 pub(super) struct Slice {
     pub(super) profile: &'static str,
+    /// Its name under drivers that round its size down.
+    pub(super) alias: Option<&'static str>,
     multiprocessors: u16,
     /// As `nvidia-smi mig -lgip` lists it. The driver's reserve is already off, so PyTorch sees all of it.
     mib: u64,

@@ -22,6 +22,7 @@ pub(crate) enum When {
     /// transformers' `generate` runs the model.
     Generating,
     Attention(Attention),
+    Head(Head),
     FlashInFp32,
     /// A cache is kept, for a sequence of more tokens than this.
     CachingBeyond(u64),
@@ -50,6 +51,7 @@ impl When {
             Self::InTransformers => in_transformers,
             Self::Generating => in_transformers && generates,
             Self::Attention(attention) => job.attention == Some(attention),
+            Self::Head(head) => job.head == Some(head),
             Self::FlashInFp32 => job.attention == Some(Attention::Flash) && job.precision == Precision::Fp32,
             Self::CachingBeyond(tokens) => generates && job.tokens() + job.tokens_fed_back() > tokens,
             Self::BatchBelow(batch) => job.batch < batch,

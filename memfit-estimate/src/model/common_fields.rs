@@ -1,7 +1,7 @@
 //! The fields that transformers reads in the config of any family: `configuration_utils.py`, `cache_utils.py` and
 //! `generation/configuration_utils.py`.
 
-use super::{Config, Description, Memory, When};
+use super::{Config, Description, Input, Memory, When, class};
 use crate::error::plain;
 use crate::gap::{config_field, printable};
 use crate::step::{Architecture, Loader, Network, Pass, Transformer};
@@ -16,7 +16,11 @@ pub(super) fn apply(
 ) -> Result<Description, Error> {
     let text = config.text_part()?;
     note_remote_code(config, family)?;
+    class::note_foreign(config, family, &description)?;
     note_layers(&text, &description)?;
+    if let Input::Tokens(positions) = &mut description.input {
+        *positions = positions.scaled(&text, family)?;
+    }
     note_generation(config)?;
     if description.is_transformer {
         description.attention = attention(config, &description);

@@ -33,6 +33,8 @@ pub(crate) struct Description {
     /// The attention that the config asks for.
     pub(crate) attention: Option<Attention>,
     pub(crate) has_experts: bool,
+    /// The large layers in transformers' `_keep_in_fp32_modules`, which the description loads like the rest.
+    pub(crate) kept_in_fp32: Option<&'static str>,
     /// Whether its forward pass is not described in full, so that estimates are lower bounds.
     pub(crate) is_outline: bool,
     /// What it keeps of each sequence, if that is known.
@@ -66,6 +68,7 @@ impl Description {
             has_flash: true,
             attention: None,
             has_experts: false,
+            kept_in_fp32: None,
             is_outline: false,
             footprint: Some(Footprint::default()),
         }

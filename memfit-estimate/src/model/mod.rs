@@ -3,6 +3,7 @@
 mod blocks;
 mod builtin;
 mod caveat;
+mod class;
 mod common_fields;
 mod config;
 mod description;
@@ -32,19 +33,6 @@ pub(crate) use text::read_yaml;
 
 use crate::step::{self, Architecture, Caching, Parameters};
 use crate::{Attention, Error, Head, Job, Precision, Weights};
-
-/// How the names of transformers' classes end, for each head.
-const HEAD_CLASSES: [(&str, Head); 9] = [
-    ("ForCausalLM", Head::CausalLm),
-    ("LMHeadModel", Head::CausalLm),
-    ("ForMaskedLM", Head::MaskedLm),
-    ("ForConditionalGeneration", Head::Seq2SeqLm),
-    ("ForSequenceClassification", Head::TextClassification),
-    ("ForQuestionAnswering", Head::QuestionAnswering),
-    ("ForImageClassification", Head::ImageClassification),
-    ("DoubleHeadsModel", Head::CausalLm),
-    ("Model", Head::None),
-];
 
 /// A model's architecture. It holds no weights, and is cheap to clone.
 #[derive(Clone, Debug)]
@@ -94,9 +82,7 @@ impl Model {
             has_config: true,
             weights: None,
             description: Arc::new(description),
-            class: config
-                .texts("architectures")?
-                .and_then(|names| names.first().map(|&name| name.to_owned())),
+            class: class::named_in(config)?.map(str::to_owned),
             stored_as: dtype.and_then(|name| name.parse().ok()),
             packing: None,
             use_cache: config.flag("use_cache", true)?,
@@ -172,9 +158,7 @@ impl Model {
     /// The head that was `asked` for, or else the one that the config names.
     pub(crate) fn head(&self, asked: Option<Head>) -> Result<Head, Error> {
         let heads = &self.description.heads;
-        let named =
-            |class: &String| HEAD_CLASSES.iter().find(|(end, _)| class.ends_with(end)).map(|&(_, head)| head);
-        let head = asked.or_else(|| self.class.as_ref().map_or(Some(heads[0]), named));
+        let head = asked.or_else(|| self.class.as_deref().map_or(Some(heads[0]), class::head));
         // A decoder behind an image encoder is "for conditional generation" too.
         let is_decoder = asked.is_none() && head == Some(Head::Seq2SeqLm) && heads[0] == Head::CausalLm;
         let head = if is_decoder { Some(Head::CausalLm) } else { head };

@@ -36,7 +36,7 @@ impl Model {
                 !self.use_cache
                     && description.caching != Caching::Off
                     && matches!(job.mode, Mode::Infer | Mode::Generate),
-                "The config turns \"use_cache\" off, so no KV cache is counted.",
+                "The config turns \"use_cache\" off, so no KV cache is counted. With `mode` serve it is.",
             ),
             (
                 description.has_experts && job.quantize.is_some(),

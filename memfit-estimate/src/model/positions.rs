@@ -1,5 +1,6 @@
 //! How long a sequence a model takes.
 
+use super::Config;
 use crate::{Error, Job};
 
 #[derive(Clone, Copy, Debug)]
@@ -13,6 +14,32 @@ pub(crate) enum Positions {
 }
 
 impl Positions {
+    /// These positions, stretched by the config's rope scaling as in vLLM's `_get_and_verify_max_len`.
+    pub(super) fn scaled(self, config: &Config, family: &str) -> Result<Self, Error> {
+        let Self::Rotary(mut most) = self else { return Ok(self) };
+        // Gemma 3 states its length after scaling.
+        if family.starts_with("gemma3") {
+            return Ok(self);
+        }
+        let field = if config.length("rope_scaling").is_some() { "rope_scaling" } else { "rope_parameters" };
+        let section = config.part(field)?;
+        // The section is one set of parameters, or has one for each type of layer.
+        let by_layer: Vec<Config> = section.parts().filter_map(|(_, part)| part).collect();
+        let mut factor = 1.0;
+        for rope in by_layer.iter().chain([&section]) {
+            let kind = rope.text("rope_type")?.or(rope.text("type")?);
+            // These kinds state the length after scaling too.
+            if matches!(kind, None | Some("su" | "longrope" | "llama3")) {
+                continue;
+            }
+            factor = rope.number("factor")?.unwrap_or(factor);
+            if kind == Some("yarn") {
+                most = rope.optional_size("original_max_position_embeddings")?.unwrap_or(most);
+            }
+        }
+        Ok(Self::Rotary(((most as f64 * factor) as u64).clamp(1, Job::LARGEST_COUNT)))
+    }
+
     /// The longest sensible prompt if `generated` tokens follow it.
     pub(crate) fn room_before(self, generated: u64) -> u64 {
         match self {

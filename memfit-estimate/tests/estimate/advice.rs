@@ -92,7 +92,8 @@ proptest! {
         let Ok(known) = estimate(&model, &job, &budget) else { return Err(TestCaseError::reject("too old a card")) };
         for advice in advice(&model, &known, &budget) {
             let after = estimate(&model, &advice.job, &Budget::new(advice.gpu)).unwrap();
-            prop_assert_eq!((after.verdict, after.peak_allocated_bytes), (Verdict::Fits, advice.peak_allocated_bytes));
+            prop_assert_eq!((after.verdict, after.peak_allocated_bytes), (advice.verdict, advice.peak_allocated_bytes));
+            prop_assert!(after.verdict == Verdict::Fits || after.verdict == Verdict::Unknown && after.lower_bound);
             prop_assert!(after.job.optimizer.is_none() || after.job.batch * after.job.accumulate >= job.batch * job.accumulate);
         }
     }

@@ -1,7 +1,9 @@
 //! Config fields and formats that change memory: each is modelled, or named as a gap.
 
 use memfit_estimate::Effect::{Either, Less, More};
-use memfit_estimate::{Attention, Engine, Gap, Job, Mode, Model};
+use memfit_estimate::{
+    Attention, Budget, Engine, Gap, Gpu, Head, Job, Mode, Model, Precision, Quantization, Verdict, estimate,
+};
 use serde_json::{Map, Value, json};
 
 use crate::{config, model_from, unlimited};
@@ -135,6 +137,68 @@ fn fields_that_change_nothing_are_no_gaps() {
             assert_eq!(gaps(name, &changes, &short(mode)), [], "{name} with {changes}");
         }
     }
+}
+
+#[test]
+fn a_class_that_the_family_does_not_have_is_a_gap() {
+    let (infer, classify) = (short(Mode::Infer), short(Mode::Infer).head(Head::TextClassification));
+    let classes =
+        ["OwnQwenForCausalLM", "Qwen2ForRewardModel", "Qwen2ForConditionalGeneration", "Qwen2MoeForCausalLM"];
+    for class in classes {
+        let changes = json!({"architectures": [class], "vision_token_id": 7});
+        let got = gaps("qwen2.5-0.5b", &changes, &infer);
+        assert!(matches!(&got[..], [gap] if gap.effect == More && gap.what.contains(class)), "{got:?}");
+        assert_eq!(gaps("qwen2.5-0.5b", &changes, &classify), [], "{class}");
+
+        let with_a_tower = json!({"architectures": [class], "mm_vision_tower": "a-tower"});
+        assert_eq!(gaps("qwen2.5-0.5b", &with_a_tower, &classify), got);
+    }
+}
+
+#[test]
+fn other_spellings_of_the_familys_classes_are_no_gaps() {
+    let cases = [
+        ("smollm2-135m", "LLaMAForCausalLM", None),
+        ("smollm2-135m", "MistralForCausalLM", None),
+        ("gpt2", "GPT2LMHeadModel", None),
+        ("gemma-3-1b", "Gemma3TextModel", None),
+        ("t5-small", "T5WithLMHeadModel", None),
+        ("bert-base-uncased", "BertForPreTraining", Some(Head::MaskedLm)),
+        ("xlm-roberta-base", "RobertaForMaskedLM", None),
+        ("roberta-base", "CamembertModel", None),
+    ];
+    for (name, class, head) in cases {
+        let mut job = short(Mode::Infer);
+        job.head = head;
+        assert_eq!(gaps(name, &json!({"architectures": [class]}), &job), [], "{class}");
+    }
+}
+
+fn on_a_card_of(gib: u64, name: &str, job: &Job) -> (Verdict, String) {
+    let budget = Budget::new(Gpu::with_capacity(gib << 30));
+    let got = estimate(&Model::builtin(name).unwrap(), job, &budget).unwrap();
+    (got.verdict, got.not_modelled.into_iter().map(|gap| gap.what).collect())
+}
+
+#[test]
+fn a_cache_that_the_config_turns_off_is_a_gap_if_it_would_not_fit() {
+    // The weights take 13.6 GiB, and the cache would take 8.
+    let job = Job::new(Mode::Generate).precision(Precision::Bf16).batch(8).seq(2048).new_tokens(2);
+    let (verdict, what) = on_a_card_of(20, "olmo-2-7b", &job);
+    assert!(verdict == Verdict::Unknown && what.contains("use_cache"), "{verdict:?}: {what}");
+    assert_eq!(on_a_card_of(32, "olmo-2-7b", &job), (Verdict::Fits, String::new()));
+}
+
+#[test]
+fn t5s_layers_in_fp32_are_a_gap_if_they_may_not_fit() {
+    let job = |precision| Job::train().precision(precision).batch(16).seq(512);
+    let mut packed = job(Precision::Bf16).lora_rank(8);
+    packed.quantize = Some(Quantization::Nf4);
+    for narrowed in [job(Precision::Fp16), packed] {
+        let verdicts: Vec<_> = (1..=16).map(|gib| on_a_card_of(gib, "t5-small", &narrowed).0).collect();
+        assert!(verdicts.contains(&Verdict::Unknown) && verdicts[15] == Verdict::Fits, "{verdicts:?}");
+    }
+    assert!((1..=16).all(|gib| on_a_card_of(gib, "t5-small", &job(Precision::Bf16)).1.is_empty()));
 }
 
 #[test]

@@ -47,6 +47,36 @@ fn a_family_whose_activations_are_not_described_says_so() {
 }
 
 #[test]
+fn the_longest_context_follows_rope_scaling() {
+    let rope = |kind: &str| json!({"rope_type": kind, "factor": 4, "original_max_position_embeddings": 1000});
+    let cases = [
+        ("qwen2.5-0.5b", "rope_scaling", rope("yarn"), 4000),
+        ("qwen2.5-0.5b", "rope_parameters", rope("yarn"), 4000),
+        ("qwen2.5-0.5b", "rope_parameters", json!({"full_attention": rope("yarn")}), 4000),
+        ("qwen2.5-0.5b", "rope_scaling", json!({"type": "linear", "factor": 2.5}), 5000),
+        ("qwen2.5-0.5b", "rope_scaling", json!({"type": "yarn", "factor": 3}), 6000),
+        ("qwen2.5-0.5b", "rope_parameters", json!({"rope_type": "default"}), 2000),
+        ("llama-3.2-1b", "rope_scaling", rope("llama3"), 2000),
+        ("phi-3-mini", "rope_scaling", rope("longrope"), 2000),
+        ("gemma-3-1b", "rope_scaling", rope("linear"), 2000),
+    ];
+    for (name, field, rope, most) in cases {
+        let model =
+            model_from(&config(name, &json!({"max_position_embeddings": 2000, field: rope}))).unwrap();
+        let vllm = |seq| unlimited(&model, &job(seq).engine(Engine::Vllm));
+        assert_eq!(vllm(most).unwrap().serving.unwrap().context_limit, Some(most), "{name}: {rope}");
+        assert_says(&vllm(most + 1).unwrap_err(), &format!("use {most} or less"));
+    }
+}
+
+#[test]
+fn an_unknown_family_has_advice_for_every_mode() {
+    let error = model_from(json!({"model_type": "bloom"}).as_object().unwrap()).unwrap_err();
+    assert_says(&error, "trains or runs it: memfit rehearse");
+    assert_says(&error, "`mode` serve");
+}
+
+#[test]
 fn transformers_needs_what_its_generation_does() {
     for name in ["llama-3.2-1b", "gemma-3-1b"] {
         let generate = Job::new(Mode::Generate).seq(6000).batch(2).new_tokens(1).precision(Precision::Bf16);

@@ -44,8 +44,8 @@ fn cards() {
         ("b100", ""),
         ("a2", ""),
         ("mi300a", ""),
-        ("mi250x", ""),
-        ("rtx-a2000", ""),
+        ("mi350x", ""),
+        ("rtx-a1000", ""),
         ("rtx-6090", ""),
     ];
     check(|name| Gpu::named(name).err(), &cases);

@@ -60,7 +60,13 @@ pub(super) fn t5(config: &Config) -> Result<Description, Error> {
     // Each layer of the decoder keeps its own keys, and those of a source that is taken to be as long.
     let footprint =
         Footprint::plain(2 * spec.layers[1], spec.heads, [spec.vocabulary, spec.hidden, spec.inner]);
-    Ok(Description { caching: Caching::On, footprint: Some(footprint), has_flash: false, ..description })
+    Ok(Description {
+        caching: Caching::On,
+        footprint: Some(footprint),
+        has_flash: false,
+        kept_in_fp32: Some("wo"),
+        ..description
+    })
 }
 
 struct T5 {
