@@ -65,10 +65,12 @@ impl Budget {
 
     /// This budget for a job that caps its allocator at a `fraction` of the card, and keeps `host_bytes` in RAM.
     pub(crate) fn narrowed(self, fraction: Option<f64>, host_bytes: Option<u64>) -> Self {
-        let shared = host_bytes.filter(|_| self.gpu.unified_memory).unwrap_or(0);
-        let cap = fraction.zip(self.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
-        let above_cap = cap.zip(self.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
-        Self { withheld_bytes: shared.max(above_cap), ..self }
+        // An estimate may ask about a second job with the first one's budget.
+        let whole = Self { withheld_bytes: 0, ..self };
+        let shared = host_bytes.filter(|_| whole.gpu.unified_memory).unwrap_or(0);
+        let cap = fraction.zip(whole.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
+        let above_cap = cap.zip(whole.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
+        Self { withheld_bytes: shared.max(above_cap), ..whole }
     }
 
     pub(crate) fn withheld(&self) -> u64 {

@@ -18,7 +18,7 @@ pub fn estimate(model: &Model, job: &Job, budget: &Budget) -> Result<Estimate, E
     let (job, recording, budget) = prepare(model, job, budget)?;
     let kept_outputs_bytes = kept_outputs::bytes(model, &job, &recording);
     let (outcome, usage) = play(&recording, &budget, kept_outputs_bytes)?;
-    let mut gaps = gaps(model, &job, &budget.gpu);
+    let mut gaps = gaps(model, &job, &budget);
     if matches!(outcome, Some(Outcome::Ran { left_headroom: false }))
         && !leaves(kept_outputs_bytes, budget.limit_bytes(), &recording, &usage)
     {
@@ -123,7 +123,7 @@ pub(crate) fn if_it_has_room(model: &Model, job: &Job, budget: &Budget) -> Optio
     leaves(kept_outputs::bytes(model, &job, &recording), budget.usable_bytes(), &recording, &usage).then(
         || {
             let outcome = budget.limit_bytes().map(|_| Outcome::Ran { left_headroom: true });
-            let verdict = bounds(&gaps(model, &job, &budget.gpu), &job, &recording, &usage).judge(outcome);
+            let verdict = bounds(&gaps(model, &job, &budget), &job, &recording, &usage).judge(outcome);
             (job, usage.peak_allocated, verdict)
         },
     )
@@ -168,9 +168,9 @@ fn play(recording: &Recording, budget: &Budget, kept: u64) -> Result<(Option<Out
     ))
 }
 
-fn gaps(model: &Model, job: &Job, gpu: &Gpu) -> Vec<Gap> {
-    let has_room = |model: &Model, job: &Job| if_it_has_room(model, job, &Budget::new(gpu.clone())).is_some();
-    model.gaps(job, gpu, has_room).into_iter().chain(job.alloc_gaps()).collect()
+fn gaps(model: &Model, job: &Job, budget: &Budget) -> Vec<Gap> {
+    let has_room = |model: &Model, job: &Job| if_it_has_room(model, job, budget).is_some();
+    model.gaps(job, &budget.gpu, has_room).into_iter().chain(job.alloc_gaps()).collect()
 }
 
 fn bounds(gaps: &[Gap], job: &Job, recording: &Recording, usage: &Usage) -> Bounds {

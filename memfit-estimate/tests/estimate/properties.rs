@@ -83,7 +83,7 @@ proptest! {
         prop_assert!(!runs || got.peak_reserved_bytes + got.overhead_bytes <= capacity);
         let needed = required_bytes(&model, &job, &budget).unwrap();
         prop_assert_eq!(needed <= capacity, runs);
-        prop_assert!(got.verdict == Verdict::Fits || needed + got.headroom_bytes.unwrap() + got.kept_outputs_bytes > capacity);
+        prop_assert!(got.verdict == Verdict::Fits || got.lower_bound || needed + got.headroom_bytes.unwrap() + got.kept_outputs_bytes > capacity);
         prop_assert_eq!(&estimate(&model, &got.job, &budget).unwrap(), &got);
     }
 
