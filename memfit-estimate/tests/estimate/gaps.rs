@@ -191,7 +191,7 @@ fn a_cache_that_the_config_turns_off_is_a_gap_if_it_would_not_fit() {
 
 #[test]
 fn t5s_layers_in_fp32_are_a_gap_if_they_may_not_fit() {
-    let job = |precision| Job::train().precision(precision).batch(16).seq(512);
+    let job = |precision| Job::train().keep_outputs(false).precision(precision).batch(16).seq(512);
     let mut packed = job(Precision::Bf16).lora_rank(8);
     packed.quantize = Some(Quantization::Nf4);
     for narrowed in [job(Precision::Fp16), packed] {
