@@ -111,9 +111,9 @@ impl Judge<'_> {
     /// Why a trial that seems to have ended well may not have done its work, with the job's own words.
     fn doubt(&self, tracked: &Tracked, gpu_peak: Option<u64>) -> Option<(Doubt, Option<String>)> {
         let Tracked { results, stop, output, work, .. } = tracked;
-        let said = cause::said_oom(results, self.diagnoser);
         let Signs { crash, reported_lack, survived_lack, lines_after_error, .. } = &output.signs;
         if stop.is_none() {
+            let said = cause::said_oom(results, self.diagnoser);
             let is_fatal = reported_lack.is_some()
                 || output.ends_with_error()
                 || cause::uncaught_oom(results, self.diagnoser).is_some();

@@ -25,7 +25,7 @@ pub(crate) enum Verdict {
 }
 
 /// Why a trial that seemed to end well is not believed.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Doubt {
     NoStep,
@@ -72,6 +72,11 @@ pub(crate) struct Tried {
 }
 
 impl Tried {
+    /// The largest batch among `trials` that fitted.
+    pub(crate) fn largest_fit(trials: &[Self]) -> Option<u64> {
+        trials.iter().filter(|tried| tried.outcome == Verdict::Fits).map(|tried| tried.batch).max()
+    }
+
     /// By what the rehearsal `measured`, if it came that far.
     pub(super) fn rehearsed(self, measured: Option<Measured>) -> Self {
         let is_settled = matches!(self.outcome, Verdict::TooLarge | Verdict::TooSmall);

@@ -167,7 +167,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     // Only the trials of a whole search can give grounds for a batch at a maximum that nobody set.
     let top = search.ends()?.1;
     let is_current = |entry: &&Entry| {
-        entry.settings.as_ref() == Some(&settings) && (entry.batch < top || args.goal.has_max())
+        entry.settings.as_ref() == Some(&settings) && (entry.batch < top || !search.is_open_ended())
     };
     let found = run.find(known.as_ref().filter(is_current), top);
     if let Some(signal) = job::interruption() {
@@ -270,11 +270,10 @@ impl Run<'_> {
                 _ => {}
             }
         }
-        let best_so_far = || trials.iter().filter(|it| it.outcome == Verdict::Fits).map(|it| it.batch).max();
         let Budgets { gpu: gpu_budget_bytes, host: host_budget_bytes, .. } = self.trials.budgets;
         Found {
             schema: 1,
-            batch: answer.map_or_else(best_so_far, Conclusion::batch),
+            batch: answer.map_or_else(|| Tried::largest_fit(&trials), Conclusion::batch),
             accumulate: None,
             cached: false,
             complete: answer.is_some_and(|it| it.batch().is_some() || it == Conclusion::NothingFits),

@@ -116,11 +116,6 @@ impl GoalFlags {
         format!("{goal:?} {values}")
     }
 
-    /// Whether the largest batch of any use is the user's own choice.
-    pub(crate) fn has_max(&self) -> bool {
-        self.max.is_some() || self.global_batch.is_some() || self.goal == GoalFlag::Decrease
-    }
-
     /// Whether the first batch to try is free to choose.
     pub(crate) fn is_largest(&self) -> bool {
         self.goal == GoalFlag::Largest

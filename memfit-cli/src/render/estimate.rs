@@ -83,14 +83,8 @@ fn verdict(findings: &Findings) -> Vec<String> {
         _ if estimate.serving.is_some() => None,
         (Some(0), Some(0)) if estimate.job.batch == 1 => None,
         (Some(0), Some(0)) => Some("Not even batch 1 fits.".to_owned()),
-        (Some(0), Some(max)) => Some(format!("Largest batch: {max}, and only with no headroom")),
-        (Some(safe), Some(max)) if safe < max => {
-            Some(format!("Largest batch: {safe}, or {max} with no headroom"))
-        }
-        (Some(safe), _) => Some(format!("Largest batch: {safe}")),
-        (None, _) => {
-            largest.batch_at_most.map(|most| format!("Largest batch: unknown, and no more than {most}"))
-        }
+        (safe, max) => serve::amount([safe, max, largest.batch_at_most], None)
+            .map(|text| format!("Largest batch: {text}")),
     });
     lines.extend(estimate.host_bytes.filter(|_| estimate.job.offload_optimizer).map(|bytes| {
         format!("The offloaded optimizer needs {} of host RAM, for all cards together.", size(bytes))

@@ -101,9 +101,7 @@ impl Progress {
     }
 
     pub(crate) fn interrupted(&self, trials: &[Tried]) {
-        let best =
-            trials.iter().filter(|tried| tried.outcome == Verdict::Fits).map(|tried| tried.batch).max();
-        progress(&format!("\nInterrupted. {}", conclusion::so_far(best)));
+        progress(&format!("\nInterrupted. {}", conclusion::so_far(Tried::largest_fit(trials))));
     }
 
     pub(crate) fn finish(&self, found: &Found, kept: Vec<String>) {

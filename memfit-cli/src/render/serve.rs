@@ -8,29 +8,31 @@ use super::{Align, BOLD, DIM, WARNING, labelled, paint, size, table, unknown};
 use crate::commands::estimate::{Comparison, Row};
 use crate::largest::Largest;
 
+/// How large a batch or a context can be. `limit` is the most that its owner, such as "the model's", allows.
+pub(super) fn amount([safe, max, at_most]: [Option<u64>; 3], limit: Option<(u64, &str)>) -> Option<String> {
+    let Some((safe, max)) = safe.zip(max) else {
+        return at_most.map(|most| format!("unknown, and no more than {most}"));
+    };
+    Some(match (safe, max, limit) {
+        (_, 0, _) => "none".to_owned(),
+        (_, _, Some((limit, whose))) if safe == limit => format!("{safe}, {whose} limit"),
+        (0, _, _) => format!("{max}, and only with no headroom"),
+        _ if safe < max => format!("{safe}, or {max} with no headroom"),
+        _ => safe.to_string(),
+    })
+}
+
 /// The longest context and the most sequences.
 pub(super) fn limits(largest: &Largest, estimate: &Estimate, serving: &Serving) -> Vec<String> {
     let batch = estimate.job.batch;
-    let amount = |[safe, max, at_most, limit]: [Option<u64>; 4], whose: &str| {
-        let Some((safe, max)) = safe.zip(max) else {
-            return at_most.map(|most| format!("unknown, and no more than {most}"));
-        };
-        Some(match (safe, max) {
-            (_, 0) => "none".to_owned(),
-            (safe, _) if Some(safe) == limit => format!("{safe}, {whose} limit"),
-            (0, max) => format!("{max}, and only with no headroom"),
-            (safe, max) if safe < max => format!("{safe}, or {max} with no headroom"),
-            (safe, _) => safe.to_string(),
-        })
-    };
     let sequences = if batch == 1 { "1 sequence".to_owned() } else { format!("{batch} sequences") };
     let longest = amount(
-        [largest.recommended_seq, largest.max_seq, largest.seq_at_most, serving.context_limit],
-        "the model's",
+        [largest.recommended_seq, largest.max_seq, largest.seq_at_most],
+        serving.context_limit.zip(Some("the model's")),
     );
     let most = amount(
-        [largest.recommended_batch, largest.max_batch, largest.batch_at_most, serving.batch_limit],
-        "the engine's",
+        [largest.recommended_batch, largest.max_batch, largest.batch_at_most],
+        serving.batch_limit.zip(Some("the engine's")),
     );
     let lines = [
         longest.map(|text| format!("Longest context for {sequences}: {text}")),

@@ -137,7 +137,7 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
 fn read_config(path: &Path) -> Result<Model> {
     let model = read(path, Model::from_config)?;
     match path.parent().filter(|_| path.ends_with(CONFIG)) {
-        Some(folder) => served::with_quantization(&Store::Folder(folder.to_owned()), model),
+        Some(folder) => served::Quantization::open(&Store::Folder(folder.to_owned())).apply(model),
         None => Ok(model),
     }
 }

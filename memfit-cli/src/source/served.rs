@@ -1,5 +1,6 @@
 //! Finds what a folder or a repository has to serve: a config with its safetensors, or GGUF files.
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
@@ -34,7 +35,7 @@ pub(super) fn file(path: &Path) -> Result<Subject> {
     let is_the_model =
         !weights.is_gguf() && ["model", "consolidated"].iter().any(|start| name.starts_with(start));
     let config = if is_the_model { store.parse(CONFIG, Model::from_config) } else { Ok(None) };
-    join(&store, config, weights).with_context(|| path.display().to_string())
+    join(config, Quantization::open(&store), weights).with_context(|| path.display().to_string())
 }
 
 /// `None` if it has neither a config nor weights.
@@ -47,12 +48,13 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
             return Ok(found);
         }
     }
-    // Asking for all three at once saves two round trips.
-    let (config, index, single) = std::thread::scope(|scope| {
+    // Asking for all four at once saves three round trips.
+    let (config, index, single, quantization) = std::thread::scope(|scope| {
         let config = scope.spawn(|| store.parse(CONFIG, Model::from_config));
         let index = scope.spawn(|| store.parse(INDEX, Weights::shards_in_index));
-        let single = store.header(SINGLE);
-        (joined(config), joined(index), single)
+        let single = scope.spawn(|| store.header(SINGLE));
+        let quantization = Quantization::open(store);
+        (joined(config), joined(index), joined(single), quantization)
     });
     if config.as_ref().is_err_and(|error| !is_undescribed(error)) {
         return config.map(|_| None);
@@ -66,7 +68,7 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
         None => index?.map(|shards| store.shards(&shards)).transpose()?,
     };
     if let Some(weights) = weights {
-        return join(store, config, weights).map(Some);
+        return join(config, quantization, weights).map(Some);
     }
     let names = store.list()?;
     let others: Vec<&String> = names
@@ -80,10 +82,10 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
     if let Some(shards) = shards.filter(|shards| others.iter().all(|name| shards.contains(name))) {
         let weights = store.shards(&shards)?;
         if !matches!(&config, Ok(Some(model)) if is_too_small(&weights, model)) {
-            return join(store, config, weights).map(Some);
+            return join(config, quantization, weights).map(Some);
         }
     }
-    config?.map(|model| with_quantization(store, model).map(Subject::Model)).transpose()
+    config?.map(|model| quantization.apply(model).map(Subject::Model)).transpose()
 }
 
 /// A file that no index names may be any part of the model, or something else that was left beside it.
@@ -114,9 +116,9 @@ fn is_undescribed(error: &anyhow::Error) -> bool {
 }
 
 /// Weights that are beside such a config still say what the model needs at least.
-fn join(store: &Store, config: Result<Option<Model>>, weights: Weights) -> Result<Subject> {
+fn join(config: Result<Option<Model>>, quantization: Quantization, weights: Weights) -> Result<Subject> {
     let model = match config {
-        Ok(Some(model)) => with_quantization(store, model)?.with_weights(weights),
+        Ok(Some(model)) => quantization.apply(model)?.with_weights(weights),
         Ok(None) => Model::from_weights(weights)?,
         Err(error) => match error.downcast_ref() {
             Some(Error::UnknownFamily { given, .. }) => Model::from_weights(weights)?.of_family(given),
@@ -130,7 +132,21 @@ fn join(store: &Store, config: Result<Option<Model>>, weights: Weights) -> Resul
     Ok(Subject::Model(model))
 }
 
-/// The model of a config, with the quantization that a file beside that config may state.
-pub(super) fn with_quantization(store: &Store, model: Model) -> Result<Model> {
-    Ok(store.parse(QUANTIZATION, |file| model.clone().with_quantization_file(file))?.unwrap_or(model))
+/// The file beside a config that may state its quantization. A fault in it matters only if the config is used.
+pub(super) struct Quantization {
+    file: Result<Option<Box<dyn Read>>>,
+    label: String,
+}
+
+impl Quantization {
+    pub(super) fn open(store: &Store) -> Self {
+        Self { file: store.parse(QUANTIZATION, Ok), label: store.label(QUANTIZATION) }
+    }
+
+    pub(super) fn apply(self, model: Model) -> Result<Model> {
+        match self.file? {
+            Some(file) => model.with_quantization_file(file).context(self.label),
+            None => Ok(model),
+        }
+    }
 }

@@ -227,7 +227,7 @@ impl Search {
     }
 
     /// Whether the largest batch that it allows is one that nobody has asked for.
-    fn is_open_ended(&self) -> bool {
+    pub fn is_open_ended(&self) -> bool {
         self.max.is_none() && self.global_batch.is_none() && self.goal != Goal::Decrease
     }
 
