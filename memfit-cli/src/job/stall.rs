@@ -30,7 +30,7 @@ pub(super) fn has_stalled(plan: &Plan, job: &Started, results: &Results, age: Du
     let (since, patience) = match (cause::uncaught_oom(results, &plan.diagnoser), since_message) {
         (Some((at, _)), _) => {
             let since = age.saturating_sub(at);
-            let is_last_word = silence >= since || since_message == Some(silence);
+            let is_last_word = silence >= since;
             let patience = match is_last_word {
                 true if has_several_processes() => WHEN_SURE,
                 true => WHEN_LIKELY,
