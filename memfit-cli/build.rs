@@ -1,14 +1,14 @@
 //! Prepares what the binary embeds: two shared libraries, which Cargo cannot yet depend on, and the Python package.
 
-use std::env;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 fn main() {
     // Under the driver's name, it also answers whoever loads the driver.
     compile("null-cuda", "libcuda.so.1");
     compile("preload", "libmemfit.so");
-    list_python();
+    stage_python();
 }
 
 fn variable(name: &str) -> String {
@@ -22,7 +22,7 @@ fn compile(folder: &str, name: &str) {
     let target =
         ["CARGO_CFG_TARGET_OS", "CARGO_CFG_TARGET_ENV", "CARGO_CFG_TARGET_POINTER_WIDTH"].map(variable);
     if target != ["linux", "gnu", "64"] {
-        return std::fs::write(library, []).expect("OUT_DIR is writable");
+        return fs::write(library, []).expect("OUT_DIR is writable");
     }
 
     let mut rustc = Command::new(variable("RUSTC"));
@@ -35,20 +35,21 @@ fn compile(folder: &str, name: &str) {
     assert!(status.as_ref().is_ok_and(|status| status.success()), "rustc failed on {folder}: {status:?}");
 }
 
-/// Writes a Rust expression with each module's path and text. Bytecode that lies beside them is left out.
-fn list_python() {
-    let root = Path::new(&variable("CARGO_MANIFEST_DIR")).join("python");
-    let mut rows = String::new();
-    for folder in ["hook", "memfit"] {
-        println!("cargo::rerun-if-changed=python/{folder}");
-        for entry in walkdir::WalkDir::new(root.join(folder)).sort_by_file_name() {
-            let path = entry.expect("the Python package is readable").into_path();
-            if path.extension().is_some_and(|extension| extension == "py") {
-                let name = path.strip_prefix(&root).expect("it was found there");
-                rows += &format!("({name:?}, include_str!({path:?})),\n");
+/// Copies the Python sources to where `include_dir!` embeds them. That macro has no filter, so on the real folder it
+/// would embed `__pycache__` too, and it does not notice a new file.
+fn stage_python() {
+    let staged = PathBuf::from(variable("OUT_DIR")).join("python");
+    // A module that has been removed must not stay behind.
+    let _ = fs::remove_dir_all(&staged);
+    for folder in ["python/hook", "python/memfit"] {
+        println!("cargo::rerun-if-changed={folder}");
+        for entry in walkdir::WalkDir::new(folder) {
+            let source = entry.expect("the Python package is readable").into_path();
+            if source.extension().is_some_and(|extension| extension == "py") {
+                let copy = staged.join(source.strip_prefix("python").expect("it was found there"));
+                fs::create_dir_all(copy.parent().expect("it is in a package")).expect("OUT_DIR is writable");
+                fs::copy(&source, copy).expect("OUT_DIR is writable");
             }
         }
     }
-    let list = PathBuf::from(variable("OUT_DIR")).join("python.rs");
-    std::fs::write(list, format!("&[{rows}]")).expect("OUT_DIR is writable");
 }

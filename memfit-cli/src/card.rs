@@ -3,9 +3,10 @@
 use anyhow::Result;
 use memfit_estimate::{Gpu, Verdict};
 use memfit_probe::Kind;
+use memfit_track::Size;
 use serde::Serialize;
 
-use crate::{machine, render};
+use crate::machine;
 
 /// A card, and how it was found.
 pub(crate) struct Card {
@@ -33,6 +34,11 @@ impl Card {
         Self { gpu, device: None, notes: Vec::new(), unreadable: None, watched: Vec::new() }
     }
 
+    /// An unlimited card in place of one that is missing, or that is `unreadable` for this reason.
+    fn unknown(notes: Vec<String>, unreadable: Option<String>) -> Self {
+        Self { notes, unreadable, ..Self::described(Gpu::unlimited()) }
+    }
+
     /// A GPU that is there but cannot be read is not the same as none: the job may well not fit it.
     pub(crate) fn qualify(&self, verdict: Verdict) -> Verdict {
         if self.unreadable.is_some() { Verdict::Unknown } else { verdict }
@@ -43,10 +49,12 @@ impl Card {
         let gpus = machine::probe().hardware_gpus();
         let mut notes = machine::warnings(&gpus);
         notes.extend(machine::unused(&gpus));
-        let unreadable =
-            |notes, why| Ok(Self { notes, unreadable: Some(why), ..Self::described(Gpu::unlimited()) });
+        if gpus.visible().is_empty()
+            && let Some(why) = gpus.unreadable()
+        {
+            return Ok(Self::unknown(Vec::new(), Some(why.to_owned())));
+        }
         let found = match (index, gpus.visible().first()) {
-            (_, None) if let Some(why) = gpus.unreadable() => return unreadable(Vec::new(), why.to_owned()),
             (Some(index), _) => machine::device(&gpus, index)?,
             (None, Some(first)) => first,
             (None, None) => {
@@ -54,38 +62,42 @@ impl Card {
                     "{}, so there is no verdict. Name a card with --gpu.",
                     machine::no_gpu(&gpus)
                 ));
-                return Ok(Self { notes, ..Self::described(Gpu::unlimited()) });
+                return Ok(Self::unknown(notes, None));
             }
         };
-        let (total_bytes, free_bytes) = (found.total.bytes(), found.free.bytes());
+        let total_bytes = found.total.bytes();
+        let free_bytes = found.free.bytes();
         let Some(capacity) = free_bytes.or(total_bytes) else {
-            return unreadable(notes, format!("{}: {}", found.name, found.free.origin()));
+            return Ok(Self::unknown(notes, Some(format!("{}: {}", found.name, found.free.origin()))));
         };
         if free_bytes.is_none() {
-            notes.push(format!("All of the card is taken to be free, because {}.", found.free.origin()));
+            notes.push(format!("The whole card is assumed to be free, because {}.", found.free.origin()));
         }
-
-        let roomiest =
-            gpus.visible().iter().rev().max_by_key(|gpu| gpu.free.bytes()).filter(|_| index.is_none());
-        // A difference of less than a CUDA context is noise.
-        if let Some((Some(other), Some(free))) = roomiest.map(|gpu| (gpu.index, gpu.free.bytes()))
-            && free > capacity + (1 << 30)
-        {
-            notes.push(format!(
-                "GPU {other} has {} free; to judge against it, use --device {other}.",
-                render::size(free)
-            ));
+        if index.is_none() {
+            notes.extend(roomier_card(gpus.visible(), capacity));
         }
 
         // Only the built-in cards know their multiprocessors.
         let mut gpu = Gpu::named(&found.name).unwrap_or_else(|_| Gpu::unlimited());
         gpu.name = Some(found.name.clone());
         gpu.capacity_bytes = Some(capacity);
-        gpu.compute_capability =
-            found.compute_capability.or(gpu.compute_capability.filter(|_| gpu.multiprocessors.is_some()));
+        let is_builtin = gpu.multiprocessors.is_some();
+        if found.compute_capability.is_some() || !is_builtin {
+            gpu.compute_capability = found.compute_capability;
+        }
         gpu.unified_memory = found.kind == Kind::Unified;
         let device = Device { index: index.unwrap_or(0), uuid: found.uuid.clone(), total_bytes, free_bytes };
         let watched = if index.is_some() { vec![found.clone()] } else { gpus.visible().to_vec() };
         Ok(Self { gpu, device: Some(device), notes, unreadable: None, watched })
     }
+}
+
+/// Points to the GPU with the most free memory, if it has clearly more than `own_bytes`.
+fn roomier_card(gpus: &[memfit_probe::Gpu], own_bytes: u64) -> Option<String> {
+    // A difference of less than a CUDA context is noise.
+    const NOISE_BYTES: u64 = 1 << 30;
+    let roomiest = gpus.iter().rev().max_by_key(|gpu| gpu.free.bytes())?;
+    let index = roomiest.index?;
+    let free = roomiest.free.bytes().filter(|&free| free > own_bytes + NOISE_BYTES)?;
+    Some(format!("GPU {index} has {} free; to judge against it, use --device {index}.", Size(Some(free))))
 }

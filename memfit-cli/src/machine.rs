@@ -21,12 +21,6 @@ pub(crate) fn probe() -> Probe {
 #[cfg(target_os = "linux")]
 pub(crate) const OWN_PROGRAM: &str = "/proc/self/exe";
 
-/// A command for one of memfit's hidden helpers.
-#[cfg(target_os = "linux")]
-pub(crate) fn memfit_again() -> std::process::Command {
-    std::process::Command::new(OWN_PROGRAM)
-}
-
 /// The GPU that `--device` names.
 pub(crate) fn device(gpus: &Gpus, index: usize) -> Result<&Gpu> {
     if let Some(gpu) = gpus.visible().get(index) {

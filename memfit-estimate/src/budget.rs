@@ -1,6 +1,8 @@
 //! How much of a card a job may use.
 
-use crate::{Error, Gpu, Job};
+use crate::error::Error;
+use crate::gpu::Gpu;
+use crate::job::{Field, Job, Setting};
 
 /// A card, less what is not the allocator's to use.
 #[derive(Clone, Debug, PartialEq)]
@@ -45,11 +47,11 @@ impl Budget {
     pub fn check(&self) -> Result<(), Error> {
         if !(0.0..100.0).contains(&self.headroom_percent) {
             let problem = format!("is {}%; give a percentage from 0 to below 100", self.headroom_percent);
-            return Err(Error::setting("headroom", problem));
+            return Err(Error::setting(Field::Headroom, problem));
         }
         if self.overhead() > 1 << 60 {
             return Err(Error::setting(
-                "overhead",
+                Field::Overhead,
                 "is more than an exbibyte; a CUDA context takes about 750 MiB",
             ));
         }
@@ -63,11 +65,21 @@ impl Budget {
         self.clone().overhead_bytes(self.overhead() + nccl)
     }
 
+    /// This overhead and headroom on another card.
+    pub(crate) fn on(&self, gpu: Gpu) -> Self {
+        Self { gpu, ..self.clone() }
+    }
+
+    /// Its overhead and its headroom, with their defaults filled in.
+    pub fn settings(&self) -> [Setting; 2] {
+        [Setting::Overhead(self.overhead()), Setting::Headroom(self.headroom_percent)]
+    }
+
     /// This budget for a job that caps its allocator at a `fraction` of the card, and keeps `host_bytes` in RAM.
     pub(crate) fn narrowed(self, fraction: Option<f64>, host_bytes: Option<u64>) -> Self {
         // An estimate may ask about a second job with the first one's budget.
         let whole = Self { withheld_bytes: 0, ..self };
-        let shared = host_bytes.filter(|_| whole.gpu.unified_memory).unwrap_or(0);
+        let shared = if whole.gpu.unified_memory { host_bytes.unwrap_or(0) } else { 0 };
         let cap = fraction.zip(whole.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
         let above_cap = cap.zip(whole.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
         Self { withheld_bytes: shared.max(above_cap), ..whole }
@@ -82,7 +94,8 @@ impl Budget {
         self.overhead_bytes.unwrap_or(750 << 20)
     }
 
-    pub(crate) fn headroom(&self) -> Option<u64> {
+    /// The headroom in bytes. `None` on an unlimited card.
+    pub fn headroom(&self) -> Option<u64> {
         self.gpu.capacity_bytes.map(|capacity| (capacity as f64 * self.headroom_percent / 100.0) as u64)
     }
 

@@ -1,15 +1,22 @@
 //! The settings of a job that take one of a few named values.
 
-use serde::{Deserialize, Serialize};
+use std::fmt::Display;
+use std::str::FromStr;
 
-use crate::error::{Error, plain};
+use serde::{Deserialize, Deserializer, Serialize};
+
+use crate::suggest::{UnknownName, plain};
+
+/// What the enums here have in common.
+pub(crate) trait Choice: FromStr<Err = UnknownName> + Display + 'static {
+    const VALUES: &[Self];
+}
 
 /// Defines an enum whose values are written, read and serialized by name. Aliases follow a `|`.
 macro_rules! choice {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$about:meta])* $value:ident = $name:literal $(| $alias:literal)*,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-        #[non_exhaustive]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
         pub enum $type {
             $($(#[$about])* #[serde(rename = $name)] $value,)+
         }
@@ -19,19 +26,29 @@ macro_rules! choice {
             pub const ALL: &[Self] = &[$(Self::$value),+];
         }
 
-        impl std::fmt::Display for $type {
+        impl Choice for $type {
+            const VALUES: &[Self] = Self::ALL;
+        }
+
+        impl<'de> Deserialize<'de> for $type {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+
+        impl Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $(Self::$value => $name,)+ })
             }
         }
 
-        impl std::str::FromStr for $type {
-            type Err = Error;
+        impl FromStr for $type {
+            type Err = UnknownName;
 
-            fn from_str(text: &str) -> Result<Self, Error> {
+            fn from_str(text: &str) -> Result<Self, UnknownName> {
                 let mut names = [$(($name, Self::$value), $(($alias, Self::$value),)*)+].into_iter();
                 let found = names.find(|(name, _)| plain(name) == plain(text));
-                found.map(|(_, value)| value).ok_or_else(|| Error::unknown($what, text, [$($name),+]))
+                found.map(|(_, value)| value).ok_or_else(|| UnknownName::new($what, text, [$($name),+]))
             }
         }
     };
@@ -185,7 +202,7 @@ impl Parallel {
 }
 
 choice! {
-    /// How frozen weights are packed.
+    /// How frozen weights are quantized.
     Quantization, "quantization" {
         /// bitsandbytes' 4-bit NF4 with double quantization, in every linear layer but the head.
         Nf4 = "nf4",
@@ -215,5 +232,17 @@ choice! {
         Q8_0 = "q8_0",
         /// llama.cpp's 4.5 bits.
         Q4_0 = "q4_0",
+    }
+}
+
+choice! {
+    /// The size that a [`Sweep`](crate::Sweep) changes.
+    SweepOver, "size to sweep" {
+        /// The batch.
+        Batch = "batch",
+        /// The sequences' length.
+        Seq = "seq",
+        /// The images' sides.
+        Image = "image",
     }
 }

@@ -2,12 +2,14 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::message::Message;
+
 /// Something about a job that changes its memory, and that the estimate does not follow.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gap {
     /// What is not modelled, as a phrase: `the config's "add_cross_attention"`.
-    pub what: String,
+    pub what: Message,
     /// What the real job needs, compared with the estimate.
     pub effect: Effect,
     /// The part of the estimate that may be too high. `None` if the job can only need more.
@@ -59,17 +61,17 @@ pub enum Evidence {
 
 impl Gap {
     /// Something that is not counted.
-    pub(crate) fn more(what: impl Into<String>) -> Self {
+    pub(crate) fn more(what: impl Into<Message>) -> Self {
         Self { what: what.into(), effect: Effect::More, overcounted: None, settled_by: Evidence::Run }
     }
 
     /// Something that can only make `part` smaller than it is counted.
-    pub(crate) fn less(what: impl Into<String>, part: Part) -> Self {
+    pub(crate) fn less(what: impl Into<Message>, part: Part) -> Self {
         Self { effect: Effect::Less, overcounted: Some(part), ..Self::more(what) }
     }
 
     /// Something that may add memory, or make `part` smaller.
-    pub(crate) fn either(what: impl Into<String>, part: Part) -> Self {
+    pub(crate) fn either(what: impl Into<Message>, part: Part) -> Self {
         Self { effect: Effect::Either, ..Self::less(what, part) }
     }
 
@@ -81,7 +83,7 @@ impl Gap {
 /// Text from a file, cut short and without the characters that a terminal would act on.
 pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 80;
-    let is_plain = |c: char| c == ' ' || c.is_ascii_graphic() && c != '`' || c.is_alphanumeric();
+    let is_plain = |c: char| c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric();
     text.chars().take(LONGEST).map(|c| if is_plain(c) { c } else { '?' }).collect()
 }
 

@@ -4,49 +4,70 @@
 //! pure function: this crate knows nothing of the network or of the machine that it runs on.
 //!
 //! No closed formula can be accurate, because the peak is one moment of a step and the allocator's
-//! waste depends on the order of requests. So the job is acted out, on tensors that have a shape and
+//! waste depends on the order of requests. So the job is simulated, on tensors that have a shape and
 //! no data, and their requests are played on a copy of PyTorch's caching allocator. Nothing is fitted
-//! to measurements. The four layers, each of which knows only those below it:
+//! to measurements. Each of these layers knows only those below it:
 //!
-//! 1. `model`: forward functions over shared blocks.
-//! 2. `step`: training, inference and generation, with adapters and optimizers.
-//! 3. `tensor`: operators, autograd, autocast and checkpointing.
-//! 4. `allocator`: segments and blocks, under the card's limit.
+//! 1. `step`: the loops of training, inference and generation, with losses and optimizers.
+//! 2. `model`: each family's weights and forward pass, over shared blocks.
+//! 3. `nn`: module paths, quantized storage, adapters and the cache.
+//! 4. `tensor`: operators, autograd, autocast and checkpointing.
+//! 5. `script` and `allocator`: the requests, played on segments and blocks under the card's limit.
 
 mod advice;
+mod alloc_conf;
 mod allocator;
+mod arithmetic;
+mod assumption;
 mod budget;
+mod cards;
 mod choice;
+mod defaults;
 mod error;
 mod estimate;
+mod estimator;
 mod gap;
 mod gpu;
 mod job;
-mod kept_outputs;
+mod message;
 mod model;
+mod nn;
+mod note;
 mod notes;
+mod plan;
 mod report;
+mod resolve;
+mod script;
 mod serve;
 pub mod sleap;
 mod step;
 mod suggest;
+mod sweep;
 mod tensor;
+mod text;
 mod verdict;
 mod weights;
 
 pub use advice::{Advice, Change, advise};
+pub use assumption::{Assumption, Inputs};
 pub use budget::Budget;
 pub use choice::{
-    Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization,
+    Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization, SweepOver,
 };
 pub use error::Error;
-pub use estimate::{estimate, required_bytes, timeline};
+pub use estimate::{estimate, named_parameters, required_bytes, timeline};
+pub use estimator::{Estimator, Recorded};
 pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
-pub use job::Job;
+pub use job::{BadValue, Field, Job, Setting, Settings, parse_count};
+pub use message::{Message, Naming};
 pub use model::{Model, vision};
-pub use report::{Breakdown, CurvePoint, Estimate, Phase};
+pub use note::{Note, Unmeasured};
+pub use report::Estimate;
+pub use script::{Breakdown, CurvePoint, Phase};
 pub use serve::{CacheLayers, Serving};
+pub use suggest::UnknownName;
+pub use sweep::{Sweep, SweepPoint};
 pub use tensor::AttentionKernel;
 pub use verdict::Verdict;
 pub use weights::Weights;

@@ -2,7 +2,15 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{AttentionKernel, Gap, Gpu, Job, Serving, Verdict};
+use crate::gap::Gap;
+use crate::gpu::Gpu;
+use crate::job::Job;
+use crate::message::Naming;
+use crate::note::Note;
+use crate::script::{Breakdown, CurvePoint, Phase};
+use crate::serve::Serving;
+use crate::tensor::AttentionKernel;
+use crate::verdict::Verdict;
 
 /// What a job needs, and whether it fits.
 ///
@@ -29,9 +37,6 @@ pub struct Estimate {
     /// memory, the job's [`host_bytes`](Self::host_bytes).
     #[serde(default)]
     pub withheld_bytes: u64,
-    /// What a loop that [keeps its outputs](Job#structfield.keep_outputs) needs beyond these figures. A yes has room for it.
-    #[serde(default)]
-    pub kept_outputs_bytes: u64,
     /// What a job must leave free not to be tight. `None` on an unlimited card.
     pub headroom_bytes: Option<u64>,
     /// What the job leaves in the host's memory, for all cards together: an offloaded optimizer, or llama.cpp's
@@ -64,85 +69,20 @@ pub struct Estimate {
     pub job: Job,
     /// The card.
     pub gpu: Gpu,
-    /// What the reader should know before relying on the figures. Names in `backticks` are fields
-    /// of the job, as in an [`Error`](crate::Error).
-    pub notes: Vec<String>,
+    /// What the reader should know before relying on the figures.
+    pub notes: Vec<Note>,
     /// Memory over one step, in order. With accumulation, it shows the first micro-batch and a later one.
     pub curve: Vec<CurvePoint>,
 }
 
-/// A part of a job's run.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Phase {
-    /// Moving the weights to the card.
-    Load,
-    /// The forward pass, with the loss in training.
-    Forward,
-    /// The backward pass, with whatever checkpointing computes again.
-    Backward,
-    /// The optimizer's step.
-    Optimizer,
-    /// Reading the prompt, in generation.
-    Prefill,
-    /// Making the tokens after the first, in generation.
-    Decode,
-}
-
-impl std::fmt::Display for Phase {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
+impl Estimate {
+    /// Turns its notes and gaps into plain text, with each field as `naming` writes it, ready to be serialized.
+    pub fn reword(&mut self, naming: &dyn Naming) {
+        for note in &mut self.notes {
+            *note = Note::Text(note.message().worded(naming));
+        }
+        for gap in &mut self.not_modelled {
+            gap.what = gap.what.worded(naming).into();
+        }
     }
-}
-
-/// What is live at the peak. The parts add up to [`Estimate::peak_allocated_bytes`] exactly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct Breakdown {
-    /// Parameters, buffers and adapters, with the 16-bit copies that autocast makes of them.
-    pub weights_bytes: u64,
-    /// The parameters' gradients.
-    pub gradients_bytes: u64,
-    /// What the optimizer keeps from step to step.
-    pub optimizer_state_bytes: u64,
-    /// What the forward pass has made, masks included, up to the head.
-    pub activations_bytes: u64,
-    /// The keys and values kept for later tokens. Training has none.
-    pub kv_cache_bytes: u64,
-    /// The head's output, the loss's copies of it, and their gradients.
-    pub logits_bytes: u64,
-    /// Kernels' workspaces, activations' gradients, and the optimizer's intermediate results.
-    pub temporaries_bytes: u64,
-    /// Tokens, labels and the padding mask.
-    pub inputs_bytes: u64,
-}
-
-impl Breakdown {
-    /// Each part with its name in plain words.
-    pub fn parts(&self) -> Vec<(&'static str, u64)> {
-        vec![
-            ("weights", self.weights_bytes),
-            ("gradients", self.gradients_bytes),
-            ("optimizer state", self.optimizer_state_bytes),
-            ("activations", self.activations_bytes),
-            ("KV cache", self.kv_cache_bytes),
-            ("logits", self.logits_bytes),
-            ("temporaries", self.temporaries_bytes),
-            ("inputs", self.inputs_bytes),
-        ]
-    }
-}
-
-/// The highest levels in one stretch of a step. A phase's stretches hold equally many calls to the
-/// allocator, which need not take equally long.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
-pub struct CurvePoint {
-    /// The phase that the stretch is in.
-    pub phase: Phase,
-    /// Live tensors.
-    pub allocated_bytes: u64,
-    /// The allocator's segments.
-    pub reserved_bytes: u64,
 }

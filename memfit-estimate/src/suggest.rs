@@ -8,6 +8,45 @@ const SEPARATORS: [char; 3] = [' ', '-', '_'];
 /// More suggestions than this are no help.
 pub(crate) const MOST: usize = 4;
 
+/// A name that is not among those known.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("unknown {what} {given:?}{}", self.help())]
+#[non_exhaustive]
+pub struct UnknownName {
+    /// What the name was meant to be, such as "GPU" or "LoRA target".
+    pub what: &'static str,
+    /// The name as it was given.
+    pub given: String,
+    /// The known names of which it is a likely typo or the start: none, one or a few.
+    pub nearest: Vec<String>,
+    /// All known names.
+    pub known: Vec<String>,
+}
+
+impl UnknownName {
+    pub(crate) fn new(what: &'static str, given: &str, known: impl IntoIterator<Item: Into<String>>) -> Self {
+        let known: Vec<String> = known.into_iter().map(Into::into).collect();
+        Self { what, given: given.to_owned(), nearest: nearest(given, &known), known }
+    }
+
+    fn help(&self) -> String {
+        const MOST_TO_LIST: usize = 16;
+        let mut help = String::new();
+        if !self.nearest.is_empty() {
+            help += &format!("; the nearest is {}", self.nearest.join(" or "));
+        }
+        if self.known.len() <= MOST_TO_LIST {
+            help += &format!(" (known: {})", self.known.join(", "));
+        }
+        help
+    }
+}
+
+/// A name without its case and separators, so that `RTX 4090`, `rtx_4090` and `rtx4090` are one.
+pub(crate) fn plain(name: &str) -> String {
+    name.chars().filter(|c| !SEPARATORS.contains(c)).flat_map(char::to_lowercase).collect()
+}
+
 /// The known names that `given` is the start of, or else those of which it is a likely typo.
 pub(crate) fn nearest(given: &str, known: &[String]) -> Vec<String> {
     let those = |test: fn(&str, &str) -> bool| -> Vec<String> {

@@ -10,7 +10,6 @@ use crate::{Breakdown, Effect, Gap, Part};
 /// Whether a job fits its [`Budget`](crate::Budget).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[non_exhaustive]
 pub enum Verdict {
     /// It runs, and leaves the headroom free.
     Fits,

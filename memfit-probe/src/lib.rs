@@ -7,15 +7,17 @@
 //! AMD cards on Linux need no feature. `cuda` adds NVIDIA's NVML, and `wgpu` adds Vulkan, Metal and
 //! DX12. Both load their driver at run time, so one binary runs with or without it.
 
+mod device;
 mod drivers;
-mod gauge;
 mod gpu;
 mod host;
+mod kernel_file;
 mod probe;
 mod reading;
 
-pub use drivers::{Driver, answer_as_helper};
-pub use gpu::{DriverReport, Gpu, GpuMonitor, GpuTotals, Gpus, Kind, Process, Usage, Vendor};
+pub use device::{Driver, Gpu, Kind, Process, Usage, Vendor};
+pub use drivers::answer_as_helper;
+pub use gpu::{DriverReport, GpuMonitor, GpuTotals, Gpus};
 pub use host::{Host, HostMonitor};
 pub use probe::Probe;
 pub use reading::{Error, Reading};

@@ -5,13 +5,16 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::drivers::{self, Helper, Places};
-use crate::{Driver, Error, Gpu, GpuMonitor, Gpus, Host, HostMonitor};
+use crate::device::{Driver, Gpu};
+use crate::drivers::{self, Helper, Paths};
+use crate::gpu::{GpuMonitor, Gpus};
+use crate::host::{self, Host, HostMonitor};
+use crate::reading::Error;
 
 /// Asks this machine about its memory. Making one costs nothing, and loads no driver.
 #[derive(Clone, Debug)]
 pub struct Probe {
-    places: Places,
+    paths: Paths,
     timeout: Duration,
     helper: Option<Helper>,
     skipped: Vec<Driver>,
@@ -29,7 +32,7 @@ impl Probe {
     pub fn new() -> Self {
         let text = |text: OsString| text.to_string_lossy().into_owned();
         Self {
-            places: Places { root: PathBuf::from("/"), nvml_library: None },
+            paths: Paths { root: PathBuf::from("/"), nvml_library: None },
             timeout: Duration::from_secs(10),
             helper: None,
             skipped: Vec::new(),
@@ -51,7 +54,7 @@ impl Probe {
         self
     }
 
-    /// Leaves a driver unasked.
+    /// Skips a driver.
     #[must_use]
     pub fn without(mut self, driver: Driver) -> Self {
         self.skipped.push(driver);
@@ -72,14 +75,14 @@ impl Probe {
     /// Looks for cgroups, devices and `/dev/shm` under this folder instead of `/`.
     #[must_use]
     pub fn root(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.places.root = folder.into();
+        self.paths.root = folder.into();
         self
     }
 
     /// Loads NVML from this file instead of from the system's library path.
     #[must_use]
     pub fn nvml_library(mut self, file: impl Into<PathBuf>) -> Self {
-        self.places.nvml_library = Some(file.into());
+        self.paths.nvml_library = Some(file.into());
         self
     }
 
@@ -103,31 +106,31 @@ impl Probe {
 
     /// The host's memory, within this process's limits.
     pub fn host(&self) -> Host {
-        Host::read(&self.places.root, crate::host::granted(&self.variables))
+        Host::read(&self.paths.root, host::granted(&self.variables))
     }
 
     /// How many processes the kernel has killed for lack of memory in this process's cgroup, or else on the
     /// machine. A rise while a job ran tells the kernel's SIGKILL from a person's.
     pub fn oom_kills(&self) -> Option<u64> {
-        crate::host::oom_kills(&self.places.root)
+        host::oom_kills(&self.paths.root)
     }
 
     /// Whether the kernel, when it kills one process of this cgroup for lack of memory, kills them all. That is
     /// `memory.oom.group`, which Kubernetes has set since 1.28.
     pub fn oom_kills_whole_group(&self) -> bool {
-        crate::host::oom_kills_whole_group(&self.places.root)
+        host::oom_kills_whole_group(&self.paths.root)
     }
 
     /// Every GPU, once. The drivers are asked side by side.
     pub fn gpus(&self) -> Gpus {
-        let answers = drivers::ask_all(&self.places, &self.skipped, self.helper.as_ref(), self.timeout);
-        Gpus::from_answers(answers, &self.host(), &self.places.root, &self.variables)
+        let answers = drivers::ask_all(&self.paths, &self.skipped, self.helper.as_ref(), self.timeout);
+        Gpus::from_answers(answers, &self.host(), &self.paths.root, &self.variables)
     }
 
     /// The same, for a caller that has no use for software adapters. Where there can be no other kind,
-    /// it spares loading them, which takes some 30 ms and 60 MiB.
+    /// it skips loading them, which takes some 30 ms and 60 MiB.
     pub fn hardware_gpus(&self) -> Gpus {
-        if drivers::may_have_hardware(&self.places) {
+        if drivers::may_have_hardware(&self.paths) {
             self.gpus()
         } else {
             self.clone().without(Driver::Wgpu).gpus()
@@ -136,7 +139,7 @@ impl Probe {
 
     /// A handle for reading the available RAM again and again.
     pub fn host_monitor(&self) -> HostMonitor {
-        HostMonitor::open(&self.places.root, crate::host::granted(&self.variables))
+        HostMonitor::open(&self.paths.root, host::granted(&self.variables))
     }
 
     /// A handle for reading a GPU's memory again and again. This loads its driver into this process.
@@ -144,7 +147,7 @@ impl Probe {
     /// # Errors
     /// If the driver fails, or does not answer in time.
     pub fn gpu_monitor(&self, gpu: &Gpu) -> Result<GpuMonitor, Error> {
-        let meter = drivers::open_meter(&self.places, gpu, self.timeout)?;
+        let meter = drivers::open_meter(&self.paths, gpu, self.timeout)?;
         Ok(GpuMonitor::new(meter, gpu, || self.host_monitor()))
     }
 }

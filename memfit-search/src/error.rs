@@ -2,13 +2,15 @@
 
 use std::path::PathBuf;
 
-/// A wrong setting, or a cache file that cannot be used. A name in `backticks` is a setting's.
+use crate::wrong_setting::WrongSetting;
+
+/// A wrong setting, or a cache file that cannot be used.
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// A setting is out of range, or the settings leave no batch to try.
-    #[error("{0}")]
-    Setting(String),
+    #[error(transparent)]
+    Setting(#[from] WrongSetting),
     /// A user's pattern is no regular expression.
     #[error("the pattern {pattern:?} is no regular expression: {problem}")]
     Pattern {

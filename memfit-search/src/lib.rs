@@ -11,12 +11,16 @@ mod diagnosis;
 mod error;
 mod retry;
 mod search;
+mod simulated;
+mod wrong_setting;
 
 pub use cache::{Cache, CacheFile, Entry, Key};
 pub use diagnosis::{Cause, Diagnoser, Diagnosis, Exit, Remedy, Scan, Signs};
 pub use error::Error;
 pub use retry::{GaveUp, Retry};
 pub use search::{
-    Answer, Doubt, Goal, Inquiry, Memory, Next, Observation, Outcome, Peaks, Report, Search, SearchError,
-    Trial,
+    Answer, Doubt, Goal, Inquiry, LimitedBy, Memory, Next, Observation, Outcome, Peaks, Report, Search,
+    SearchError, Symptoms, Trial, Verdict,
 };
+pub use simulated::SimulatedSearch;
+pub use wrong_setting::WrongSetting;

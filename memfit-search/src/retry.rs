@@ -1,9 +1,11 @@
 //! Runs real work again with half the batch, until it has the memory.
 
-use std::backtrace::Backtrace;
 use std::panic::Location;
 
-use crate::{Cache, Diagnoser, Entry, Key};
+use backtrace::{Backtrace, BacktraceSymbol};
+
+use crate::cache::{Cache, Entry, Key};
+use crate::diagnosis::Diagnoser;
 
 /// Work that failed for good.
 #[derive(Debug, thiserror::Error)]
@@ -83,21 +85,16 @@ impl<'a, E> Retry<'a, E> {
         Self { key, ..self }
     }
 
-    /// Adds so many frames of the call stack to the key, after skipping some; frame 0 is the caller's. This
+    /// Adds `frames` frames of the call stack to the key, after skipping `skip`; frame 0 is the caller's. This
     /// is for a helper that many places call. It takes milliseconds, and needs a program with its symbols.
+    #[inline(never)] // The caller's frame is found as the one after this function's.
     pub fn call_stack(mut self, skip: usize, frames: usize) -> Self {
-        let trace = Backtrace::force_capture().to_string();
-        // A frame is a numbered line, and may have its file on the next.
-        let mut all: Vec<String> = Vec::new();
-        for line in trace.lines().map(str::trim) {
-            match (line.strip_prefix("at "), all.last_mut()) {
-                (Some(place), Some(frame)) => *frame += &format!(" ({place})"),
-                _ => all.push(line.split_once(": ").map_or(line, |(_, name)| name).to_owned()),
-            }
-        }
-        let own = all.iter().position(|frame| frame.contains("call_stack")).map_or(0, |place| place + 1);
-        for frame in all.iter().skip(own).skip(skip).take(frames) {
-            self.key.name += &format!(" < {frame}");
+        let trace = Backtrace::new();
+        // A frame has a symbol for each function that was inlined into it.
+        let calls = trace.frames().iter().flat_map(|frame| frame.symbols()).map(describe_call);
+        let callers = calls.skip_while(|call| !call.contains("::call_stack")).skip(1);
+        for caller in callers.skip(skip).take(frames) {
+            self.key.name += &format!(" < {caller}");
         }
         self
     }
@@ -115,16 +112,20 @@ impl<'a, E> Retry<'a, E> {
     /// Calls `work` with smaller and smaller batches until it succeeds.
     ///
     /// # Errors
-    /// The first error that is no lack of memory, or that of the smallest batch.
+    /// The first error that is not a lack of memory, or that of the smallest batch.
     pub fn run<T>(mut self, mut work: impl FnMut(u64) -> Result<T, E>) -> Result<T, GaveUp<E>> {
-        let (mut batch, mut too_large) = (self.first_batch(), None);
+        let mut batch = self.first_batch();
+        let mut too_large = None;
         loop {
             match work(batch) {
                 Ok(value) => {
                     self.remember(batch, too_large);
                     return Ok(value);
                 }
-                Err(error) => (batch, too_large) = (self.halve(error, batch, 0)?, Some(batch)),
+                Err(error) => {
+                    too_large = Some(batch);
+                    batch = self.halve(error, batch, 0)?;
+                }
             }
         }
     }
@@ -139,7 +140,9 @@ impl<'a, E> Retry<'a, E> {
         items: &[I],
         mut work: impl FnMut(&[I]) -> Result<(), E>,
     ) -> Result<(), GaveUp<E>> {
-        let (mut batch, mut too_large, mut done) = (self.first_batch(), None, 0);
+        let mut batch = self.first_batch();
+        let mut too_large = None;
+        let mut done = 0;
         while done < items.len() {
             let length = batch.min((items.len() - done) as u64);
             match work(&items[done..][..length as usize]) {
@@ -147,7 +150,10 @@ impl<'a, E> Retry<'a, E> {
                     done += length as usize;
                     self.remember(length, too_large.take());
                 }
-                Err(error) => (batch, too_large) = (self.halve(error, length, done)?, Some(length)),
+                Err(error) => {
+                    too_large = Some(length);
+                    batch = self.halve(error, length, done)?;
+                }
             }
         }
         Ok(())
@@ -174,11 +180,22 @@ impl<'a, E> Retry<'a, E> {
 
     /// A success that is no larger than a known one teaches nothing.
     fn remember(&self, batch: u64, too_large: Option<u64>) {
-        let (Some(cache), known) = (self.cache, self.known()) else { return };
+        let Some(cache) = self.cache else { return };
+        let known = self.known();
         if too_large.is_some() || known.as_ref().is_none_or(|known| known.batch < batch) {
             let too_large =
                 too_large.or(known.and_then(|known| known.too_large)).filter(|&limit| limit > batch);
             cache.set(self.key.clone(), Entry { too_large, ..Entry::new(batch) });
         }
     }
+}
+
+/// A function's name, with the place of the call if the program has debug information.
+fn describe_call(symbol: &BacktraceSymbol) -> String {
+    // The alternate form leaves out the hash, which changes from one build to the next.
+    let mut text = symbol.name().map(|name| format!("{name:#}")).unwrap_or_default();
+    if let (Some(file), Some(line)) = (symbol.filename(), symbol.lineno()) {
+        text += &format!(" ({}:{line}:{})", file.display(), symbol.colno().unwrap_or(0));
+    }
+    text
 }

@@ -2,8 +2,8 @@
 
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use crate::record::{Alert, Memory};
 use crate::ticker::shielded;
-use crate::{Alert, Memory};
 
 /// A callback that falls this far behind misses alerts. The results still have them.
 const BACKLOG: usize = 256;
@@ -29,7 +29,8 @@ impl Alarm {
         level: Option<u64>,
         highest: Option<u64>,
     ) -> Option<Alert> {
-        let (threshold_bytes, bytes) = (self.threshold?, highest?);
+        let threshold_bytes = self.threshold?;
+        let bytes = highest?;
         let crossed = !self.is_above && bytes > threshold_bytes;
         self.is_above = level.unwrap_or(bytes) > threshold_bytes;
         crossed.then_some(Alert { memory, bytes, threshold_bytes })

@@ -6,8 +6,8 @@
 //! `None`, never 0, and never fails the job.
 //!
 //! [`Stages`] and [`Watchdog`] also work by themselves. On Linux, `ProcessTree` follows a process
-//! with its descendants, and the `supervise` feature adds `Child`, which starts and ends such a tree,
-//! and `Guard`, which holds one to a limit.
+//! with its descendants, and the `supervise` feature adds the module `supervise`, which starts such a tree,
+//! holds it to a limit, passes signals on to it, and ends it.
 
 mod alarm;
 mod error;
@@ -18,7 +18,7 @@ mod results;
 mod source;
 mod stages;
 #[cfg(all(feature = "supervise", target_os = "linux"))]
-mod supervise;
+pub mod supervise;
 mod text;
 mod ticker;
 mod tracker;
@@ -32,8 +32,6 @@ pub use results::{Growth, Results, Statistics};
 pub use source::ProcessTree;
 pub use source::{Level, Source, ThisProcess};
 pub use stages::{Stage, Stages};
-#[cfg(all(feature = "supervise", target_os = "linux"))]
-pub use supervise::{Child, Guard, Inbox};
 pub use text::{Size, printable};
 pub use tracker::{Tracker, TrackerBuilder};
 pub use watchdog::{Cleanup, Watchdog, WatchdogBuilder};

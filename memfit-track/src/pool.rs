@@ -5,7 +5,7 @@
 
 use std::time::Duration;
 
-use crate::Marks;
+use crate::record::Marks;
 
 #[derive(Debug, Default)]
 pub(crate) struct Pool {

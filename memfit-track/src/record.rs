@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use crate::Size;
+use crate::text::Size;
 
 /// One of the two memories that are tracked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -152,7 +152,8 @@ pub struct Alert {
 
 impl std::fmt::Display for Alert {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let (level, threshold) = (Size(Some(self.bytes)), Size(Some(self.threshold_bytes)));
+        let level = Size(Some(self.bytes));
+        let threshold = Size(Some(self.threshold_bytes));
         write!(f, "{} memory reached {level}, above the threshold of {threshold}", self.memory)
     }
 }

@@ -3,7 +3,8 @@
 use std::collections::HashMap;
 use std::time::Duration;
 
-use crate::{Memory, Size, printable};
+use crate::record::Memory;
+use crate::text::{Size, printable};
 
 /// Names beyond this many share one row, so that a name for each step cannot fill the memory.
 const MOST_NAMES: usize = 1000;

@@ -4,9 +4,13 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use crate::alarm::{Alarm, Listener};
+use crate::error::Error;
+use crate::log::LogWriter;
 use crate::pool::Pool;
+use crate::record::{Alert, Event, Memory, Record, Run, Sample};
+use crate::results::Results;
+use crate::source::{Source, ThisProcess};
 use crate::ticker::{Ticker, lock, shielded};
-use crate::{Alert, Error, Event, LogWriter, Memory, Record, Results, Run, Sample, Source, ThisProcess};
 
 /// How long an alert counts as recent.
 const RECENT: Duration = Duration::from_secs(10);
@@ -248,8 +252,8 @@ impl Book {
     }
 
     fn level(&self, memory: Memory) -> Option<u64> {
-        let (sampled, marks) =
-            (self.results.latest().and_then(|sample| sample.level(memory)), self.results.marks());
+        let sampled = self.results.latest().and_then(|sample| sample.level(memory));
+        let marks = self.results.marks();
         match memory {
             Memory::Host => sampled,
             Memory::Gpu => {
@@ -260,10 +264,12 @@ impl Book {
     }
 
     fn check_gpu(&mut self, is_last: bool) {
-        let (marks, now) = (self.results.marks(), self.now());
+        let marks = self.results.marks();
+        let now = self.now();
         self.pool.update(marks);
         let sampled = self.results.latest().and_then(|sample| sample.gpu);
-        let by_framework = marks.gpu_reserved_bytes.or(marks.gpu_peak_bytes).filter(|_| sampled.is_none());
+        let by_framework =
+            if sampled.is_none() { marks.gpu_reserved_bytes.or(marks.gpu_peak_bytes) } else { None };
         let level = self.pool.settled(sampled, now, is_last).or(by_framework);
         let in_use = level.map(|level| self.pool.in_use(level, marks));
         self.check(Memory::Gpu, in_use, in_use);
@@ -291,7 +297,10 @@ impl Book {
     fn add(&mut self, record: Record) {
         let failure = self.log.as_mut().and_then(|log| log.write(&record).err());
         self.results.add(record);
-        if let Some(error) = failure.filter(|_| !std::mem::replace(&mut self.log_has_failed, true)) {
+        if let Some(error) = failure
+            && !self.log_has_failed
+        {
+            self.log_has_failed = true;
             self.add_event(Event::Note(format!(
                 "the log is incomplete, because writing to it failed: {error}"
             )));

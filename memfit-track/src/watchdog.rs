@@ -4,8 +4,9 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use crate::error::Error;
+use crate::source::Source;
 use crate::ticker::{Ticker, lock, shielded};
-use crate::{Error, Source};
 
 /// Why a cleanup is called for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -92,7 +93,8 @@ pub struct Watchdog {
 impl Watchdog {
     /// A watchdog that calls for a cleanup when `source` is above `threshold` bytes.
     pub fn builder(source: impl Source + 'static, threshold: u64) -> WatchdogBuilder {
-        let (interval, cooldown) = (Duration::from_secs(5), Duration::from_secs(30));
+        let interval = Duration::from_secs(5);
+        let cooldown = Duration::from_secs(30);
         WatchdogBuilder {
             source: Box::new(source),
             threshold,

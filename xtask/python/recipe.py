@@ -1,16 +1,13 @@
 """Runs a reference row's job in PyTorch. This is the definition of a job's fields.
 
-`recipe.py ROW` runs one job and prints its figures, on any GPU. With no argument, each line of standard input
-is measured in a process of its own, on the null GPU, and printed with its figures.
+`recipe.py ROW` runs one job and prints its figures, on any GPU. `measure.py` runs many on the null GPU.
 """
 
 from __future__ import annotations
 
 import contextlib
 import json
-import os
 import sys
-import traceback
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -19,6 +16,7 @@ from typing import Any
 torch: Any = import_module("torch")
 import_module("torch._dynamo")  # Older releases cannot first import it on the meta device.
 
+Row = dict[str, Any]
 Job = dict[str, Any]
 
 MODELS = Path(__file__).parents[2] / "memfit-estimate/data/models.json"
@@ -26,7 +24,7 @@ DEFAULTS: Job = {
     "mode": "train", "batch": 1, "precision": "fp32", "optimizer": "adamw", "attention": None, "new_tokens": 64,
     "checkpointing": False, "accumulate": 1, "gpus": 1, "parallel": "ddp", "padded": False, "head": None,
     "seq": 1024, "image": None, "classes": None, "lora_rank": None, "lora_targets": [], "quantize": None,
-    "sync_batchnorm": False, "expandable_segments": False, "loss": "full",
+    "sync_batchnorm": False, "expandable_segments": False, "loss": "full", "keep_outputs": False,
 }  # fmt: skip
 # Any other choice would be run as one of these, and give a wrong reference.
 CHOICES: dict[str, tuple[str | None, ...]] = {
@@ -61,13 +59,19 @@ AUTOCAST = {"amp-bf16": torch.bfloat16, "amp-fp16": torch.float16}
 STEPS = 3
 
 
-def from_transformers(row: Job, job: Job, dtype: Any) -> Any:
+def config_of(row: Row) -> dict[str, Any]:
+    """The row's own config or its built-in model's, with the row's changes."""
+    builtin = {entry["name"]: entry["config"] for entry in json.loads(MODELS.read_text())}
+    if "config" not in row and row["model"] not in builtin:
+        raise ValueError(f'{row["model"]} is not in {MODELS}; give the row a "config"')
+    config: dict[str, Any] = row["config"] if "config" in row else builtin[row["model"]]
+    return config | dict(row.get("override", {}))
+
+
+def from_transformers(row: Row, job: Job, dtype: Any) -> Any:
     transformers = import_module("transformers")
     transformers.logging.set_verbosity_error()
-    configs = {entry["name"]: entry["config"] for entry in json.loads(MODELS.read_text())}
-    if row["model"] not in configs:
-        raise ValueError(f"{row['model']} is not in {MODELS}; add its config there")
-    fields = configs[row["model"]] | row.get("override", {})
+    fields = config_of(row)
     if job["head"] is None:
         name = fields.get("architectures", ["ForCausalLM"])[0].replace("ConditionalGeneration", "Seq2SeqLM")
         job["head"] = next((head for head, end in HEADS.items() if end and name.endswith(end)), "causal-lm")
@@ -86,17 +90,19 @@ def from_transformers(row: Job, job: Job, dtype: Any) -> Any:
 
 
 def to_nf4(model: Any, dtype: Any) -> None:
-    """Every linear layer but the head becomes 4-bit NF4 with double quantization."""
+    """The linear layers that transformers would quantize become 4-bit NF4 with double quantization."""
+    skipped = import_module("transformers.quantizers.base").get_keys_to_not_convert(model)
+    is_converted = import_module("transformers.quantizers.quantizers_utils").should_convert_module
     for name, layer in list(model.named_modules()):
-        if isinstance(layer, torch.nn.Linear) and name != "lm_head":
+        if isinstance(layer, torch.nn.Linear) and is_converted(name, skipped):
             sizes = layer.in_features, layer.out_features, layer.bias is not None
-            packed = import_module("bitsandbytes").nn.Linear4bit(*sizes, dtype, True, "nf4")
-            packed.bias = layer.bias
-            model.set_submodule(name, packed)
+            quantized = import_module("bitsandbytes").nn.Linear4bit(*sizes, dtype, True, "nf4")
+            quantized.bias = layer.bias
+            model.set_submodule(name, quantized)
     model.is_loaded_in_4bit = True
 
 
-def build(row: Job, job: Job) -> Any:
+def build(row: Row, job: Job) -> Any:
     """The model on the meta device."""
     dtype = DTYPES.get(job["precision"], torch.float32)
     with torch.device("meta"):
@@ -128,8 +134,8 @@ def to_device(module: Any, moved: dict[int, tuple[Any, Any]]) -> None:
                 continue
             if type(tensor).__name__ == "Params4bit":
                 plain = torch.empty(tensor.shape, dtype=module.compute_dtype)
-                packed = type(tensor)(plain, False, compress_statistics=True, quant_type="nf4", module=module)
-                moved[id(tensor)] = (tensor, packed.to("cuda"))
+                quantized = type(tensor)(plain, False, compress_statistics=True, quant_type="nf4", module=module)
+                moved[id(tensor)] = (tensor, quantized.to("cuda"))
             if id(tensor) not in moved:
                 new = torch.empty_like(tensor, device="cuda")
                 is_parameter = slots is module._parameters
@@ -185,39 +191,66 @@ def padding(job: Job) -> dict[str, Any]:
     return {"attention_mask": mask.cuda()}
 
 
-def loss_of(model: Any, job: Job, inputs: Any, targets: dict[str, Any]) -> Any:
-    """Only the loss outlives this call, as in the Hugging Face Trainer."""
-    config = getattr(getattr(model, "module", model), "config", None)
+def config_in(model: Any) -> Any:
+    """None for torchvision's networks."""
+    return getattr(getattr(model, "module", model), "config", None)
+
+
+def autocast(job: Job) -> Any:
+    dtype = None if is_sharded(job) else AUTOCAST.get(job["precision"])
+    return torch.autocast("cuda", dtype) if dtype else contextlib.nullcontext()
+
+
+def forward(model: Any, job: Job, inputs: Any, targets: dict[str, Any]) -> Any:
+    """A training step's forward pass."""
+    config = config_in(model)
     if config is None:
-        return torch.nn.functional.cross_entropy(model(inputs), targets["labels"])
-    options = ({"use_cache": False} if hasattr(config, "use_cache") else {}) | padding(job)
+        return model(inputs)
+    options = padding(job)
+    # The Trainer turns the key-value cache off. A hand-written loop leaves it as the config has it.
+    if hasattr(config, "use_cache") and not job["keep_outputs"]:
+        options["use_cache"] = False
+    return model(inputs, **targets, **options)
+
+
+def loss_of(outputs: Any, job: Job, targets: dict[str, Any]) -> Any:
+    if isinstance(outputs, torch.Tensor):
+        return torch.nn.functional.cross_entropy(outputs, targets["labels"])
     if job["head"] == "none":
-        return model(inputs, **options).last_hidden_state.sum(1).sum(1).sum(0)
-    return model(inputs, **targets, **options).loss
+        return outputs.last_hidden_state.sum(1).sum(1).sum(0)
+    return outputs.loss
+
+
+def train(model: Any, job: Job) -> None:
+    dtype = next(model.parameters()).dtype
+    module, name, options = OPTIMIZERS[job["optimizer"]]
+    optimizer = getattr(import_module(module), name)([p for p in model.parameters() if p.requires_grad], **options)
+    for _ in range(STEPS):
+        for _ in range(job["accumulate"]):
+            inputs, targets = batch(job, dtype)
+            with autocast(job):
+                outputs = forward(model, job, inputs, targets)
+                loss = loss_of(outputs, job, targets)
+                # The Trainer keeps only the loss, and only until the backward pass has ended. In a hand-written
+                # loop, both names hold their tensors until the next forward pass has ended and assigns them again.
+                if not job["keep_outputs"]:
+                    del outputs
+            loss.backward()
+            del inputs, targets
+            if not job["keep_outputs"]:
+                del loss
+        optimizer.step()
+        optimizer.zero_grad()
 
 
 def run(model: Any, job: Job) -> None:
-    dtype = next(model.parameters()).dtype
-    amp = None if is_sharded(job) else AUTOCAST.get(job["precision"])
-
-    def autocast() -> Any:
-        return torch.autocast("cuda", amp) if amp else contextlib.nullcontext()
-
+    reads_images = config_in(model) is None or job["head"] == "image-classification"
+    if reads_images and not job["image"]:
+        raise ValueError('this model reads images; give the job a size, such as "image": [224, 224]')
     if job["mode"] == "train":
-        module, name, options = OPTIMIZERS[job["optimizer"]]
-        optimizer = getattr(import_module(module), name)([p for p in model.parameters() if p.requires_grad], **options)
-        for _ in range(STEPS):
-            for _ in range(job["accumulate"]):
-                inputs, targets = batch(job, dtype)
-                with autocast():
-                    loss = loss_of(model, job, inputs, targets)
-                loss.backward()
-                del inputs, targets, loss
-            optimizer.step()
-            optimizer.zero_grad()
-        return
-    inputs = batch(job, dtype)[0]
-    with torch.no_grad(), autocast():
+        return train(model, job)
+    inputs = batch(job, next(model.parameters()).dtype)[0]
+    with torch.no_grad(), autocast(job):
         if job["mode"] == "infer":
             model(inputs, **({"decoder_input_ids": inputs} if job["head"] == "seq2seq-lm" else {}), **padding(job))
         else:
@@ -225,7 +258,7 @@ def run(model: Any, job: Job) -> None:
             model.generate(inputs, max_new_tokens=job["new_tokens"], **greedy, **padding(job))
 
 
-def job_of(row: Job) -> Job:
+def job_of(row: Row) -> Job:
     job = DEFAULTS | {field: value for field, value in row["job"].items() if value is not None}
     for field, value in job.items():
         if field not in DEFAULTS or value not in CHOICES.get(field, (value,)):
@@ -233,7 +266,7 @@ def job_of(row: Job) -> Job:
     return job
 
 
-def measure(row: Job) -> dict[str, int]:
+def peaks(row: Row) -> dict[str, int]:
     job = job_of(row)
     if job["expandable_segments"]:
         torch._C._accelerator_setAllocatorSettings("expandable_segments:True")
@@ -243,61 +276,12 @@ def measure(row: Job) -> dict[str, int]:
         "trainable_params": sum(p.numel() for p in model.parameters() if p.requires_grad),
     }
     run(place(model, job), job)
-    peaks = {"peak_allocated": torch.cuda.max_memory_allocated(), "peak_reserved": torch.cuda.max_memory_reserved()}
-    return counts | peaks
-
-
-def measure_apart(row: Job, card_bytes: int) -> dict[str, int] | None:
-    """In a new process, so that the allocator starts empty. None if the job runs out of memory."""
-    reader, writer = os.pipe()
-    if os.fork() == 0:
-        try:
-            import_module("memfit._rehearsal.runtime").leave_room(card_bytes)
-            import_module("memfit._rehearsal.values").install()
-            import_module("memfit._rehearsal.shapes").install()
-            import_module("memfit._rehearsal.ranks").flatten_gathers(torch)
-            os.write(writer, json.dumps(measure(row)).encode())
-        except torch.OutOfMemoryError:
-            os.write(writer, b"null")
-        except Exception:
-            traceback.print_exc(limit=-4)
-        finally:
-            os._exit(0)
-    os.close(writer)
-    with open(reader) as pipe:
-        answer = pipe.read()
-    os.wait()
-    if not answer:
-        sys.exit(f"cannot measure {json.dumps(row)}")
-    return json.loads(answer)  # type: ignore[no-any-return]
-
-
-def largest_batch(row: Job) -> int:
-    """One that runs on the row's card where the next does not, looked for from the row's own."""
-
-    def runs(size: int) -> bool:
-        return measure_apart(row | {"job": row["job"] | {"batch": size}}, row["card_bytes"]) is not None
-
-    size: int = row.get("max_batch", 1)
-    while size and not runs(size):
-        size -= 1
-    while runs(size + 1):
-        size += 1
-    return size
-
-
-def main() -> None:
-    warnings.simplefilter("ignore")
-    if len(sys.argv) > 1:
-        return print(json.dumps(measure(json.loads(sys.argv[1]))))
-    # Imported once, before the forks. bitsandbytes is not, since it starts CUDA.
-    import_module("peft")
-    for row in [json.loads(line) for line in sys.stdin]:
-        figures = {"max_batch": largest_batch(row)} if "card_bytes" in row else measure_apart(row, 1 << 50)
-        if figures is None:
-            sys.exit(f"this host cannot map enough memory for {json.dumps(row)}; cut its layers with `override`")
-        print(json.dumps(row | figures), flush=True)
+    return counts | {
+        "peak_allocated": torch.cuda.max_memory_allocated(),
+        "peak_reserved": torch.cuda.max_memory_reserved(),
+    }
 
 
 if __name__ == "__main__":
-    main()
+    warnings.simplefilter("ignore")
+    print(json.dumps(peaks(json.loads(sys.argv[1]))))

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, bail};
 use serde_json::Value;
 
-use crate::{Workspace, output};
+use crate::process::output;
+use crate::workspace::Workspace;
 
 /// Runs each test that has `fuzz_` and `filter` in its name. A failure prints its smallest input.
-#[expect(clippy::print_stdout)]
 pub(crate) fn run(workspace: &Workspace, minutes: u64, filter: &str) -> Result<()> {
     let built = output(workspace.cargo().args(["test", "--no-run", "--message-format", "json"]))?;
     let messages = built.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());

@@ -1,47 +1,97 @@
 //! `cargo xtask`: benchmarks, releases, and the checks that need more than Rust.
 
-mod accuracy;
+#![expect(clippy::print_stdout, clippy::print_stderr, reason = "the tasks report on a terminal")]
+
 mod bench;
+mod diff_timeline;
 mod fuzz;
+mod process;
+mod reference;
 mod release;
+mod workspace;
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::{Command, ExitCode};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::Result;
+use clap::Parser;
 
-const USAGE: &str = "\
-usage: cargo xtask test-python [PYTEST ARGUMENTS]
-       cargo xtask test-clients [PYTEST ARGUMENTS]
-       cargo xtask accuracy [--measure [TEXT]...]
-       cargo xtask bench [--quick]
-       cargo xtask fuzz MINUTES [TEXT]
-       cargo xtask release
+use crate::process::run;
+use crate::workspace::Workspace;
 
---quick skips the other tools, and needs no network.
---measure first remakes each reference row that has every TEXT in it.
-$MEMFIT names a binary to use instead of a release build.";
+/// Benchmarks, releases, and the checks of memfit that need more than Rust
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", after_help = "$MEMFIT names a binary to use instead of building one.")]
+enum Task {
+    /// Track, search and rehearse real PyTorch jobs
+    TestPython {
+        /// Arguments for pytest
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Run the real clients of hubs and experiment trackers against loopback servers
+    TestClients {
+        /// Arguments for pytest
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
+    /// Print the estimator's errors against the reference rows and against real cards
+    Accuracy {
+        /// First measure again each row that contains every TEXT, or all rows
+        #[arg(long, value_name = "TEXT", num_args = 0..)]
+        measure: Option<Vec<String>>,
+    },
+    /// Measure jobs in PyTorch, and add them to a file of reference rows
+    AddRows(reference::add::Args),
+    /// Replace drawn.jsonl with random jobs, and measure them in PyTorch
+    Draw(reference::draw::Args),
+    /// Print the first allocation or free at which the estimator differs from PyTorch
+    DiffTimeline(diff_timeline::Args),
+    /// Time memfit beside an earlier build of itself and beside other tools
+    Bench(bench::Args),
+    /// Run each parser's property test for longer
+    Fuzz {
+        /// How long each test runs
+        minutes: u64,
+        /// Only the tests whose names contain this
+        text: Option<String>,
+    },
+    /// Build the crates, the archive and the wheel in target/dist
+    Release,
+}
 
-fn main() -> Result<()> {
-    let arguments: Vec<String> =
-        std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+fn main() -> ExitCode {
+    perform(Task::parse()).unwrap_or_else(|error| {
+        eprintln!("error: {error:#}");
+        ExitCode::from(2)
+    })
+}
+
+fn perform(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::find()?;
-    match &arguments[..] {
-        [task, rest @ ..] if task == "test-python" => pytest(&workspace, "python", "tests", rest),
-        [task, rest @ ..] if task == "test-clients" => pytest(&workspace, "clients", "client_tests", rest),
-        [task] if task == "accuracy" => accuracy::score(&workspace),
-        [task, flag, filters @ ..] if task == "accuracy" && flag == "--measure" => {
-            accuracy::measure(&workspace, filters).and_then(|()| accuracy::score(&workspace))
+    match task {
+        Task::TestPython { arguments } => pytest(&workspace, "python", "tests", &arguments),
+        Task::TestClients { arguments } => pytest(&workspace, "clients", "client_tests", &arguments),
+        Task::Accuracy { measure } => {
+            if let Some(filters) = measure {
+                reference::remake::matching(&workspace, &filters)?;
+            }
+            print_errors(&workspace)
         }
-        [task, flags @ ..] if task == "bench" && flags.iter().all(|flag| flag == "--quick") => {
-            bench::all(&workspace, !flags.is_empty())
-        }
-        [task, minutes, filter @ ..] if task == "fuzz" && filter.len() < 2 => {
-            fuzz::run(&workspace, minutes.parse().context(USAGE)?, &filter.concat())
-        }
-        [task] if task == "release" => release::make(&workspace),
-        _ => bail!(USAGE),
-    }
+        Task::AddRows(args) => reference::add::run(&workspace, &args),
+        Task::Draw(args) => reference::draw::run(&workspace, &args),
+        Task::DiffTimeline(args) => return diff_timeline::run(&workspace, &args),
+        Task::Bench(args) => bench::all(&workspace, &args),
+        Task::Fuzz { minutes, text } => fuzz::run(&workspace, minutes, &text.unwrap_or_default()),
+        Task::Release => release::make(&workspace),
+    }?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// The tests print the tables. On one thread, they come out whole and in order.
+fn print_errors(workspace: &Workspace) -> Result<()> {
+    let test =
+        "test -p memfit-estimate --test estimate -- --nocapture --test-threads 1 measured:: real_cards::";
+    run(workspace.cargo().args(test.split(' ')))
 }
 
 /// Runs real Python jobs under memfit: a folder of tests, in an `environment` that has its requirements.
@@ -51,68 +101,4 @@ fn pytest(workspace: &Workspace, environment: &str, folder: &str, arguments: &[S
     let mut pytest = Command::new(programs.join("python"));
     pytest.args(["-m", "pytest", "-p", "no:cacheprovider", "-rs"]).args(arguments);
     run(pytest.current_dir(workspace.root.join(folder)).env("MEMFIT", workspace.memfit()?))
-}
-
-struct Workspace {
-    root: PathBuf,
-    target: PathBuf,
-}
-
-impl Workspace {
-    fn find() -> Result<Self> {
-        let root = Path::new(env!("CARGO_MANIFEST_DIR")).parent().context("xtask is in a workspace")?;
-        let target = std::env::var_os("CARGO_TARGET_DIR")
-            .map_or_else(|| Ok(root.join("target")), std::path::absolute)?;
-        Ok(Self { root: root.to_owned(), target })
-    }
-
-    fn cargo(&self) -> Command {
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo.current_dir(&self.root);
-        cargo
-    }
-
-    fn memfit(&self) -> Result<PathBuf> {
-        if let Some(path) = std::env::var_os("MEMFIT") {
-            return Ok(std::path::absolute(path)?);
-        }
-        run(self.cargo().args(["build", "--release", "--package", "memfit-cli"]))?;
-        Ok(self.target.join("release/memfit"))
-    }
-
-    /// The Python of a virtual environment under `target` that has PyTorch and the tests' other requirements.
-    fn python(&self) -> Result<PathBuf> {
-        Ok(self.environment("python", "memfit-cli/python/tests/requirements.txt")?.join("python"))
-    }
-
-    /// The folder of programs of a virtual environment under `target`, which is made if it lacks the `requirements`.
-    fn environment(&self, name: &str, requirements: &str) -> Result<PathBuf> {
-        let (folder, requirements) = (self.target.join(name), self.root.join(requirements));
-        let (python, stamp, wanted) =
-            (folder.join("bin/python"), folder.join("installed.txt"), std::fs::read(&requirements)?);
-        if std::fs::read(&stamp).ok().as_ref() != Some(&wanted) {
-            run(Command::new("python3").args(["-m", "venv"]).arg(&folder))?;
-            // uv installs PyTorch's 6 GB several times faster than pip does.
-            run(Command::new(&python).args(["-m", "pip", "install", "--quiet", "uv"]))?;
-            // A rehearsal discards the bytecode that it compiles, and would compile it anew each time.
-            let install = "-m uv pip install --quiet --compile-bytecode --requirements";
-            run(Command::new(&python).args(install.split(' ')).arg(requirements))?;
-            std::fs::write(stamp, wanted)?;
-        }
-        Ok(folder.join("bin"))
-    }
-}
-
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.status().with_context(|| format!("cannot start {command:?}"))?;
-    ensure!(status.success(), "{command:?} failed ({status})");
-    Ok(())
-}
-
-fn output(command: &mut Command) -> Result<String> {
-    let child =
-        command.stdout(Stdio::piped()).spawn().with_context(|| format!("cannot start {command:?}"))?;
-    let output = child.wait_with_output()?;
-    ensure!(output.status.success(), "{command:?} failed ({})", output.status);
-    Ok(String::from_utf8(output.stdout)?)
 }

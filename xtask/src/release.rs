@@ -8,7 +8,8 @@ use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 
-use crate::{Workspace, output, run};
+use crate::process::{output, run};
+use crate::workspace::Workspace;
 
 const COMPLETIONS: [(&str, &str); 4] =
     [("bash", "memfit.bash"), ("zsh", "_memfit"), ("fish", "memfit.fish"), ("powershell", "_memfit.ps1")];
@@ -96,7 +97,6 @@ fn archive(workspace: &Workspace, version: &str, dist: &Path) -> Result<()> {
     Ok(fs::remove_dir_all(folder)?)
 }
 
-#[expect(clippy::print_stdout)]
 fn checksums(dist: &Path) -> Result<()> {
     let mut names = fs::read_dir(dist)?.map(|entry| Ok(entry?.file_name())).collect::<Result<Vec<_>>>()?;
     names.sort();

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import sys
 
-from . import _hook
+from . import _channel
 
 TYPE_CHECKING = False  # Importing typing would slow the start of every Python process.
 if TYPE_CHECKING:
-    from typing import Callable, TypeVar
+    from typing import Any, Callable, TypeVar
 
     Callback = TypeVar("Callback", bound=Callable[[], object])
 
@@ -17,8 +17,7 @@ __all__ = ["on_cleanup", "stage"]
 
 def stage(name: str) -> None:
     """End the current stage, and begin one called `name`."""
-    # The hook that runs in this process is a private copy, and its lock is the one that forks respect.
-    sys.modules.get("_memfit._hook", _hook).report(stage=str(name))
+    _live_channel().report(stage=str(name))
 
 
 def on_cleanup(callback: Callback) -> Callback:
@@ -26,5 +25,10 @@ def on_cleanup(callback: Callback) -> Callback:
 
     It runs on a background thread, before garbage is collected and the CUDA cache emptied.
     """
-    _hook.callbacks.append(callback)
+    _live_channel().cleanup_callbacks.append(callback)
     return callback
+
+
+def _live_channel() -> Any:
+    """The hook in this process is a private copy of the package. Its channel has the lock and the thread."""
+    return sys.modules.get("_memfit._channel", _channel)

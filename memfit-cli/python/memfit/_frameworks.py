@@ -12,10 +12,12 @@ if TYPE_CHECKING:
     from typing import Any, Callable, Iterator
 
     # For one card: the allocated peak, the reserved peak, and what is reserved now.
-    Marks = tuple[int | None, int | None, int | None]
+    CardStats = tuple[int | None, int | None, int | None]
 
 PACKAGES = frozenset({"torch", "tensorflow", "jax"})
 FIELDS = ("gpu_peak_bytes", "gpu_reserved_peak_bytes", "gpu_reserved_bytes")
+# The functions of `torch._C` that reset the peaks.
+TORCH_PEAK_RESETS = ("_cuda_resetPeakMemoryStats", "_accelerator_resetPeakStats")
 
 
 def started_cuda() -> Any:
@@ -24,7 +26,7 @@ def started_cuda() -> Any:
     return cuda if getattr(cuda, "is_initialized", bool)() else None
 
 
-def _torch() -> Iterator[Marks]:
+def _torch() -> Iterator[CardStats]:
     cuda = started_cuda()
     for device in range(cuda.device_count() if cuda else 0):
         stats = cuda.memory_stats_as_nested_dict(device)
@@ -32,7 +34,7 @@ def _torch() -> Iterator[Marks]:
         yield stats["allocated_bytes"]["all"]["peak"], reserved["peak"], reserved["current"]
 
 
-def _tensorflow() -> Iterator[Marks]:
+def _tensorflow() -> Iterator[CardStats]:
     module = sys.modules.get("tensorflow.python.eager.context")
     context = module.context_safe() if module else None
     if context is not None and context._initialized:
@@ -40,7 +42,7 @@ def _tensorflow() -> Iterator[Marks]:
             yield context.get_memory_info(device.name)["peak"], None, None
 
 
-def _jax() -> Iterator[Marks]:
+def _jax() -> Iterator[CardStats]:
     bridge = sys.modules.get("jax._src.xla_bridge")
     for platform, backend in list(bridge._backends.items()) if bridge else []:
         for device in backend.local_devices() if platform != "cpu" else []:
@@ -48,10 +50,10 @@ def _jax() -> Iterator[Marks]:
             yield stats.get("peak_bytes_in_use"), stats.get("peak_pool_bytes"), stats.get("pool_bytes")
 
 
-READERS: tuple[Callable[[], Iterator[Marks]], ...] = (_torch, _tensorflow, _jax)
+READERS: tuple[Callable[[], Iterator[CardStats]], ...] = (_torch, _tensorflow, _jax)
 
 
-def marks() -> dict[str, int]:
+def memory_stats() -> dict[str, int]:
     """Each figure's highest value on any card, by its name in an event."""
     found: dict[str, int] = {}
     for reader in READERS:

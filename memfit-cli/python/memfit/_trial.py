@@ -4,16 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
-from time import sleep
 
-from . import _hook, _work
+from . import _channel, _training
 from ._imports import after_import
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import Any
 
-PATIENCE_SECONDS = 10
 # Older releases select a card to cap it, which starts a context there that the job never asked for.
 CAPS_WITHOUT_A_CONTEXT = (2, 16)
 
@@ -25,9 +23,9 @@ def install() -> None:
 
 
 def _prepare(torch: Any) -> None:
-    if not _work.watch_optimizers(torch, _after_step):
-        _hook.report(note="counting steps needs PyTorch 2.0 or later; end trials with --trial-time")
-    _work.watch_ooms(torch)
+    if not _training.Loop(_after_step).watch(torch):
+        _channel.report(note="counting steps needs PyTorch 2.0 or later; end trials with --trial-time")
+    _training.watch_ooms(torch)
     if os.environ.get("MEMFIT_GPU_BUDGET_BYTES") and hasattr(torch._C, "_cuda_setMemoryFraction"):
         _keep_caps_within_budget(torch)
         torch.cuda._lazy_call(lambda: _cap_at_the_start(torch))
@@ -46,7 +44,8 @@ def _cap_at_the_start(torch: Any) -> None:
 
 def _keep_caps_within_budget(torch: Any) -> None:
     """The lower of the job's own cap and the budget holds, whichever is set last."""
-    set_fraction, set_device = torch._C._cuda_setMemoryFraction, torch._C._cuda_setDevice
+    set_fraction = torch._C._cuda_setMemoryFraction
+    set_device = torch._C._cuda_setDevice
 
     def set_within_budget(fraction: float, device: int) -> None:
         _capped.add(device)
@@ -57,7 +56,8 @@ def _keep_caps_within_budget(torch: Any) -> None:
         set_device(device)
         _cap(torch.cuda, device)
 
-    torch._C._cuda_setMemoryFraction, torch._C._cuda_setDevice = set_within_budget, choose_and_cap
+    torch._C._cuda_setMemoryFraction = set_within_budget
+    torch._C._cuda_setDevice = choose_and_cap
 
 
 def _cap(cuda: Any, device: int) -> None:
@@ -76,16 +76,4 @@ def _after_step(optimizer: Any, step: int) -> None:
             with cuda.device(device):
                 _cap(cuda, device)
     if step >= int(os.environ["MEMFIT_STEPS"]):
-        end()
-
-
-def end() -> NoReturn:
-    """memfit ends the whole job. To exit would let a wrapping script go on to its next command."""
-    for stream in (sys.stdout, sys.stderr):
-        try:
-            stream.flush()
-        except Exception:
-            pass
-    _hook.report(done=True)
-    sleep(PATIENCE_SECONDS)
-    os._exit(0)
+        _channel.end_trial()

@@ -237,7 +237,7 @@ def test_what_cannot_be_computed_falls_back_with_a_note(rehearse):
         torch.fft.rfft(scores)
     """
     notes = " ".join(rehearse(script)["notes"])
-    for words in ("compile at job.py:6", "selection at job.py:7", "read at job.py:8", "kernels at job.py:10", "cuFFT"):
+    for words in ("compile at job.py:6", "mask at job.py:7", "value at job.py:8", "kernels at job.py:10", "cuFFT"):
         assert words in notes
 
 

@@ -9,9 +9,8 @@ use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
 use ureq::tls::{RootCerts, TlsConfig};
 
-use super::RepoId;
-use super::ranged::Ranged;
-use crate::render;
+use super::Progress;
+use super::repo::RepoId;
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 const TRIES: u32 = 3;
@@ -28,6 +27,7 @@ pub(crate) struct Client {
     token: Option<String>,
     /// For each try, from the name lookup to the last byte.
     timeout: Duration,
+    progress: Progress,
 }
 
 #[derive(Clone, Copy)]
@@ -39,13 +39,13 @@ pub(super) enum Want {
     Listing,
 }
 
-/// There is no such file or repository. The text has the mend.
+/// There is no such file or repository. The text has the fix.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub(crate) struct Missing(pub(crate) String);
 
 enum Failure {
-    /// Another try would end the same way. The text has the cause and the mend.
+    /// Another try would end the same way. The text has the cause and the fix.
     Final(String),
     Missing(String),
     /// Another try may work, after the pause that the server asks for.
@@ -61,11 +61,12 @@ impl Client {
         repo: RepoId,
         token: Option<String>,
         timeout: Duration,
+        progress: Progress,
     ) -> Result<Self> {
         if token.as_ref().is_some_and(|token| !token.chars().all(|c| c.is_ascii_graphic())) {
             bail!("the hub token has characters that no token has; check HF_TOKEN, or log in again");
         }
-        Ok(Self { agent: Self::agent(timeout), endpoint, repo, token, timeout })
+        Ok(Self { agent: Self::agent(timeout), endpoint, repo, token, timeout, progress })
     }
 
     pub(crate) fn repo(&self) -> &RepoId {
@@ -75,10 +76,6 @@ impl Client {
     /// A small file from the main branch.
     pub(crate) fn whole(&self, file: &str) -> Result<Vec<u8>> {
         Ok(self.get(file, Want::Whole)?.0)
-    }
-
-    pub(crate) fn ranged(&self, file: &str) -> Result<Ranged<'_>> {
-        Ranged::open(self, file)
     }
 
     /// The names of all files.
@@ -111,7 +108,7 @@ impl Client {
                     "cannot download from {endpoint} ({cause}); check the network or try later, or give a local {file}"
                 );
             }
-            render::progress(&format!("{}: {cause}; trying again", self.endpoint));
+            (self.progress)(&format!("{}: {cause}; trying again", self.endpoint));
             std::thread::sleep(pause);
         }
     }

@@ -5,6 +5,7 @@ mod ranged;
 mod repo;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
@@ -12,7 +13,11 @@ use anyhow::{Result, bail};
 use crate::folders;
 
 pub(crate) use http::{Client, Missing};
+pub(crate) use ranged::Ranged;
 pub(crate) use repo::RepoId;
+
+/// Takes a line about work that is slow or is being tried again. Any thread may call it.
+pub(crate) type Progress = Arc<dyn Fn(&str) + Send + Sync>;
 
 const DEFAULT_ENDPOINT: &str = "https://huggingface.co";
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -57,7 +62,7 @@ impl Hub {
         self.offline
     }
 
-    pub(crate) fn client(&self, repo: &RepoId) -> Result<Client> {
+    pub(crate) fn client(&self, repo: &RepoId, progress: &Progress) -> Result<Client> {
         if self.offline {
             bail!(
                 "it is not in {}, and HF_HUB_OFFLINE is set; unset that, or give a local folder",
@@ -66,7 +71,7 @@ impl Hub {
         }
         let token = variable("HF_TOKEN")
             .or_else(|| not_blank(&std::fs::read_to_string(self.token_file.as_ref()?).ok()?));
-        Client::new(self.endpoint.clone(), repo.clone(), token, self.timeout)
+        Client::new(self.endpoint.clone(), repo.clone(), token, self.timeout, progress.clone())
     }
 }
 

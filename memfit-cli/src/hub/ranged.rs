@@ -23,7 +23,7 @@ pub(crate) struct Ranged<'a> {
 }
 
 impl<'a> Ranged<'a> {
-    pub(super) fn open(client: &'a Client, file: &str) -> Result<Self> {
+    pub(crate) fn open(client: &'a Client, file: &str) -> Result<Self> {
         let (piece, length) = client.get(file, Want::Range(0, FIRST_PIECE))?;
         Ok(Self { client, file: file.to_owned(), length, position: 0, piece, start: 0 })
     }
@@ -38,7 +38,8 @@ impl Read for Ranged<'_> {
             let size = (2 * self.piece.len() as u64).clamp(SECOND_PIECE, LARGEST_PIECE);
             let (piece, _) =
                 self.client.get(&self.file, Want::Range(self.position, size)).map_err(io::Error::other)?;
-            (self.piece, self.start) = (piece, self.position);
+            self.piece = piece;
+            self.start = self.position;
         }
         let count = (&self.piece[(self.position - self.start) as usize..]).read(buffer)?;
         self.position += count as u64;

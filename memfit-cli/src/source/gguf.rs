@@ -3,23 +3,24 @@
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Model, Weights};
 
-use super::Subject;
 use super::store::{Store, in_parallel};
-use crate::render;
+use crate::answer::{ModelFile, Subject};
+use crate::hub::Progress;
 
 /// How llama.cpp's own downloader tells drafts for speculative decoding, and how people name others.
 const DRAFTS: [&str; 5] = ["mtp", "dflash", "dspark", "eagle3", "draft"];
 
-/// One of several GGUFs.
-pub(crate) struct Variant {
-    pub(crate) file: String,
-    pub(crate) model: Result<Model>,
-}
-
 /// `None` if none of the files of these `names` is a model.
-pub(super) fn find(store: &Store, names: &[String], tag: Option<&str>) -> Result<Option<Subject>> {
+pub(super) fn find(
+    store: &Store,
+    names: &[String],
+    tag: Option<&str>,
+    progress: &Progress,
+) -> Result<Option<Subject>> {
     let mut all = candidates(names);
-    if let Some(tag) = tag.filter(|_| !all.is_empty()) {
+    if let Some(tag) = tag
+        && !all.is_empty()
+    {
         let known = all.iter().map(|parts| parts[0].as_str()).collect::<Vec<_>>().join(", ");
         all.retain(|parts| has_words(&parts[0], tag));
         if all.is_empty() {
@@ -27,24 +28,27 @@ pub(super) fn find(store: &Store, names: &[String], tag: Option<&str>) -> Result
         }
     }
     if let (Store::Hub(client), count @ 2..) = (store, all.len()) {
-        render::progress(&format!("Reading the headers of {count} GGUF files in {}", client.repo()));
+        progress(&format!("Reading the headers of {count} GGUF files in {}", client.repo()));
     }
     let read = |parts: &Vec<String>| {
         let model = |weights| Model::from_weights(weights).with_context(|| store.label(&parts[0]));
         Ok(match store.shards(parts) {
             Ok(weights) if weights.is_companion() => None,
-            weights => Some(Variant { file: parts[0].clone(), model: weights.and_then(model) }),
+            weights => Some(ModelFile { name: parts[0].clone(), model: weights.and_then(model) }),
         })
     };
-    let mut variants: Vec<Variant> = in_parallel(&all, read)?.into_iter().flatten().collect();
-    match (variants.len(), all.first()) {
+    let mut files: Vec<ModelFile> = in_parallel(&all, read)?.into_iter().flatten().collect();
+    match (files.len(), all.first()) {
         (0, None) => Ok(None),
         (0, Some(parts)) if tag.is_some() => {
-            bail!("{}: it only goes with a model, and is none itself; pick another", store.label(&parts[0]))
+            bail!(
+                "{}: it only goes with a model (as a projector or an adapter does), and is not one itself; pick another file",
+                store.label(&parts[0])
+            )
         }
         (0, Some(_)) => Ok(None),
-        (1, _) => Ok(Some(Subject::Model(variants.remove(0).model?))),
-        _ => Ok(Some(Subject::Variants(variants))),
+        (1, _) => Ok(Some(Subject::Model(files.remove(0).model?))),
+        _ => Ok(Some(Subject::Files(files))),
     }
 }
 

@@ -12,11 +12,10 @@ use memfit_estimate::sleap::{Labels, Training};
 use memfit_estimate::{Engine, Error, Mode, Model};
 use serde::Serialize;
 
-pub(crate) use self::gguf::Variant;
-pub(crate) use self::served::Wish;
+use self::served::GgufChoice;
 use self::store::Store;
-use crate::hub::{Hub, RepoId};
-use crate::render;
+use crate::answer::Subject;
+use crate::hub::{Hub, Progress, RepoId};
 
 const CONFIG: &str = "config.json";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
@@ -34,28 +33,23 @@ pub(crate) enum Source {
     Hub,
 }
 
-/// What a MODEL argument names.
-pub(crate) enum Subject {
-    Model(Model),
-    Sleap(Box<Training>),
-    /// Several GGUF files.
-    Variants(Vec<Variant>),
+/// What is known of the job before its model is found.
+pub(crate) struct Options {
+    pub(crate) mode: Option<Mode>,
+    pub(crate) engine: Option<Engine>,
+    pub(crate) progress: Progress,
 }
 
 /// Weights are looked at only for a model that is to be served, or that has nothing else.
-pub(crate) fn find(argument: &Path, mode: Option<Mode>, engine: Option<Engine>) -> Result<(Subject, Source)> {
-    let wish = Wish { prefers_gguf: engine == Some(Engine::LlamaCpp), tag: None };
+pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Source)> {
+    let Options { mode, engine, ref progress } = *options;
     let name = argument.to_string_lossy();
-    let (place, tag) = match name.rsplit_once(':').filter(|_| !argument.exists()) {
-        Some((place, tag)) if Path::new(place).is_dir() || RepoId::parse(place).is_some() => {
-            (Path::new(place), Some(tag))
-        }
-        _ => (argument, None),
-    };
-    let is_bare = argument.is_dir()
+    let (place, tag) = split_tag(argument, &name);
+    let is_folder_without_config = argument.is_dir()
         && [CONFIG, ADAPTER_CONFIG, SLEAP_CONFIG].iter().all(|file| !argument.join(file).exists());
-    if mode == Some(Mode::Serve) || tag.is_some() || mode.is_none() && is_bare {
-        if let Some(found) = find_served(place, Wish { tag, ..wish })? {
+    if mode == Some(Mode::Serve) || tag.is_some() || mode.is_none() && is_folder_without_config {
+        let choice = GgufChoice { prefers_gguf: engine == Some(Engine::LlamaCpp), tag };
+        if let Some(found) = find_served(place, choice, progress)? {
             return Ok(found);
         }
         anyhow::ensure!(
@@ -74,7 +68,7 @@ pub(crate) fn find(argument: &Path, mode: Option<Mode>, engine: Option<Engine>) 
         }
         (Some(("sleap", name)), _) => sleap(Training::named(name)?, Source::Builtin),
         (_, Some("gguf" | "safetensors")) if argument.is_file() => {
-            Ok((served::file(argument)?, Source::File))
+            Ok((served::file(argument, progress)?, Source::File))
         }
         (_, Some("bin" | "pt" | "pth" | "ckpt" | "onnx" | "h5")) if argument.is_file() => {
             bail!(
@@ -86,7 +80,7 @@ pub(crate) fn find(argument: &Path, mode: Option<Mode>, engine: Option<Engine>) 
         }
         (_, Some("yaml" | "yml")) => sleap(read(argument, Training::from_config)?, Source::File),
         _ if trained.is_file() => sleap(read(&trained, Training::from_config)?, Source::File),
-        _ => match find_model(argument) {
+        _ => match find_model(argument, progress) {
             Ok((model, source)) => Ok((Subject::Model(model), source)),
             // A training config may have any name.
             Err(error) => read(argument, Training::from_config)
@@ -95,12 +89,23 @@ pub(crate) fn find(argument: &Path, mode: Option<Mode>, engine: Option<Engine>) 
     }
 }
 
+/// Splits a GGUF's type off a folder or a repository, as in `unsloth/Qwen3-8B-GGUF:Q4_K_M`.
+fn split_tag<'a>(argument: &'a Path, name: &'a str) -> (&'a Path, Option<&'a str>) {
+    if !argument.exists()
+        && let Some((place, tag)) = name.rsplit_once(':')
+        && (Path::new(place).is_dir() || RepoId::parse(place).is_some())
+    {
+        return (Path::new(place), Some(tag));
+    }
+    (argument, None)
+}
+
 pub(crate) fn labels(path: &Path) -> Result<Labels> {
     read(path, Labels::read)
 }
 
 /// A path that holds a config wins, as it does in transformers. Then come built-in names and hub ids.
-fn find_model(argument: &Path) -> Result<(Model, Source)> {
+fn find_model(argument: &Path, progress: &Progress) -> Result<(Model, Source)> {
     let name = argument.to_string_lossy();
     let builtin = Model::builtin(&name);
     if argument.is_dir() {
@@ -119,7 +124,7 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
     }
     match (builtin, RepoId::parse(&name)) {
         (Ok(model), _) => Ok((model, Source::Builtin)),
-        (_, Some(repo)) => from_hub(&repo),
+        (_, Some(repo)) => from_hub(&repo, progress),
         _ if name.contains(['/', '\\'])
             || [".json", ".gguf", ".safetensors"].iter().any(|end| name.ends_with(end)) =>
         {
@@ -136,9 +141,11 @@ fn find_model(argument: &Path) -> Result<(Model, Source)> {
 /// Only a config under its usual name is taken to belong with the files beside it.
 fn read_config(path: &Path) -> Result<Model> {
     let model = read(path, Model::from_config)?;
-    match path.parent().filter(|_| path.ends_with(CONFIG)) {
-        Some(folder) => served::Quantization::open(&Store::Folder(folder.to_owned())).apply(model),
-        None => Ok(model),
+    match path.parent() {
+        Some(folder) if path.ends_with(CONFIG) => {
+            served::Quantization::open(&Store::Folder(folder.to_owned())).apply(model)
+        }
+        _ => Ok(model),
     }
 }
 
@@ -146,44 +153,53 @@ fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T, Error>) -> Result<
     File::open(path).map_err(Error::Read).and_then(parse).with_context(|| path.display().to_string())
 }
 
-fn from_hub(repo: &RepoId) -> Result<(Model, Source)> {
+fn from_hub(repo: &RepoId, progress: &Progress) -> Result<(Model, Source)> {
     let hub = Hub::from_environment();
     if let Some(path) = hub.cached(repo).map(|folder| folder.join(CONFIG)).filter(|path| path.is_file()) {
         return Ok((read_config(&path)?, Source::HubCache));
     }
-    let config = hub.client(repo).and_then(|client| client.whole(CONFIG));
+    let config = hub.client(repo, progress).and_then(|client| client.whole(CONFIG));
     let config = config.map_err(|error| anyhow!("{repo}: {error:#}{}", offline_alternative(repo)))?;
     let model = Model::from_config(config.as_slice()).with_context(|| format!("{repo}/{CONFIG}"))?;
     Ok((model, Source::Hub))
 }
 
 /// `None` for a MODEL that is neither a folder with files to serve nor a repository.
-fn find_served(place: &Path, wish: Wish) -> Result<Option<(Subject, Source)>> {
+fn find_served(place: &Path, choice: GgufChoice, progress: &Progress) -> Result<Option<(Subject, Source)>> {
     if place.is_dir() {
-        return Ok(served::find(&Store::Folder(place.to_owned()), wish)?.map(|found| (found, Source::File)));
+        return Ok(served::find(&Store::Folder(place.to_owned()), choice, progress)?
+            .map(|found| (found, Source::File)));
     }
-    let Some(repo) = RepoId::parse(&place.to_string_lossy()).filter(|_| !place.exists()) else {
+    if place.exists() {
         return Ok(None);
-    };
+    }
+    let Some(repo) = RepoId::parse(&place.to_string_lossy()) else { return Ok(None) };
     let hub = Hub::from_environment();
-    let cached = hub.cached(&repo).and_then(|folder| served::find(&Store::Folder(folder), wish).transpose());
+    let cached = hub
+        .cached(&repo)
+        .and_then(|folder| served::find(&Store::Folder(folder), choice, progress).transpose());
     // The cache may have only the config, some of the shards, or one GGUF of many.
-    let is_whole = |found: &Subject| matches!(found, Subject::Model(model) if model.weights().is_some_and(|it| !it.is_gguf() || wish.tag.is_some()));
+    let is_whole = |found: &Subject| match found {
+        Subject::Model(model) => {
+            model.weights().is_some_and(|weights| !weights.is_gguf() || choice.tag.is_some())
+        }
+        Subject::Sleap(_) | Subject::Files(_) => false,
+    };
     let fallback = match cached {
         Some(found) if hub.is_offline() || found.as_ref().is_ok_and(is_whole) => {
             return Ok(Some((found?, Source::HubCache)));
         }
         cached => cached.and_then(Result::ok),
     };
-    let client = hub.client(&repo).with_context(|| repo.to_string());
-    match (client.and_then(|client| served::find(&Store::Hub(client), wish)), fallback) {
+    let client = hub.client(&repo, progress).with_context(|| repo.to_string());
+    match (client.and_then(|client| served::find(&Store::Hub(client), choice, progress)), fallback) {
         (Ok(Some(found)), _) => Ok(Some((found, Source::Hub))),
-        (Ok(None), _) if wish.tag.is_some() => Ok(None),
+        (Ok(None), _) if choice.tag.is_some() => Ok(None),
         (Ok(None), _) => {
             bail!("{repo}: it has no {CONFIG}, safetensors or GGUF; for an adapter, give its base model")
         }
         (Err(error), Some(found)) => {
-            render::progress(&format!("{error:#}. Going on with what is cached."));
+            progress(&format!("{error:#}. Using the files in the cache instead."));
             Ok(Some((found, Source::HubCache)))
         }
         (Err(error), None) => bail!("{error:#}{}", offline_alternative(&repo)),

@@ -7,8 +7,10 @@ use anyhow::{Context, Result, anyhow};
 use memfit_estimate::{Error, Model, Weights};
 
 use super::store::Store;
-use super::{CONFIG, Subject, gguf};
-use crate::{joined, render};
+use super::{CONFIG, gguf};
+use crate::answer::Subject;
+use crate::hub::Progress;
+use crate::threads::joined;
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
@@ -18,16 +20,16 @@ const PIPELINE_INDEX: &str = "model_index.json";
 const QUANTIZATION: &str = "hf_quant_config.json";
 
 /// Which GGUF files are asked for.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Wish<'a> {
+#[derive(Clone, Copy)]
+pub(super) struct GgufChoice<'a> {
     /// Whether they come before a config's weights.
-    pub(crate) prefers_gguf: bool,
+    pub(super) prefers_gguf: bool,
     /// A part of one's name, such as `Q4_K_M`.
-    pub(crate) tag: Option<&'a str>,
+    pub(super) tag: Option<&'a str>,
 }
 
 /// A weights file, with the other shards that its name implies and the config beside it.
-pub(super) fn file(path: &Path) -> Result<Subject> {
+pub(super) fn file(path: &Path, progress: &Progress) -> Result<Subject> {
     let store = Store::Folder(path.parent().unwrap_or(path).to_owned());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     let weights = store.shards(&Weights::shards_beside(&name))?;
@@ -35,16 +37,16 @@ pub(super) fn file(path: &Path) -> Result<Subject> {
     let is_the_model =
         !weights.is_gguf() && ["model", "consolidated"].iter().any(|start| name.starts_with(start));
     let config = if is_the_model { store.parse(CONFIG, Model::from_config) } else { Ok(None) };
-    join(config, Quantization::open(&store), weights).with_context(|| path.display().to_string())
+    join(config, Quantization::open(&store), weights, progress).with_context(|| path.display().to_string())
 }
 
 /// `None` if it has neither a config nor weights.
-pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
-    if wish.prefers_gguf || wish.tag.is_some() {
+pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Result<Option<Subject>> {
+    if choice.prefers_gguf || choice.tag.is_some() {
         let names = store.list()?;
         refuse_pipeline(store, &names)?;
-        let found = gguf::find(store, &names, wish.tag)?;
-        if found.is_some() || wish.tag.is_some() {
+        let found = gguf::find(store, &names, choice.tag, progress)?;
+        if found.is_some() || choice.tag.is_some() {
             return Ok(found);
         }
     }
@@ -68,21 +70,21 @@ pub(super) fn find(store: &Store, wish: Wish) -> Result<Option<Subject>> {
         None => index?.map(|shards| store.shards(&shards)).transpose()?,
     };
     if let Some(weights) = weights {
-        return join(config, quantization, weights).map(Some);
+        return join(config, quantization, weights, progress).map(Some);
     }
     let names = store.list()?;
     let others: Vec<&String> = names
         .iter()
         .filter(|name| name.ends_with(".safetensors") && !name.contains('/') && !name.starts_with("adapter"))
         .collect();
-    if let Some(found) = gguf::find(store, &names, None)? {
+    if let Some(found) = gguf::find(store, &names, None, progress)? {
         return Ok(Some(found));
     }
     let shards = others.first().map(|first| Weights::shards_beside(first));
     if let Some(shards) = shards.filter(|shards| others.iter().all(|name| shards.contains(name))) {
         let weights = store.shards(&shards)?;
         if !matches!(&config, Ok(Some(model)) if is_too_small(&weights, model)) {
-            return join(config, quantization, weights).map(Some);
+            return join(config, quantization, weights, progress).map(Some);
         }
     }
     config?.map(|model| quantization.apply(model).map(Subject::Model)).transpose()
@@ -101,7 +103,7 @@ fn refuse_pipeline(store: &Store, names: &[String]) -> Result<()> {
 /// Its models are in folders. Any weights at its root are a copy of some of them, or an adapter.
 fn is_a_pipeline(store: &Store) -> anyhow::Error {
     anyhow!(
-        "{}: this is a diffusers pipeline, which memfit does not describe; size a script that runs it with \
+        "{}: this is a diffusers pipeline, which memfit cannot estimate yet; size a script that runs it with \
          memfit rehearse --gpu NAME -- python script.py",
         store.label(PIPELINE_INDEX)
     )
@@ -116,14 +118,19 @@ fn is_undescribed(error: &anyhow::Error) -> bool {
 }
 
 /// Weights that are beside such a config still say what the model needs at least.
-fn join(config: Result<Option<Model>>, quantization: Quantization, weights: Weights) -> Result<Subject> {
+fn join(
+    config: Result<Option<Model>>,
+    quantization: Quantization,
+    weights: Weights,
+    progress: &Progress,
+) -> Result<Subject> {
     let model = match config {
         Ok(Some(model)) => quantization.apply(model)?.with_weights(weights),
         Ok(None) => Model::from_weights(weights)?,
         Err(error) => match error.downcast_ref() {
-            Some(Error::UnknownFamily { given, .. }) => Model::from_weights(weights)?.of_family(given),
+            Some(Error::UnknownFamily(name)) => Model::from_weights(weights)?.of_family(&name.given),
             _ if is_undescribed(&error) => {
-                render::progress(&format!("{error:#}. Going on with the weights alone."));
+                progress(&format!("{error:#}. Going on with the weights alone."));
                 Model::from_weights(weights)?
             }
             _ => return Err(error),

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result};
 use memfit_estimate::{Error, Weights};
 
-use crate::hub::{Client, Missing};
+use crate::hub::{Client, Missing, Ranged};
 
 /// Requests at a time.
 const THREADS: usize = 16;
@@ -36,7 +36,7 @@ impl Store {
     pub(super) fn header(&self, name: &str) -> Result<Option<Weights>> {
         let read = match self {
             Self::Folder(folder) => open(&folder.join(name)).and_then(|file| Ok(Weights::read(file)?)),
-            Self::Hub(client) => client.ranged(name).and_then(|file| Ok(Weights::read(file)?)),
+            Self::Hub(client) => Ranged::open(client, name).and_then(|file| Ok(Weights::read(file)?)),
         };
         self.named(name, read)
     }
@@ -106,7 +106,7 @@ pub(super) fn in_parallel<'a, I: Sync, T: Send>(
     let mut results = std::thread::scope(|scope| {
         let others: Vec<_> = (1..items.len().min(THREADS)).map(|_| scope.spawn(worker)).collect();
         let mut results = worker();
-        results.extend(others.into_iter().flat_map(crate::joined));
+        results.extend(others.into_iter().flat_map(crate::threads::joined));
         results
     });
     results.sort_by_key(|&(place, _)| place);

@@ -142,6 +142,36 @@ fn a_remembered_answer_is_tried_once_and_dropped_if_the_job_has_changed() {
 }
 
 #[test]
+fn another_search_begins_with_the_remembered_batch_unless_a_start_is_given() {
+    let sandbox = Sandbox::new();
+    let first_trial = |flags: &str| {
+        sandbox.with_batches(&format!("search {CARD} --limit 1GiB {flags}"), &curve("10 * b"));
+        sandbox.tried()[0]
+    };
+    assert_eq!(first_trial(""), 8);
+    assert_eq!(first_trial("--max 200"), 95);
+    assert_eq!(first_trial("--max 300 --start 4"), 4);
+}
+
+#[test]
+fn the_caches_table_lines_up_around_wide_characters() {
+    let sandbox = Sandbox::new();
+    let entries = ["/模型", "/abcd"].map(|folder| json!({"name": "train", "folder": folder, "batch": 1}));
+    sandbox.write(".cache/memfit/batches.json", &json!({"memfit_cache": 1, "entries": entries}).to_string());
+    let table = sandbox.run("cache list").stdout;
+    assert!(table.contains("/模型   train") && table.contains("/abcd   train"), "{table}");
+}
+
+#[test]
+fn a_trial_gets_the_python_sources_and_no_bytecode() {
+    let sandbox = Sandbox::new();
+    sandbox.with_batches("search --max 1", "find $PYTHONPATH/.. -type f > files");
+    let files = sandbox.read("files");
+    assert!(files.contains("hook/sitecustomize.py") && files.contains("_rehearsal/__init__.py"), "{files}");
+    assert!(files.lines().all(|file| file.ends_with(".py")), "{files}");
+}
+
+#[test]
 fn a_command_that_cannot_work_is_refused_before_any_trial() {
     let sandbox = Sandbox::new().with("PATH", "/usr/bin:/bin");
     sandbox.run("search -- true").assert_error("has no {batch}");

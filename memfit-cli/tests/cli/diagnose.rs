@@ -57,10 +57,10 @@ fn a_status_of_0_does_not_hide_the_log() {
     sandbox.write("oom.err", "RuntimeError: CUDA out of memory.\n");
     sandbox.write("skipped.err", "CUDA out of memory, skipping batch\n");
     for (arguments, cause, reason) in [
-        ("timeout.txt --exit-code 0:0", "not_oom", "another reason than memory"),
+        ("timeout.txt --exit-code 0:0", "not_oom", "a reason other than memory"),
         ("oom.err --exit-code 0:0", "gpu_oom", "The GPU ran out"),
         ("skipped.err --exit-code 0:0", "not_oom", "Nothing points"),
-        ("oom.err --exit-code 0", "not_oom", "the log says that memory ran out"),
+        ("oom.err --exit-code 0", "not_oom", "the log shows that memory ran out"),
         ("skipped.err --exit-code 0", "not_oom", "The job succeeded."),
     ] {
         let found = sandbox.run(&format!("diagnose --json {arguments}")).json();
@@ -80,7 +80,7 @@ fn what_another_process_holds_is_named() {
          PyTorch, and 170.00 MiB is reserved by PyTorch but unallocated.",
     );
     let shown = sandbox.run("diagnose job.err").stdout.split_whitespace().collect::<Vec<_>>().join(" ");
-    assert!(shown.contains("other processes hold. They hold 36.90 GiB."), "{shown}");
+    assert!(shown.contains("other processes hold much of it. They hold 36.90 GiB."), "{shown}");
     assert!(!shown.contains("fragments") && !shown.contains("smaller batch"), "{shown}");
 }
 

@@ -19,7 +19,7 @@ fn the_readme_shows_what_its_command_prints() {
 
 #[test]
 fn the_json_has_the_fields_that_scripts_rely_on() {
-    let got = Sandbox::new().run(&format!("{LORA} --gpu a100-40gb --json")).json();
+    let got = Sandbox::new().run(&format!("{LORA} --no-keep-outputs --gpu a100-40gb --json")).json();
     let want = json!({
         "schema": 1,
         "verdict": "fits",
@@ -48,18 +48,28 @@ fn the_json_has_the_fields_that_scripts_rely_on() {
 fn every_flag_reaches_the_job() {
     let flags = "--head causal-lm --batch 2 --seq 1k --precision amp-bf16 --optimizer adamw-8bit --attention eager \
                  --checkpointing --accumulate 3 --padded --lora-rank 4 --lora-targets q_proj,v_proj --quantize nf4 \
-                 --expandable-segments --loss chunked --gpus 2 --parallel ddp";
+                 --expandable-segments --loss chunked --gpus 2 --parallel ddp --no-keep-outputs";
     let want = json!({
         "mode": "train", "head": "causal-lm", "batch": 2, "seq": 1024, "new_tokens": null, "precision": "amp-bf16",
         "optimizer": "adamw-8bit", "attention": "eager", "checkpointing": true, "accumulate": 3, "padded": true,
         "lora_rank": 4, "lora_targets": ["q_proj", "v_proj"], "quantize": "nf4", "expandable_segments": true, "loss": "chunked", "gpus": 2, "parallel": "ddp",
+        "keep_outputs": false,
     });
     let got = Sandbox::new().run(&format!("estimate smollm2-135m --json {flags}")).json();
     want.as_object()
         .unwrap()
         .iter()
         .for_each(|(field, value)| assert_eq!(&got["job"][field], value, "{field}"));
-    assert_eq!(got["assumed"], json!(["--mode train", "--overhead 1.73GiB", "--headroom 5%"]));
+    assert_eq!(
+        got["assumed"],
+        json!([
+            "--mode train",
+            "--overhead 1.73GiB",
+            "--headroom 5%",
+            "a card like an A100",
+            "plain PyTorch 2.16"
+        ])
+    );
 }
 
 #[test]
@@ -122,7 +132,7 @@ fn a_model_is_a_file_of_any_name_or_its_folder() {
 }
 
 #[test]
-fn bad_input_gets_status_2_with_the_cause_and_the_mend() {
+fn bad_input_gets_status_2_with_the_cause_and_the_fix() {
     let sandbox = Sandbox::new();
     sandbox.write("empty/notes.txt", "");
     sandbox.write("bloom.json", r#"{"model_type": "bloom"}"#);
@@ -154,6 +164,29 @@ fn bad_input_gets_status_2_with_the_cause_and_the_mend() {
     for (arguments, words) in cases {
         sandbox.run(&format!("estimate {arguments}")).assert_error(words);
     }
+}
+
+#[test]
+fn text_from_a_file_is_never_turned_into_a_flag() {
+    let sandbox = Sandbox::new();
+    sandbox.write("model/config.json", TINY_CONFIG);
+    sandbox.write("model/model.safetensors.index.json", "{}");
+    sandbox.run("estimate model --mode serve").assert_error("missing field `weight_map`");
+    sandbox.write("odd.json", r#"{"model_type": "`batch`"}"#);
+    let unknown = sandbox.run("estimate odd.json");
+    unknown.assert_error("unknown model family \"`batch`\"");
+    unknown.assert_error("and --mode serve");
+}
+
+#[test]
+fn a_repeated_list_grows_and_the_last_of_any_other_flag_counts() {
+    let flags = "--lora-rank 4 --lora-targets q_proj --lora-targets v_proj --batch 3 --batch 2 --context 64 \
+                 --no-keep-outputs --keep-outputs";
+    let job = Sandbox::new().run(&format!("estimate smollm2-135m --json {flags}")).json()["job"].take();
+    assert_eq!(
+        [&job["lora_targets"], &job["batch"], &job["seq"], &job["keep_outputs"]],
+        [&json!(["q_proj", "v_proj"]), &json!(2), &json!(64), &json!(true)]
+    );
 }
 
 #[test]
@@ -243,6 +276,32 @@ fn each_piece_of_advice_fits_when_its_flags_are_added() {
             );
         }
     }
+}
+
+#[test]
+fn the_trainers_loop_gets_a_line_and_advice_where_it_matters() {
+    let sandbox = Sandbox::new();
+    let job = "estimate qwen2.5-0.5b --batch 4 --precision bf16 --lora-rank 16 --checkpointing --headroom 0";
+    let ask = |flags: &str| sandbox.run(&format!("{job} --json {flags}")).json();
+    let [kept, dropped] = ["", " --no-keep-outputs"].map(|flag| ask(&format!("--gpu unlimited{flag}")));
+    assert!(kept["assumed"].as_array().unwrap().contains(&json!("--keep-outputs")));
+    assert_eq!(kept["without_kept_outputs"]["required_bytes"], dropped["required_bytes"]);
+    assert!(dropped["without_kept_outputs"].is_null());
+    assert!(ask("--gpu unlimited --keep-outputs")["without_kept_outputs"].is_null());
+
+    let small_card = format!("--gpu {}B", dropped["required_bytes"]);
+    let found = ask(&small_card);
+    assert_eq!([&found["verdict"], &found["without_kept_outputs"]["verdict"]], ["does_not_fit", "fits"]);
+    let advice = found["advice"].as_array().unwrap();
+    assert!(advice.iter().any(|piece| piece["flags"] == json!(["--no-keep-outputs"])), "{advice:?}");
+    let text = sandbox.run(&format!("{job} {small_card}")).stdout;
+    assert!(
+        text.contains("Trainer's loop (--no-keep-outputs): needs") && text.contains("del outputs"),
+        "{text}"
+    );
+
+    // A classifier's outputs are a few numbers.
+    assert!(sandbox.run("estimate torchvision:resnet18 --json").json()["without_kept_outputs"].is_null());
 }
 
 #[test]

@@ -6,7 +6,8 @@ use crate::Sandbox;
 use crate::stand_in::{self, RTX_3060, RTX_4090};
 
 const MIB: u64 = 1 << 20;
-const JOB: &str = "estimate llama-3.1-8b --seq 2048 --precision bf16 --lora-rank 16 --checkpointing";
+const JOB: &str =
+    "estimate llama-3.1-8b --seq 2048 --precision bf16 --lora-rank 16 --checkpointing --no-keep-outputs";
 
 fn machine(cards: &[&str], defines: &[&str]) -> Sandbox {
     let sandbox = Sandbox::new();

@@ -176,8 +176,9 @@ fn the_limit_does_not_wait_for_a_blocked_standard_error_or_log() {
         let (reader, mut writer) = std::io::pipe().unwrap();
         let size = rustix::pipe::fcntl_getpipe_size(&writer).unwrap();
         writer.write_all(&vec![b'\n'; size]).unwrap();
-        let script = format!("echo $$; exec {} +200 S", HOG.display());
-        let mut command = sandbox.shell(&format!("track --interval 10ms --limit 50MiB {flags}"), &script);
+        // The job stays within a tenth of the limit, so it is SIGTERM that ends it, however late the guard looks.
+        let script = format!("echo $$; exec {} +104 S", HOG.display());
+        let mut command = sandbox.shell(&format!("track --interval 10ms --limit 100MiB {flags}"), &script);
         let mut memfit = command.stdout(Stdio::piped()).stderr(writer).spawn().unwrap();
         drop(command);
         let job = BufReader::new(memfit.stdout.take().unwrap()).lines().next().unwrap().unwrap();

@@ -148,11 +148,12 @@ fn a_kernels_size_limit_is_a_batch_that_is_too_large() {
 #[test]
 fn a_job_that_passes_the_limit_is_retried_even_if_it_then_exits_with_0() {
     let sandbox = Sandbox::new();
-    let script = format!("trap 'exit 0' TERM; {} +$b s300 & wait", HOG.display());
-    let never = sandbox.with_batches("run --limit 50MiB --start 100 --min 100", &script);
+    // The job stays within a tenth of the limit. Beyond that it has no grace, and so no chance to exit with 0.
+    let script = format!("exec {} q +$b s300", HOG.display());
+    let never = sandbox.with_batches("run --limit 100MiB --start 104 --min 104", &script);
     assert!(never.status != 0 && sandbox.remembered().is_none(), "{never:?}");
-    let done = sandbox.with_batches("run --limit 50MiB --start 80", &script);
-    assert_eq!((done.status, sandbox.remembered()), (0, Some(40)), "{done:?}");
+    let done = sandbox.with_batches("run --limit 100MiB --start 104", &script);
+    assert_eq!((done.status, sandbox.remembered()), (0, Some(52)), "{done:?}");
 }
 
 #[test]

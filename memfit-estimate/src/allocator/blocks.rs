@@ -3,12 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Index;
 
-use super::Pool;
 use super::by_size::BySize;
-
-/// Names a block while it is in use.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct BlockId(u32);
+use super::{BlockId, Pool};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum State {
@@ -43,7 +39,7 @@ impl Index<BlockId> for Blocks {
     type Output = Block;
 
     fn index(&self, id: BlockId) -> &Block {
-        &self.all[id.0 as usize]
+        &self.all[id.index()]
     }
 }
 
@@ -79,17 +75,31 @@ impl Blocks {
     }
 
     /// Marks a free or unmapped block as taken.
+    #[inline(always)]
     pub(super) fn take(&mut self, id: BlockId) {
-        let Block { address, size, pool, state, .. } = self[id];
+        let Block { address, pool, state, .. } = self[id];
         if state == State::Unmapped {
             self.unmapped[pool.index()].remove(&address);
         } else {
-            self.free[pool.index()].remove(size, address);
+            self.free[pool.index()].remove(id);
+        }
+        self.edit(id).state = State::Taken;
+    }
+
+    /// Takes the first `size` bytes of a free block. The rest stays free, and has no free neighbour to merge with.
+    #[inline(always)]
+    pub(super) fn take_front(&mut self, id: BlockId, size: u64) {
+        let Block { address, size: whole, pool, .. } = self[id];
+        self.free[pool.index()].remove(id);
+        if size < whole {
+            let rest = self.split(id, size);
+            self.free[pool.index()].insert(rest, whole - size, address + size);
         }
         self.edit(id).state = State::Taken;
     }
 
     /// Makes a taken block free or unmapped. It swallows its neighbours in the same state.
+    #[inline(always)]
     pub(super) fn put(&mut self, id: BlockId, state: State) {
         if let Some(before) = self[id].before.filter(|&other| self[other].state == state) {
             self.swallow(id, before);
@@ -105,11 +115,12 @@ impl Blocks {
         if state == State::Unmapped {
             self.unmapped[pool.index()].insert(address, id);
         } else {
-            self.free[pool.index()].insert(size, address, id);
+            self.free[pool.index()].insert(id, size, address);
         }
     }
 
-    /// Cuts a taken block down to `size`, and returns the rest, also taken.
+    /// Cuts a block that is in no index down to `size`, and returns the rest, in the same state.
+    #[inline(always)]
     pub(super) fn split(&mut self, id: BlockId, size: u64) -> BlockId {
         let whole = self[id];
         let rest = self.add(Block { address: whole.address + size, size: whole.size - size, ..whole });
@@ -122,14 +133,14 @@ impl Blocks {
     fn add(&mut self, block: Block) -> BlockId {
         let Some(id) = self.unused_ids.pop() else {
             self.all.push(block);
-            return BlockId(self.all.len() as u32 - 1);
+            return BlockId::nth(self.all.len() - 1);
         };
         *self.edit(id) = block;
         id
     }
 
     fn edit(&mut self, id: BlockId) -> &mut Block {
-        &mut self.all[id.0 as usize]
+        &mut self.all[id.index()]
     }
 
     fn swallow(&mut self, id: BlockId, neighbour: BlockId) {

@@ -1,11 +1,9 @@
 //! `expandable_segments:True`: each pool is one long range of addresses, mapped page by page.
-//!
-//! This follows PyTorch's documented rules. It has not been held against a measurement.
 
 use std::iter::successors;
 
-use super::blocks::{BlockId, Blocks, State};
-use super::{Allocator, NO_LIMIT, OutOfMemory, Pool};
+use super::blocks::{Blocks, State};
+use super::{Allocator, BlockId, NO_LIMIT, OutOfMemory, Pool};
 
 /// An unmapped range for each pool, longer than any limit.
 pub(super) fn address_ranges() -> Blocks {

@@ -1,7 +1,18 @@
-//! Layer 4: PyTorch's CUDA caching allocator, with a card's limit.
+//! PyTorch's CUDA caching allocator (`c10/cuda/CUDACachingAllocator.cpp`), with a card's limit.
 //!
 //! It takes segments from the driver, cuts blocks from them, and gives nothing back until the driver
 //! refuses a request. What it holds (*reserved*) is therefore more than what tensors use (*allocated*).
+//!
+//! 1. A request is rounded up to 512 B. Up to 1 MiB it uses its stream's small pool, and above that the large one.
+//! 2. It takes the smallest free block that fits. Ties go to the oldest segment, then the lowest address.
+//! 3. On a miss it asks the driver for 2 MiB (small), 20 MiB (under 10 MiB), or the request rounded up to 2 MiB.
+//! 4. The rest of the block is split off, unless that is 1 MiB or less in the large pool. It then counts as allocated.
+//! 5. A freed block merges with free neighbours in its segment.
+//! 6. When the driver refuses, every wholly free segment goes back, and it asks once more.
+//! 7. With expandable segments each pool is one range, mapped in pages of 2 or 20 MiB. Any rest is split off, growth
+//!    maps only the shortfall, and a release unmaps whole free pages.
+//!
+//! One answer makes millions of requests, so the steps of a request are always inlined. That is measurably faster.
 
 mod blocks;
 mod by_size;
@@ -9,7 +20,8 @@ mod expandable;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use blocks::BlockId;
+use std::num::NonZeroU32;
+
 use blocks::{Blocks, State};
 
 const MIB: u64 = 1 << 20;
@@ -21,6 +33,22 @@ const SMALL_REQUEST: u64 = MIB;
 const HUGE_REQUEST: u64 = 10 * MIB;
 /// Stands for "no limit", and keeps every sum of sizes inside a `u64`.
 const NO_LIMIT: u64 = 1 << 60;
+
+/// Names a block while it is in use.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BlockId(NonZeroU32);
+
+impl BlockId {
+    pub(crate) const FIRST: Self = Self(NonZeroU32::MIN);
+
+    fn nth(index: usize) -> Self {
+        Self(Self::FIRST.0.saturating_add(index as u32))
+    }
+
+    fn index(self) -> usize {
+        self.0.get() as usize - 1
+    }
+}
 
 /// A CUDA stream. A block is only ever reused on the one that first took it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -75,8 +103,8 @@ pub(crate) struct Allocator {
     blocks: Blocks,
     segments: Segments,
     limit: u64,
-    allocated: u64,
     reserved: u64,
+    peak_reserved: u64,
     misses: u64,
     /// Addresses only rise, so among equal free blocks the oldest segment's comes first.
     next_address: u64,
@@ -90,17 +118,17 @@ impl Allocator {
             Segments::Fixed => Blocks::default(),
             Segments::Expandable => expandable::address_ranges(),
         };
-        Self { blocks, segments, limit, allocated: 0, reserved: 0, misses: 0, next_address: 0 }
-    }
-
-    /// Bytes in blocks that are in use, as `torch.cuda.memory_allocated` counts them.
-    pub(crate) fn allocated(&self) -> u64 {
-        self.allocated
+        Self { blocks, segments, limit, reserved: 0, peak_reserved: 0, misses: 0, next_address: 0 }
     }
 
     /// Bytes taken from the driver, as `torch.cuda.memory_reserved` counts them.
     pub(crate) fn reserved(&self) -> u64 {
         self.reserved
+    }
+
+    /// `torch.cuda.max_memory_reserved`.
+    pub(crate) fn peak_reserved(&self) -> u64 {
+        self.peak_reserved
     }
 
     /// How many requests have had to go to the driver.
@@ -113,8 +141,25 @@ impl Allocator {
         self.blocks[block].size
     }
 
+    pub(crate) fn address(&self, block: BlockId) -> u64 {
+        self.blocks[block].address
+    }
+
     /// Takes a block of at least `bytes`.
     pub(crate) fn allocate(&mut self, bytes: u64, stream: Stream) -> Result<BlockId, OutOfMemory> {
+        let (block, size) = self.find(bytes, stream)?;
+        self.blocks.take_front(block, size);
+        Ok(block)
+    }
+
+    /// Takes a block and gives it back at once, which leaves the free blocks as they were. Returns its size.
+    pub(crate) fn borrow(&mut self, bytes: u64, stream: Stream) -> Result<u64, OutOfMemory> {
+        Ok(self.find(bytes, stream)?.1)
+    }
+
+    /// The free block that serves a request, and how much of it the request gets.
+    #[inline(always)]
+    fn find(&mut self, bytes: u64, stream: Stream) -> Result<(BlockId, u64), OutOfMemory> {
         if bytes > self.limit {
             return Err(OutOfMemory);
         }
@@ -122,32 +167,25 @@ impl Allocator {
         let pool = Pool::of(stream, size);
         let block = match self.best_fit(pool, size) {
             Some(block) => block,
-            None => {
-                self.misses += 1;
-                self.grow(pool, size).or_else(|OutOfMemory| {
-                    self.release();
-                    self.grow(pool, size)
-                })?
-            }
+            None => self.ask_driver(pool, size)?,
         };
-        self.blocks.take(block);
-
         let rest = self.size(block) - size;
-        let worth_keeping = match (pool.is_large(), self.segments) {
-            (true, Segments::Fixed) => rest > SMALL_REQUEST,
-            _ => rest >= GRAIN,
-        };
-        if worth_keeping {
-            let rest = self.blocks.split(block, size);
-            self.blocks.put(rest, State::Free);
-        }
-        self.allocated += self.size(block);
-        Ok(block)
+        let should_split = !pool.is_large() || self.segments == Segments::Expandable || rest > SMALL_REQUEST;
+        Ok((block, if should_split { size } else { size + rest }))
+    }
+
+    /// If the driver refuses, all that is cached goes back to it, and it is asked once more.
+    #[cold]
+    fn ask_driver(&mut self, pool: Pool, size: u64) -> Result<BlockId, OutOfMemory> {
+        self.misses += 1;
+        self.grow(pool, size).or_else(|OutOfMemory| {
+            self.release();
+            self.grow(pool, size)
+        })
     }
 
     /// Returns a block to the cache. Nothing goes back to the driver.
     pub(crate) fn free(&mut self, block: BlockId) {
-        self.allocated -= self.size(block);
         self.blocks.put(block, State::Free);
     }
 
@@ -177,6 +215,7 @@ impl Allocator {
             return Err(OutOfMemory);
         }
         self.reserved += bytes;
+        self.peak_reserved = self.peak_reserved.max(self.reserved);
         Ok(())
     }
 

@@ -8,6 +8,14 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 
+impl Allocator {
+    /// What `torch.cuda.memory_allocated` would say.
+    fn allocated(&self) -> u64 {
+        let free = Pool::ALL.into_iter().flat_map(|pool| self.blocks.free_from(pool, 0));
+        self.reserved() - free.map(|block| self.size(block)).sum::<u64>()
+    }
+}
+
 fn fixed() -> Allocator {
     Allocator::new(Segments::Fixed, None)
 }
@@ -73,7 +81,7 @@ enum Call {
 }
 
 fn calls() -> impl Strategy<Value = Vec<Call>> {
-    let size = prop_oneof![1..2 * MIB, MIB..24 * MIB, MIB..200 * MIB];
+    let size = prop_oneof![1..2 * MIB, MIB..24 * MIB, MIB..200 * MIB, Just(16 * MIB), 64 * MIB..66 * MIB];
     let call = prop_oneof![3 => size.prop_map(Call::Allocate), 2 => any::<prop::sample::Index>().prop_map(Call::Free)];
     prop::collection::vec(call, 1..150)
 }
@@ -157,6 +165,37 @@ proptest! {
         allocator.release();
         prop_assert_eq!((allocator.allocated(), allocator.reserved()), (0, 0));
     }
+
+    #[test]
+    fn borrowing_is_allocating_and_freeing(
+        calls in calls(),
+        segments in prop_oneof![Just(Segments::Fixed), Just(Segments::Expandable)],
+        limit in prop::option::of(0..1500 * MIB),
+    ) {
+        let [mut quick, mut plain] = [Allocator::new(segments, limit), Allocator::new(segments, limit)];
+        let mut live = Vec::new();
+        for (turn, call) in calls.into_iter().enumerate() {
+            match call {
+                Call::Allocate(bytes) if turn % 2 == 0 => {
+                    let block = plain.allocate(bytes, Stream::Main);
+                    prop_assert_eq!(quick.borrow(bytes, Stream::Main), block.map(|block| plain.size(block)));
+                    block.into_iter().for_each(|block| plain.free(block));
+                }
+                Call::Allocate(bytes) => {
+                    let blocks = [&mut quick, &mut plain].map(|allocator| allocator.allocate(bytes, Stream::Main).ok());
+                    prop_assert_eq!(blocks[0].map(|it| quick.address(it)), blocks[1].map(|it| plain.address(it)));
+                    live.extend(blocks[0].zip(blocks[1]));
+                }
+                Call::Free(index) if !live.is_empty() => {
+                    let (in_quick, in_plain) = live.swap_remove(index.index(live.len()));
+                    quick.free(in_quick);
+                    plain.free(in_plain);
+                }
+                Call::Free(_) => {}
+            }
+            prop_assert_eq!(quick.reserved(), plain.reserved());
+        }
+    }
 }
 
 /// The rows of a CSV file without quotes, each by its column names.
@@ -220,7 +259,6 @@ fn carve(allocator: &mut Allocator, address: u64, size: u64) -> BlockId {
         let rest = blocks.split(block, size);
         blocks.put(rest, State::Free);
     }
-    allocator.allocated += size;
     block
 }
 

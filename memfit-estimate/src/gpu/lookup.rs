@@ -7,6 +7,7 @@ use super::spelling::{Spelling, split_count, split_total};
 use super::table::{self, Row, Slice};
 use crate::error::Error;
 use crate::suggest;
+use crate::suggest::UnknownName;
 
 pub(super) fn find(given: &str) -> Result<Gpu, Error> {
     let (name, count) = split_count(given);
@@ -114,7 +115,7 @@ fn likely_meant(name: &str, wanted: &Spelling) -> Vec<String> {
 
 fn unknown(given: &str, nearest: Vec<String>) -> Error {
     let known = Gpu::builtins().into_iter().filter_map(|gpu| gpu.name).collect();
-    Error::Unknown { what: "GPU", given: given.to_owned(), nearest, known }
+    Error::Unknown(UnknownName { what: "GPU", given: given.to_owned(), nearest, known })
 }
 
 fn names(rows: &[&Row]) -> Vec<String> {

@@ -86,6 +86,12 @@ impl Gpu {
         self.chip().predates_ampere()
     }
 
+    /// Whether a job that was sized on `other` would run the same kernels here, or better ones. Cards from before
+    /// Ampere lack bf16 and flash attention, so a newer card's figures say nothing of them.
+    pub fn can_replace(&self, other: &Self) -> bool {
+        self.compute_capability >= other.compute_capability.min(Some(Chip::A100.capability))
+    }
+
     pub(crate) fn chip(&self) -> Chip {
         let Some(capability) = self.compute_capability else { return Chip::A100 };
         Chip {

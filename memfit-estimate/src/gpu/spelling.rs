@@ -73,7 +73,9 @@ impl Spelling {
 fn remove(text: &mut String, words: &[&str]) -> bool {
     let length = text.len();
     for word in words {
-        *text = text.replace(word, "");
+        if text.contains(word) {
+            *text = text.replace(word, "");
+        }
     }
     text.len() < length
 }

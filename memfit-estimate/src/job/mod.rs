@@ -1,163 +1,143 @@
-//! What is done with a model: the settings.
+//! What is done with a model: the table of all fields, and how a job is made from those that were given.
+//!
+//! A new field is a row of the table, and a line of help for its flag, which the compiler asks for.
 
-mod alloc_conf;
-mod resolve;
-mod serving;
+mod table;
+mod value;
 
-use serde::{Deserialize, Serialize};
+use std::fmt;
+use std::str::FromStr;
 
-use crate::{Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::{Map, Value as Json};
 
-const DEFAULT_SEQ: u64 = 1024;
-const DEFAULT_CONTEXT: u64 = 4096;
-/// The LoRA target that stands for every linear layer but the head.
-pub(crate) const ALL_LINEAR: &str = "all-linear";
+use self::table::{by_name, fields, setter};
+use self::value::Value;
+pub use self::value::parse_count;
+use crate::choice::{
+    Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization,
+};
+use crate::suggest::{UnknownName, plain};
 
-/// A job's settings. Start from [`Job::train`] or [`Job::new`], and change what differs.
-///
-/// A `None` is filled in from the model and the mode; [`Estimate::job`](crate::Estimate::job) has
-/// the outcome.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-#[non_exhaustive]
-pub struct Job {
-    /// What is done with the model.
-    pub mode: Mode,
-    /// Default: the one that the config's `architectures` names.
-    pub head: Option<Head>,
-    /// Sequences in one forward pass. Default: 1.
-    pub batch: u64,
-    /// Tokens in each sequence, prompt or served context. Default: 1024 (4096 in serving), or as many as the model takes.
-    pub seq: Option<u64>,
-    /// The height and width of each image. Default: what the model is made for.
-    pub image: Option<[u64; 2]>,
-    /// The outputs of a classification head. Default: the model's own.
-    pub classes: Option<u64>,
-    /// Tokens generated after each prompt. Default: 64.
-    pub new_tokens: Option<u64>,
-    /// Default: fp32, and bf16 in serving.
-    pub precision: Precision,
-    /// Default in training: AdamW.
-    pub optimizer: Option<Optimizer>,
-    /// Default: sdpa where transformers has it for the model, and otherwise eager.
-    pub attention: Option<Attention>,
-    /// Whether each layer's activations are computed again in the backward pass instead of kept.
-    pub checkpointing: bool,
-    /// Forward and backward passes for each optimizer step. Default: 1.
-    pub accumulate: u64,
-    /// Whether batches have padding. Its mask rules out flash attention.
-    pub padded: bool,
-    /// Whether the training loop holds the model's outputs until the next forward pass has ended, as one written by
-    /// hand does. The Trainer's does not. Unless this is `Some(false)`, a yes needs room for them.
-    pub keep_outputs: Option<bool>,
-    /// The rank of LoRA adapters. With one, the model's own weights are frozen.
-    pub lora_rank: Option<u64>,
-    /// The linear layers that get adapters, such as `q_proj`. Default: `all-linear`.
-    pub lora_targets: Vec<String>,
-    /// How the frozen weights are packed, if at all.
-    pub quantize: Option<Quantization>,
-    /// Default in training a causal language model: full.
-    pub loss: Option<Loss>,
-    /// The cards that the job runs on. The batch and every figure are for one of them. Default: 1.
-    pub gpus: u64,
-    /// Default on several cards: DDP, and tensor in serving.
-    pub parallel: Option<Parallel>,
-    /// Whether DeepSpeed keeps the optimizer in the host's memory.
-    pub offload_optimizer: bool,
-    /// Whether batch norms are synchronized over the cards. If false, uses ordinary batch norms.
-    pub sync_batchnorm: bool,
-    /// Default in serving: transformers, and llama.cpp for a GGUF.
-    pub engine: Option<Engine>,
-    /// The type of a served cache. Default: that of the weights, and 16 bits in llama.cpp.
-    pub cache_dtype: Option<CacheDtype>,
-    /// Whether the allocator runs with `expandable_segments:True`. This mode is unmeasured.
-    pub expandable_segments: bool,
-    /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
-    pub alloc_conf: Option<String>,
-}
-
-impl Default for Job {
-    fn default() -> Self {
-        Self::train()
+fields! {
+    /// A job's settings. Start from [`Job::train`] or [`Job::new`], and change what differs.
+    ///
+    /// A `None` is filled in from the model and the mode; [`Estimate::job`](crate::Estimate::job) has
+    /// the outcome. A job is deserialized as [`Settings`] are, so it takes the spellings of the flags, and
+    /// refuses a field that it does not have.
+    #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize)]
+    #[non_exhaustive]
+    pub struct Job {
+        /// What is done with the model.
+        Mode(Mode) => mode: Mode = Mode::Train,
+        /// What serves the model. Default in serving: transformers, and llama.cpp for a GGUF.
+        Engine(Engine) => engine: Option<Engine> = None,
+        /// What sits on top of the model. Default: the one that the config's `architectures` names.
+        Head(Head) => head: Option<Head> = None,
+        /// Sequences in one forward pass. Default: 1.
+        Batch(u64) => batch: u64 = 1,
+        /// Tokens in each sequence, prompt or served context. Default: 1024 (4096 in serving), or as many as
+        /// the model takes.
+        Seq(u64) => seq: Option<u64> = None,
+        /// The height and width of each image. Default: what the model is made for.
+        Image([u64; 2]) => image: Option<[u64; 2]> = None,
+        /// The outputs of a classification head. Default: the model's own.
+        Classes(u64) => classes: Option<u64> = None,
+        /// Tokens generated after each prompt. Default: 64.
+        NewTokens(u64) => new_tokens: Option<u64> = None,
+        /// The type of the weights. Default: fp32, and bf16 in serving. [`Settings::job_for`] knows the model,
+        /// and serves it in its checkpoint's type.
+        Precision(Precision) => precision: Precision = Precision::Fp32,
+        /// The type of a served cache. Default: that of the weights, and 16 bits in llama.cpp.
+        CacheDtype(CacheDtype) => cache_dtype: Option<CacheDtype> = None,
+        /// The optimizer. Default in training: AdamW.
+        Optimizer(Optimizer) => optimizer: Option<Optimizer> = None,
+        /// How attention is computed. Default: sdpa where transformers has it for the model, and otherwise eager.
+        Attention(Attention) => attention: Option<Attention> = None,
+        /// Forward and backward passes for each optimizer step. Default: 1.
+        Accumulate(u64) => accumulate: u64 = 1,
+        /// The rank of LoRA adapters. With one, the model's own weights are frozen.
+        LoraRank(u64) => lora_rank: Option<u64> = None,
+        /// The linear layers that get adapters, such as `q_proj`. Default: `all-linear`.
+        LoraTargets(Vec<String>) => lora_targets: Vec<String> = Vec::new(),
+        /// How the frozen weights are quantized, if at all.
+        Quantize(Quantization) => quantize: Option<Quantization> = None,
+        /// How the loss is computed. Default in training a causal language model: full.
+        Loss(Loss) => loss: Option<Loss> = None,
+        /// The cards that the job runs on. The batch and every figure are for one of them. Default: 1.
+        Gpus(u64) => gpus: u64 = 1,
+        /// How the job is spread over its cards. Default on several: DDP, and tensor in serving.
+        Parallel(Parallel) => parallel: Option<Parallel> = None,
+        /// Whether DeepSpeed keeps the optimizer in the host's memory.
+        OffloadOptimizer(bool) => offload_optimizer: bool = false,
+        /// Whether the training loop holds the model's outputs until the next forward pass has ended, as one
+        /// written by hand does. The Trainer's does not. Default in training: true, and false for SLEAP.
+        KeepOutputs(bool) => keep_outputs: Option<bool> = None,
+        /// Whether batch norms are synchronized over the cards. If false, uses ordinary batch norms.
+        SyncBatchnorm(bool) => sync_batchnorm: bool = false,
+        /// Whether each layer's activations are computed again in the backward pass instead of kept.
+        Checkpointing(bool) => checkpointing: bool = false,
+        /// Whether batches have padding. Its mask rules out flash attention.
+        Padded(bool) => padded: bool = false,
+        /// Whether the allocator runs with `expandable_segments:True`.
+        ExpandableSegments(bool) => expandable_segments: bool = false,
+        /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
+        AllocConf(String) => alloc_conf: Option<String> = None,
     }
-}
 
-macro_rules! setters {
-    ($($field:ident: $type:ty),+ $(,)?) => {$(
-        #[doc = concat!("Sets [`", stringify!($field), "`](Self#structfield.", stringify!($field), ").")]
-        #[must_use]
-        pub fn $field(mut self, $field: $type) -> Self {
-            self.$field = $field.into();
-            self
-        }
-    )+};
+    sleap {
+        /// SLEAP: the frames' channels.
+        Channels(u64) => channels,
+        /// SLEAP: the skeleton's nodes.
+        Keypoints(u64) => keypoints,
+        /// SLEAP: the skeleton's edges.
+        Edges(u64) => edges,
+        /// SLEAP: the number of labelled frames.
+        Frames(u64) => frames,
+        /// SLEAP: the side of the square around each animal.
+        Crop(u64) => crop,
+        /// SLEAP: what frames or crops are scaled by.
+        InputScale(f64) => input_scale,
+        /// SLEAP: the stride of the confidence maps.
+        OutputStride(u64) => output_stride,
+        /// SLEAP: a UNet's first width.
+        Filters(u64) => filters,
+        /// SLEAP: how much wider each level is than the one above.
+        FiltersRate(f64) => filters_rate,
+        /// SLEAP: the stride of the deepest level.
+        MaxStride(u64) => max_stride,
+    }
+
+    // Messages and advice name these too. They reach an estimate in a budget or as labels that were read.
+    others {
+        /// The path of SLEAP's labels file.
+        Labels(String) => labels,
+        /// The name of the budget's card.
+        Gpu(String) => gpu,
+        /// The budget's overhead, in bytes.
+        Overhead(u64) => overhead,
+        /// The budget's headroom, in percent.
+        Headroom(f64) => headroom,
+    }
 }
 
 impl Job {
     /// The most sequences, tokens or micro-batches that a job may have.
-    pub const LARGEST_COUNT: u64 = 1 << 24;
+    pub const LARGEST_COUNT: u64 = crate::arithmetic::LARGEST_SIZE;
 
     /// A job with every default.
     pub fn new(mode: Mode) -> Self {
-        Self {
-            mode,
-            head: None,
-            batch: 1,
-            seq: None,
-            image: None,
-            classes: None,
-            new_tokens: None,
-            precision: if mode == Mode::Serve { Precision::Bf16 } else { Precision::Fp32 },
-            engine: None,
-            cache_dtype: None,
-            optimizer: None,
-            attention: None,
-            checkpointing: false,
-            accumulate: 1,
-            padded: false,
-            keep_outputs: None,
-            lora_rank: None,
-            lora_targets: Vec::new(),
-            quantize: None,
-            loss: None,
-            gpus: 1,
-            parallel: None,
-            offload_optimizer: false,
-            sync_batchnorm: false,
-            expandable_segments: false,
-            alloc_conf: None,
-        }
+        let precision = match mode {
+            Mode::Train | Mode::Infer | Mode::Generate => Precision::Fp32,
+            Mode::Serve => Precision::Bf16,
+        };
+        Self { mode, precision, ..Self::default() }
     }
 
     /// A training job with every default.
     pub fn train() -> Self {
         Self::new(Mode::Train)
-    }
-
-    setters! {
-        head: Head,
-        batch: u64,
-        seq: u64,
-        image: [u64; 2],
-        classes: u64,
-        new_tokens: u64,
-        precision: Precision,
-        optimizer: Optimizer,
-        attention: Attention,
-        checkpointing: bool,
-        accumulate: u64,
-        padded: bool,
-        keep_outputs: bool,
-        lora_rank: u64,
-        quantize: Quantization,
-        loss: Loss,
-        engine: Engine,
-        cache_dtype: CacheDtype,
-        gpus: u64,
-        parallel: Parallel,
-        offload_optimizer: bool,
-        sync_batchnorm: bool,
-        expandable_segments: bool,
     }
 
     /// Sets [`lora_targets`](Self#structfield.lora_targets).
@@ -167,18 +147,126 @@ impl Job {
         self
     }
 
-    /// For a job that has been resolved.
-    pub(crate) fn head_or_default(&self) -> Head {
-        self.head.unwrap_or(Head::CausalLm)
+    /// Sets [`alloc_conf`](Self#structfield.alloc_conf).
+    #[must_use]
+    pub fn alloc_conf(mut self, text: &str) -> Self {
+        self.alloc_conf = Some(text.to_owned());
+        self
+    }
+}
+
+impl<'de> Deserialize<'de> for Job {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let given = Settings::read(deserializer, Field::JOB)?;
+        Ok(Self::new(given.implied_mode().unwrap_or(Mode::Train)).with(&given))
+    }
+}
+
+/// What serving engines call some fields.
+const ALIASES: [(&str, Field); 5] = [
+    ("context", Field::Seq),
+    ("max-model-len", Field::Seq),
+    ("ctx-size", Field::Seq),
+    ("tp", Field::Gpus),
+    ("tensor-parallel-size", Field::Gpus),
+];
+
+impl Field {
+    /// The other names that it goes by, such as vLLM's `max-model-len` for `seq`.
+    pub fn aliases(self) -> impl Iterator<Item = &'static str> {
+        ALIASES.into_iter().filter(move |&(_, field)| field == self).map(|(alias, _)| alias)
     }
 
-    /// The tokens in each input sequence.
-    pub(crate) fn tokens(&self) -> u64 {
-        self.seq.unwrap_or(DEFAULT_SEQ)
+    fn find(name: &str, among: &[Self]) -> Result<Self, UnknownName> {
+        let wanted = plain(name);
+        let is_named = |field: &Self| field.aliases().chain([field.name()]).any(|own| plain(own) == wanted);
+        let found = among.iter().copied().find(is_named);
+        found.ok_or_else(|| {
+            let mut unknown = UnknownName::new("field", name, among.iter().map(|field| field.name()));
+            // Other programs' names tend to hold ours, as `batch_size` and `gradient_checkpointing` do.
+            if unknown.nearest.is_empty() {
+                unknown.nearest =
+                    unknown.known.iter().filter(|own| wanted.contains(&plain(own))).cloned().collect();
+            }
+            unknown
+        })
+    }
+}
+
+/// Finds a field of a job or of a SLEAP run. Case, `-` and `_` make no difference.
+impl FromStr for Field {
+    type Err = UnknownName;
+
+    fn from_str(name: &str) -> Result<Self, UnknownName> {
+        Self::find(name, &[Self::JOB, Self::SLEAP].concat())
+    }
+}
+
+impl fmt::Display for Field {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// A value that a field cannot have.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("`{field}` is {given:?}: {problem}")]
+#[non_exhaustive]
+pub struct BadValue {
+    /// The field.
+    pub field: Field,
+    /// The value as it was written.
+    pub given: String,
+    /// What is wrong, and the fix.
+    pub problem: String,
+}
+
+impl Settings {
+    /// The mode that these name or imply: an engine or a cache's type means serving.
+    pub fn implied_mode(&self) -> Option<Mode> {
+        let serves = self.engine.is_some() || self.cache_dtype.is_some();
+        self.mode.or(serves.then_some(Mode::Serve))
     }
 
-    /// The generated tokens that the model reads in turn: all but the last.
-    pub(crate) fn tokens_fed_back(&self) -> u64 {
-        self.new_tokens.map_or(0, |count| count - 1)
+    /// The value of one field, if it is set.
+    pub fn get(&self, field: Field) -> Option<Setting> {
+        self.iter().find(|setting| setting.field() == field)
+    }
+
+    fn read<'de, D: Deserializer<'de>>(deserializer: D, fields: &[Field]) -> Result<Self, D::Error> {
+        let mut settings = Self::default();
+        for (name, value) in Map::deserialize(deserializer)? {
+            let field = Field::find(&name, fields).map_err(D::Error::custom)?;
+            if let Some(text) = as_flag_value(&value) {
+                settings.set(field.parse(&text).map_err(D::Error::custom)?);
+            }
+        }
+        Ok(settings)
+    }
+}
+
+/// A JSON value as it would follow a flag, so that one parser reads both. `null` and `[]` set nothing.
+fn as_flag_value(value: &Json) -> Option<String> {
+    let text = |value: &Json| value.as_str().map_or_else(|| value.to_string(), str::to_owned);
+    match value {
+        Json::Null => None,
+        Json::Array(items) if items.is_empty() => None,
+        Json::Array(items) => Some(items.iter().map(text).collect::<Vec<_>>().join(",")),
+        Json::Bool(_) | Json::Number(_) | Json::String(_) | Json::Object(_) => Some(text(value)),
+    }
+}
+
+impl<'de> Deserialize<'de> for Settings {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::read(deserializer, &[Field::JOB, Field::SLEAP].concat())
+    }
+}
+
+/// A later setting of a field overrules an earlier one.
+impl FromIterator<Setting> for Settings {
+    fn from_iter<I: IntoIterator<Item = Setting>>(all: I) -> Self {
+        let mut settings = Self::default();
+        all.into_iter().for_each(|setting| settings.set(setting));
+        settings
     }
 }

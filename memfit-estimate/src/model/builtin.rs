@@ -5,8 +5,10 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-use super::{Config, Model};
-use crate::error::{Error, plain};
+use super::Model;
+use super::config::Config;
+use crate::error::Error;
+use crate::suggest::plain;
 
 /// An entry of `data/models.json`.
 #[derive(Deserialize)]

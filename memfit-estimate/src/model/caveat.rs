@@ -1,6 +1,8 @@
 //! A gap as a config or a file shows it, before the job is known.
 
-use crate::{Attention, Engine, Gap, Head, Job, Mode, Precision};
+use crate::choice::{Attention, Head, Precision};
+use crate::gap::Gap;
+use crate::plan::{Plan, Task};
 
 /// A gap, with the jobs that it matters to.
 #[derive(Clone, Debug, PartialEq)]
@@ -30,31 +32,31 @@ pub(crate) enum When {
 }
 
 impl Caveat {
-    /// Its gap, if that matters to a resolved `job`.
-    pub(super) fn for_job(&self, job: &Job) -> Option<Gap> {
-        self.when.covers(job).then(|| self.gap.clone())
+    /// Its gap, if that matters to this job.
+    pub(super) fn for_plan(&self, plan: &Plan) -> Option<Gap> {
+        self.when.covers(plan).then(|| self.gap.clone())
     }
 }
 
 impl When {
-    fn covers(self, job: &Job) -> bool {
-        let trains = job.mode == Mode::Train;
-        let in_transformers = job.engine.is_none_or(|engine| engine == Engine::Transformers);
-        let generates = matches!(job.mode, Mode::Generate | Mode::Serve)
-            && matches!(job.head, Some(Head::CausalLm | Head::Seq2SeqLm));
+    fn covers(self, plan: &Plan) -> bool {
+        let training = plan.training();
+        let generates = matches!(plan.task, Task::Generate { .. } | Task::Serve(_)) && plan.head.generates();
         match self {
             Self::Always => true,
-            Self::Training => trains,
-            Self::TrainingWithoutCheckpointing => trains && !job.checkpointing,
-            Self::TrainingOnOneCard => trains && job.gpus == 1,
-            Self::NotTraining => !trains && in_transformers,
-            Self::InTransformers => in_transformers,
-            Self::Generating => in_transformers && generates,
-            Self::Attention(attention) => job.attention == Some(attention),
-            Self::Head(head) => job.head == Some(head),
-            Self::FlashInFp32 => job.attention == Some(Attention::Flash) && job.precision == Precision::Fp32,
-            Self::CachingBeyond(tokens) => generates && job.tokens() + job.tokens_fed_back() > tokens,
-            Self::BatchBelow(batch) => job.batch < batch,
+            Self::Training => training.is_some(),
+            Self::TrainingWithoutCheckpointing => training.is_some_and(|training| !training.checkpointing),
+            Self::TrainingOnOneCard => training.is_some() && plan.gpus == 1,
+            Self::NotTraining => training.is_none() && plan.runs_in_transformers(),
+            Self::InTransformers => plan.runs_in_transformers(),
+            Self::Generating => plan.runs_in_transformers() && generates,
+            Self::Attention(attention) => plan.attention == Some(attention),
+            Self::Head(head) => plan.head == head,
+            Self::FlashInFp32 => {
+                plan.attention == Some(Attention::Flash) && plan.precision == Precision::Fp32
+            }
+            Self::CachingBeyond(tokens) => generates && plan.longest_sequence() > tokens,
+            Self::BatchBelow(batch) => plan.batch < batch,
         }
     }
 }

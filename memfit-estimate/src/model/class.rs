@@ -1,11 +1,14 @@
 //! The class that a config's `architectures` names, and whether transformers has it for the family.
 
-use super::{Config, Description, When};
-use crate::error::plain;
-use crate::gap::{config_field, printable};
-use crate::{Error, Gap, Head};
+use super::caveat::When;
+use super::config::Config;
+use super::description::Description;
+use crate::choice::Head;
+use crate::error::Error;
+use crate::gap::{Gap, config_field, printable};
+use crate::suggest::plain;
 
-/// How the names of transformers' classes end, with the head if it is described. The first that matches counts.
+/// How the names of transformers' classes end, with the head if it is supported. The first that matches counts.
 const ENDINGS: [(&str, Option<Head>); 17] = [
     ("ForCausalLM", Some(Head::CausalLm)),
     // T5's older name.
@@ -45,9 +48,20 @@ pub(super) fn named_in(config: &Config) -> Result<Option<&str>, Error> {
     Ok(config.texts("architectures")?.and_then(|names| names.first().copied()))
 }
 
-/// The head that a class's name suggests.
-pub(super) fn head(class: &str) -> Option<Head> {
-    ENDINGS.iter().find(|(ending, _)| class.ends_with(ending)).and_then(|&(_, head)| head)
+/// The head that the config's `class` names, if the description supports it.
+pub(super) fn head_of(class: Option<&str>, description: &Description) -> Option<Head> {
+    let Some(class) = class else { return Some(description.heads[0]) };
+    suggested_head(class, description).filter(|head| description.heads.contains(head))
+}
+
+fn suggested_head(class: &str, description: &Description) -> Option<Head> {
+    let head = ENDINGS.iter().find(|(ending, _)| class.ends_with(ending))?.1?;
+    // A decoder behind an image encoder is "for conditional generation" too.
+    Some(if head == Head::Seq2SeqLm && description.heads[0] == Head::CausalLm {
+        Head::CausalLm
+    } else {
+        head
+    })
 }
 
 /// A class that is not the family's is other code, which may add anything to the family's network.
@@ -63,11 +77,8 @@ pub(super) fn note_foreign(config: &Config, family: &str, description: &Descript
     let when = if config.unread().any(sets_up_another_medium) {
         When::Always
     } else {
-        match head(class) {
-            Some(Head::Seq2SeqLm) if description.heads[0] == Head::CausalLm => When::Head(Head::CausalLm),
-            Some(head) => When::Head(head),
-            None => return Ok(()),
-        }
+        let Some(head) = suggested_head(class, description) else { return Ok(()) };
+        When::Head(head)
     };
     let what = format!("the class that {} names ({})", config_field("architectures"), printable(class));
     config.not_modelled(Gap::more(what), when);

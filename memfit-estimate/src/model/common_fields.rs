@@ -1,29 +1,33 @@
 //! The fields that transformers reads in the config of any family: `configuration_utils.py`, `cache_utils.py` and
 //! `generation/configuration_utils.py`.
 
-use super::{Config, Description, Input, Memory, When, class};
-use crate::error::plain;
-use crate::gap::{config_field, printable};
-use crate::step::{Architecture, Loader, Network, Pass, Transformer};
-use crate::tensor::Tensor;
-use crate::{Attention, Error, Gap, Part};
+use super::caveat::When;
+use super::class;
+use super::config::Config;
+use super::description::Description;
+use super::inventory::Inventory;
+use crate::choice::Attention;
+use crate::error::Error;
+use crate::gap::{Gap, Part, config_field, printable};
+use crate::suggest::plain;
 
 /// Applies them to what a `family` has made of the config, or notes that they are not modelled.
 pub(super) fn apply(
     config: &Config,
     family: &str,
-    mut description: Description,
-) -> Result<Description, Error> {
+    description: &mut Description,
+    inventory: &Inventory,
+) -> Result<(), Error> {
     let text = config.text_part()?;
     note_remote_code(config, family)?;
-    class::note_foreign(config, family, &description)?;
-    note_layers(&text, &description)?;
-    if let Input::Tokens(positions) = &mut description.input {
+    class::note_foreign(config, family, description)?;
+    note_layers(&text, inventory)?;
+    if let Some(positions) = &mut description.text {
         *positions = positions.scaled(&text, family)?;
     }
     note_generation(config)?;
     if description.is_transformer {
-        description.attention = attention(config, &description);
+        description.attention = attention(config, description);
         // Only eager attention has weights to return.
         config.more_if_true("output_attentions", When::Attention(Attention::Eager))?;
         if config.flag("gradient_checkpointing", false)? {
@@ -31,7 +35,7 @@ pub(super) fn apply(
             config.not_modelled(gap, When::TrainingWithoutCheckpointing);
         }
     }
-    if description.has_experts {
+    if inventory.has_experts() && !description.is_outline {
         text.more_if_true("output_router_logits", When::InTransformers)?;
         if config.get("experts_implementation").is_some_and(|name| name != "grouped_mm" && name != "auto") {
             let gap = Gap::either(config_field("experts_implementation"), Part::Activations);
@@ -41,10 +45,8 @@ pub(super) fn apply(
     // `generate` keeps those of every step. A convolutional network's are saved for its backward pass anyway.
     let when = if description.is_transformer { When::Generating } else { When::NotTraining };
     config.more_if_true("output_hidden_states", when)?;
-    if config.flag("output_hidden_states", false)? {
-        description.architecture = Box::new(KeepsHiddenStates(description.architecture));
-    }
-    Ok(description)
+    description.output_hidden_states = config.flag("output_hidden_states", false)?;
+    Ok(())
 }
 
 /// The attention that the config asks for. transformers ignores the same field with an underscore in front.
@@ -68,7 +70,8 @@ fn attention(config: &Config, description: &Description) -> Option<Attention> {
 /// A repository may bring code of its own. In a `modeling` file and under the family's own class names, that is the
 /// code from before transformers took the family in. Anything else is another network.
 fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
-    let (map, family) = (config.part("auto_map")?, plain(family.trim_end_matches("_text")));
+    let map = config.part("auto_map")?;
+    let family = plain(family.trim_end_matches("_text"));
     let is_the_familys = |path: &str| {
         let (file, class) = path.rsplit_once('.').unwrap_or_default();
         let is_a_head = |rest: &str| {
@@ -86,17 +89,16 @@ fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
 }
 
 /// Some fields shape the layers or their cache even in a family whose own code never looks at them.
-fn note_layers(config: &Config, description: &Description) -> Result<(), Error> {
+fn note_layers(config: &Config, inventory: &Inventory) -> Result<(), Error> {
     let is_unread = |field: &str| config.unread().any(|name| name == field);
     if is_unread("per_layer_config") {
         config.not_modelled(Gap::either(config_field("per_layer_config"), Part::Everything), When::Always);
     }
-    let layers = description.footprint.as_ref().map_or(&[][..], |footprint| &footprint.layers);
-    let slides = |memory: &Memory| matches!(memory, Memory::Keys { span, .. } if span.limit().is_some());
+    let mut layers = inventory.footprint.iter().flat_map(|footprint| &footprint.layers);
     if is_unread("layer_types") {
         let are_all_full =
             config.texts("layer_types")?.iter().flatten().all(|&kind| kind == "full_attention");
-        if !are_all_full || layers.iter().any(slides) {
+        if !are_all_full || layers.any(|layer| layer.span().window().is_some()) {
             config
                 .not_modelled(Gap::either(config_field("layer_types"), Part::Cache), When::CachingBeyond(0));
         }
@@ -124,25 +126,4 @@ fn note_generation(config: &Config) -> Result<(), Error> {
         config.not_modelled(Gap::either(config_field("cache_implementation"), Part::Cache), When::Generating);
     }
     Ok(())
-}
-
-/// A model whose output holds each layer's hidden states.
-#[derive(Debug)]
-struct KeepsHiddenStates<T>(T);
-
-impl Architecture for KeepsHiddenStates<Box<dyn Architecture>> {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        Box::new(KeepsHiddenStates(self.0.load(loader)))
-    }
-}
-
-impl Network for KeepsHiddenStates<Box<dyn Network>> {
-    fn forward(&self, pass: &Pass) -> Vec<Tensor> {
-        pass.keep_hidden_states();
-        self.0.forward(pass)
-    }
-
-    fn as_transformer(&self) -> Option<&dyn Transformer> {
-        self.0.as_transformer()
-    }
 }

@@ -1,4 +1,4 @@
-//! Typed access to a config's fields, with errors that name the field and the mend.
+//! Typed access to a config's fields, with errors that name the field and the fix.
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -6,14 +6,15 @@ use std::rc::Rc;
 
 use serde_json::{Map, Value};
 
-use super::{Caveat, When};
-use crate::gap::config_field;
-use crate::{Error, Gap};
+use super::caveat::{Caveat, When};
+use crate::arithmetic::LARGEST_SIZE;
+use crate::choice::Precision;
+use crate::error::Error;
+use crate::gap::{Gap, config_field};
+use crate::nn::Span;
 
-/// The largest width, vocabulary or length. Real ones stay under a few million.
-const LARGEST_SIZE: u64 = 1 << 24;
 /// The deepest public decoder has 126 layers.
-const MOST_LAYERS: u64 = 1024;
+pub(super) const MOST_LAYERS: u64 = 1024;
 
 type Result<T> = std::result::Result<T, Error>;
 
@@ -46,7 +47,8 @@ impl Config {
     /// A size with the family's default, which the estimate's notes will mention if it is used.
     pub(crate) fn size_or(&self, field: &'static str, default: u64) -> Result<u64> {
         Ok(self.optional_size(field)?.unwrap_or_else(|| {
-            let (all, entry) = (&mut self.remarks.borrow_mut().defaulted, format!("{field} {default}"));
+            let all = &mut self.remarks.borrow_mut().defaulted;
+            let entry = format!("{field} {default}");
             if !all.contains(&entry) {
                 all.push(entry);
             }
@@ -109,7 +111,8 @@ impl Config {
         name: &'static str,
         pattern: impl Fn(usize) -> bool,
     ) -> Result<Vec<bool>> {
-        let (known, layers) = (["full_attention", name], self.layers("num_hidden_layers")?);
+        let known = ["full_attention", name];
+        let layers = self.layers("num_hidden_layers")?;
         match self.texts("layer_types")? {
             None => Ok((0..layers).map(pattern).collect()),
             Some(types) if types.len() != layers => {
@@ -122,6 +125,27 @@ impl Config {
                 None => Ok(types.iter().map(|&given| given == name).collect()),
             },
         }
+    }
+
+    /// The span of each layer: a sliding `window` in those that `layer_types` names, or else that `slides` picks.
+    pub(crate) fn spans(&self, window: Option<u64>, slides: impl Fn(usize) -> bool) -> Result<Vec<Span>> {
+        let slides = self.layers_of_type("sliding_attention", slides)?;
+        if window.is_none() && slides.contains(&true) {
+            let problem = "is off, but some layers are of the sliding type; give its size".to_owned();
+            return Err(Error::Config { field: "sliding_window", problem });
+        }
+        Ok(slides.into_iter().map(|slides| if slides { Span::new(window) } else { Span::Full }).collect())
+    }
+
+    /// The type of the checkpoint's weights, under its name since transformers 5 or before.
+    pub(crate) fn dtype(&self) -> Result<Option<Precision>> {
+        let stated_in = |config: &Self| config.precision("dtype").or_else(|| config.precision("torch_dtype"));
+        Ok(stated_in(self).or(stated_in(&self.part("text_config")?)))
+    }
+
+    /// A type of floats, if the field names one that we know.
+    pub(crate) fn precision(&self, field: &str) -> Option<Precision> {
+        self.get(field)?.as_str()?.trim_start_matches("torch.").parse().ok()
     }
 
     /// The number of a layer, counted from 0.
@@ -149,7 +173,8 @@ impl Config {
 
     /// Notes something in this config that changes the memory of some jobs, and that the description does not follow.
     pub(crate) fn not_modelled(&self, gap: Gap, when: When) {
-        let (all, caveat) = (&mut self.remarks.borrow_mut().caveats, Caveat { gap, when });
+        let all = &mut self.remarks.borrow_mut().caveats;
+        let caveat = Caveat { gap, when };
         if !all.contains(&caveat) {
             all.push(caveat);
         }
@@ -170,7 +195,7 @@ impl Config {
         }
         Err(Error::Config {
             field,
-            problem: "is false, and such a model is not described; set it to true".to_owned(),
+            problem: "is false, and such a model is not supported; set it to true".to_owned(),
         })
     }
 
@@ -285,8 +310,8 @@ impl Config {
         self.read(field, "a list of strings", |value| value.as_array()?.iter().map(Value::as_str).collect())
     }
 
-    /// The share of each head that rotary embeddings turn, under transformers 5's name or the `older` one.
-    pub(crate) fn rotary_share(&self, older: &'static str, default: f64) -> Result<f64> {
+    /// The share of each head that RoPE rotates, under transformers 5's name or the `older` one.
+    pub(crate) fn partial_rotary_factor(&self, older: &'static str, default: f64) -> Result<f64> {
         let default = self.share(older, default)?;
         self.part("rope_parameters")?.share("partial_rotary_factor", default)
     }
@@ -308,11 +333,11 @@ impl Config {
 
     pub(crate) fn missing(&self, field: &'static str) -> Error {
         let misspelt = self.fields.keys().find(|other| (1..=2).contains(&strsim::osa_distance(field, other)));
-        let mend = match misspelt {
+        let fix = match misspelt {
             Some(other) => format!("is {other:?} a misspelling of it?"),
             None => "copy it from the model's own config.json".to_owned(),
         };
-        Error::Config { field, problem: format!("is missing; {mend}") }
+        Error::Config { field, problem: format!("is missing; {fix}") }
     }
 
     fn whole_number(&self, field: &'static str, least: u64, most: u64) -> Result<Option<u64>> {
@@ -333,6 +358,11 @@ impl Config {
         };
         self.get(field).map(|value| convert(value).ok_or_else(|| wrong(value))).transpose()
     }
+}
+
+/// Whether a layer is the last of each `period`.
+pub(super) fn ends_period(layer: usize, period: u64) -> bool {
+    (layer as u64 + 1).is_multiple_of(period)
 }
 
 /// A number, even if it was saved in quotes.

@@ -3,10 +3,17 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use super::config::Config;
+use super::inventory::Inventory;
 use super::outline::Outline;
-use super::{Config, Description, Input, Model, Packing, Positions, text};
+use super::positions::Positions;
+use super::quantization::QuantizationConfig;
+use super::{Model, gguf};
+use crate::choice::Precision;
+use crate::error::Error;
 use crate::gap::printable;
-use crate::{Error, Precision, Weights};
+use crate::text;
+use crate::weights::Weights;
 
 impl Model {
     /// A model of which only the weights are at hand. It can be [served](crate::Mode::Serve). A GGUF says what its
@@ -15,14 +22,13 @@ impl Model {
     /// # Errors
     /// If parts of a split GGUF are missing.
     pub fn from_weights(weights: Weights) -> Result<Self, Error> {
-        let stated = weights.stated()?;
-        let positions =
-            stated.as_ref().and_then(|it| it.context).map_or(Positions::Relative, Positions::Rotary);
-        let (family, footprint, caveat) = stated
-            .map_or(("unknown".to_owned(), None, None), |it| (it.architecture, it.footprint, it.caveat));
-        let description = Description { footprint, ..Outline::default().decoder(positions) };
-        let model = Self { has_config: false, ..Self::described("", description) };
-        Ok(model.of_family(&family).with_caveats(caveat.into_iter().collect()).with_weights(weights))
+        let stated = gguf::read(&weights)?.unwrap_or_default();
+        let positions = stated.context_length.map_or(Positions::Relative, Positions::Rotary);
+        let inventory =
+            Inventory { params: 0, matrices: Vec::new(), footprint: stated.footprint, has_conv1d: false };
+        let family = printable(stated.architecture.as_deref().unwrap_or("unknown"));
+        let model = Self::new(&family, Outline::default().decoder(positions), inventory);
+        Ok(Self { has_config: false, caveats: Vec::from_iter(stated.caveat), ..model }.with_weights(weights))
     }
 
     /// Names the family of a model that is known only by its weights.
@@ -43,13 +49,19 @@ impl Model {
     /// # Errors
     /// If it cannot be read, or is no JSON object.
     pub fn with_quantization_file(self, reader: impl Read) -> Result<Self, Error> {
-        if self.packing.is_some() {
+        if self.is_quantized() {
             return Ok(self);
         }
         let file = Config::new(text::read_object(reader)?);
         let section = if file.get("quantization").is_some() { file.part("quantization")? } else { file };
-        let packing = Packing::from_section(&section, "modelopt", &self)?;
-        Ok(Self { packing: Some(Arc::new(packing)), ..self })
+        let quantization = QuantizationConfig::new(
+            &section,
+            "modelopt",
+            &self.description,
+            &self.inventory,
+            self.stored_as,
+        )?;
+        Ok(Self { quantization: Some(Arc::new(quantization)), ..self })
     }
 
     /// The files' headers, if they were read.
@@ -71,14 +83,15 @@ impl Model {
         self.weights().is_some_and(Weights::is_gguf)
     }
 
-    pub(crate) fn packing(&self) -> Option<&Packing> {
-        self.packing.as_deref()
+    /// Whether its config or a file beside it says that its checkpoint is quantized.
+    pub(crate) fn is_quantized(&self) -> bool {
+        self.quantization.is_some()
     }
 
     pub(crate) fn context_limit(&self) -> Option<u64> {
-        match self.description.input {
-            Input::Tokens(Positions::Learned(most) | Positions::Rotary(most)) => Some(most),
-            _ => None,
+        match self.description.text? {
+            Positions::Learned(most) | Positions::Rotary(most) => Some(most),
+            Positions::Relative => None,
         }
     }
 }

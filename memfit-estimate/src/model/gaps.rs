@@ -1,54 +1,73 @@
 //! What is not modelled about a model, for one job.
 
-use super::{Footprint, Memory, Model};
-use crate::gap::config_field;
-use crate::{Engine, Gap, Gpu, Job, Mode, Precision};
+use super::Model;
+use crate::choice::{Engine, Precision};
+use crate::gap::{Gap, config_field};
+use crate::gpu::Gpu;
+use crate::nn::{CacheLayer, Footprint};
+use crate::plan::{Plan, Task};
 
 impl Model {
-    /// All that could move the estimate of a resolved `job`. A verdict of "fits" rests on this list being whole.
+    /// All that could move the estimate of a job. A verdict of "fits" rests on this list being whole.
     ///
-    /// `has_room` says whether another job leaves the card's headroom free.
-    pub(crate) fn gaps(&self, job: &Job, gpu: &Gpu, has_room: impl Fn(&Self, &Job) -> bool) -> Vec<Gap> {
-        let mut gaps = Vec::from_iter(self.undescribed_part(job));
-        gaps.extend(self.caveats.iter().filter_map(|caveat| caveat.for_job(job)));
-        gaps.extend(self.packing.iter().flat_map(|packing| packing.gaps(self, job, gpu)));
-        if self.is_gguf() && job.engine == Some(Engine::Transformers) {
-            gaps.push(Gap::more("transformers' unpacking of the GGUF's weights"));
+    /// `has_room` says whether some job leaves the card's headroom free, and so many bytes more. Where the worst case
+    /// of a doubt has room, the doubt is no gap.
+    pub(crate) fn gaps(
+        &self,
+        plan: &Plan,
+        gpu: &Gpu,
+        has_room: impl Fn(&Self, &Plan, u64) -> bool,
+    ) -> Vec<Gap> {
+        let has_card = gpu.capacity_bytes.is_some();
+        let engine = plan.server().map(|server| server.engine);
+
+        let mut gaps = Vec::from_iter(self.undescribed_part(engine));
+        gaps.extend(self.caveats.iter().filter_map(|caveat| caveat.for_plan(plan)));
+        if let Some(quantization) = &self.quantization {
+            let unquantized_has_room = |spare| {
+                let unquantized = Self { quantization: None, ..self.clone() };
+                has_card && has_room(&unquantized, &Plan { quantize: None, ..plan.clone() }, spare)
+            };
+            match plan.server() {
+                Some(server) => gaps.extend(quantization.serving_gaps(plan, server, self.weights.is_some())),
+                None => gaps.extend(quantization.gap(plan, unquantized_has_room)),
+            }
         }
-        if gpu.capacity_bytes.is_some() {
-            gaps.extend(self.cache_turned_on(job, &has_room));
-            gaps.extend(self.layers_kept_wide(job, &has_room));
+        if self.is_gguf() && engine == Some(Engine::Transformers) {
+            gaps.push(Gap::more("transformers' dequantizing of the GGUF's weights"));
+        }
+
+        // Training often leaves `use_cache` off in a config, and `generation_config.json` or the caller turns it on.
+        let may_cache = !self.use_cache && matches!(plan.task, Task::Generate { .. });
+        if may_cache && has_card && !has_room(&Self { use_cache: true, ..self.clone() }, plan, 0) {
+            gaps.push(Gap::more(format!("the KV cache, if {} is overridden", config_field("use_cache"))));
+        }
+
+        // `from_pretrained` neither casts some layers to fp16 nor quantizes them. That takes no more than all in fp32.
+        if let Some(layers) = self.description.kept_in_fp32
+            && has_card
+            && (plan.precision == Precision::Fp16 || plan.quantize.is_some())
+            && !has_room(self, &Plan { precision: Precision::Fp32, quantize: None, ..plan.clone() }, 0)
+        {
+            gaps.push(Gap::more(format!(
+                "the {layers} layers, which from_pretrained keeps out of fp16 and nf4"
+            )));
         }
         gaps
     }
 
-    /// Training often leaves `use_cache` off in a config, and `generation_config.json` or the caller turns it on again.
-    fn cache_turned_on(&self, job: &Job, has_room: impl Fn(&Self, &Job) -> bool) -> Option<Gap> {
-        let may_cache = !self.use_cache && job.mode == Mode::Generate;
-        (may_cache && !has_room(&Self { use_cache: true, ..self.clone() }, job))
-            .then(|| Gap::more(format!("the KV cache, if {} is overridden", config_field("use_cache"))))
-    }
-
-    /// `from_pretrained` neither narrows some layers to fp16 nor quantizes them. That takes no more than all in fp32.
-    fn layers_kept_wide(&self, job: &Job, has_room: impl Fn(&Self, &Job) -> bool) -> Option<Gap> {
-        let layers = self.description.kept_in_fp32?;
-        let narrows = job.precision == Precision::Fp16 || job.quantize.is_some();
-        let widest = Job { precision: Precision::Fp32, quantize: None, ..job.clone() };
-        (narrows && !has_room(self, &widest)).then(|| {
-            Gap::more(format!("the {layers} layers, which from_pretrained keeps out of fp16 and nf4"))
-        })
-    }
-
-    fn undescribed_part(&self, job: &Job) -> Option<Gap> {
-        let (family, footprint) = (&self.family, self.description.footprint.as_ref());
-        if job.mode == Mode::Serve && footprint.is_none() {
+    fn undescribed_part(&self, engine: Option<Engine>) -> Option<Gap> {
+        let family = &self.family;
+        let Some(footprint) = self.footprint() else {
             return Some(Gap::more(format!("the cache and working memory of {family} models")));
-        }
+        };
         // llama.cpp's graph for ordinary attention follows from the widths alone.
-        let is_plain =
-            |footprint: &Footprint| footprint.layers.iter().all(|layer| matches!(layer, Memory::Keys { .. }));
-        let is_covered = job.engine == Some(Engine::LlamaCpp) && footprint.is_some_and(is_plain);
+        let is_covered = engine == Some(Engine::LlamaCpp) && has_only_ordinary_attention(footprint);
         (self.description.is_outline && !is_covered)
             .then(|| Gap::more(format!("the activations of {family} models")))
     }
+}
+
+fn has_only_ordinary_attention(footprint: &Footprint) -> bool {
+    footprint.layers.iter().all(|layer| matches!(layer, CacheLayer::KeyValue { .. }))
 }

@@ -1,4 +1,4 @@
-//! Layer 1: models, as short forward functions over shared blocks.
+//! Models, as short forward functions over shared blocks.
 
 mod blocks;
 mod builtin;
@@ -6,17 +6,17 @@ mod caveat;
 mod class;
 mod common_fields;
 mod config;
+mod decoder;
 mod description;
 mod families;
 mod files;
-mod footprint;
 mod gaps;
-mod llama_like;
+mod gguf;
+mod inventory;
 mod notes;
 mod outline;
-mod packing;
 mod positions;
-mod text;
+mod quantization;
 mod timm;
 pub mod vision;
 
@@ -25,14 +25,18 @@ use std::sync::Arc;
 
 pub(crate) use caveat::{Caveat, When};
 pub(crate) use config::Config;
-pub(crate) use description::{Description, Input};
-pub(crate) use footprint::{Footprint, Memory, Span};
-pub(crate) use packing::Packing;
-use positions::Positions;
-pub(crate) use text::read_yaml;
+pub(crate) use description::{Caching, Description, Images};
 
-use crate::step::{self, Architecture, Caching, Parameters};
-use crate::{Attention, Error, Head, Job, Precision, Weights};
+use self::decoder::Experts;
+use self::inventory::Inventory;
+use self::quantization::QuantizationConfig;
+use crate::choice::{Attention, Head, Precision, Quantization};
+use crate::error::Error;
+use crate::job::Field;
+use crate::nn::{Footprint, Storage};
+use crate::plan::Plan;
+use crate::text;
+use crate::weights::Weights;
 
 /// A model's architecture. It holds no weights, and is cheap to clone.
 #[derive(Clone, Debug)]
@@ -42,11 +46,13 @@ pub struct Model {
     has_config: bool,
     weights: Option<Arc<Weights>>,
     description: Arc<Description>,
+    /// With the head that the config names.
+    inventory: Arc<Inventory>,
     /// The config's first `architectures` entry.
     class: Option<String>,
     /// The config's `dtype`.
     stored_as: Option<Precision>,
-    packing: Option<Arc<Packing>>,
+    quantization: Option<Arc<QuantizationConfig>>,
     use_cache: bool,
     /// The sizes that the config leaves out, with the family's defaults.
     defaulted: Vec<String>,
@@ -68,42 +74,45 @@ impl Model {
 
     fn describe(config: &Config) -> Result<Self, Error> {
         if timm::is_timm(config) {
-            return timm::describe(config);
+            let (family, description) = timm::describe(config)?;
+            return Self::described(family, description);
         }
-        let (family, description) = families::describe(config)?;
-        let mut description = common_fields::apply(config, family, description)?;
+        let (family, mut description) = families::describe(config)?;
         description.classes = config.classes()?;
-        let text = config.part("text_config")?;
-        let dtype = [config, &text]
-            .into_iter()
-            .find_map(|config| ["dtype", "torch_dtype"].iter().find_map(|field| config.get(field)?.as_str()));
-        let model = Self {
-            family: family.to_owned(),
-            has_config: true,
-            weights: None,
-            description: Arc::new(description),
-            class: class::named_in(config)?.map(str::to_owned),
-            stored_as: dtype.and_then(|name| name.parse().ok()),
-            packing: None,
+        let class = class::named_in(config)?;
+        let head = class::head_of(class, &description).unwrap_or(description.heads[0]);
+        let inventory = Inventory::take(&description, head)?;
+        common_fields::apply(config, family, &mut description, &inventory)?;
+
+        let stored_as = config.dtype()?;
+        let quantization = QuantizationConfig::read(config, &description, &inventory, stored_as)?;
+        Ok(Self {
+            class: class.map(str::to_owned),
+            stored_as,
+            quantization: quantization.map(Arc::new),
             use_cache: config.flag("use_cache", true)?,
             defaulted: config.defaulted(),
             caveats: config.caveats(),
-        };
-        let packing = Packing::read(config, &model)?;
-        Ok(Self { packing: packing.map(Arc::new), ..model })
+            ..Self::new(family, description, inventory)
+        })
     }
 
     /// A model that has no config.
-    pub(crate) fn described(family: &'static str, description: Description) -> Self {
-        let description = Arc::new(description);
+    pub(crate) fn described(family: &str, description: Description) -> Result<Self, Error> {
+        let inventory = Inventory::take(&description, description.heads[0])?;
+        Ok(Self::new(family, description, inventory))
+    }
+
+    fn new(family: &str, description: Description, inventory: Inventory) -> Self {
         Self {
             family: family.to_owned(),
             has_config: true,
             weights: None,
-            description,
+            description: Arc::new(description),
+            inventory: Arc::new(inventory),
             class: None,
             stored_as: None,
-            packing: None,
+            quantization: None,
             use_cache: true,
             defaulted: Vec::new(),
             caveats: Vec::new(),
@@ -114,11 +123,6 @@ impl Model {
         Self { caveats, ..self }
     }
 
-    /// Refuses layers that cannot be made.
-    pub(crate) fn checked(self) -> Result<Self, Error> {
-        self.inventory().map(|_| self)
-    }
-
     /// The config's `model_type`, such as `llama`.
     pub fn family(&self) -> &str {
         &self.family
@@ -126,74 +130,69 @@ impl Model {
 
     /// The number of parameters, without adapters. Tied weights count once.
     pub fn params(&self) -> u64 {
-        match self.weights().filter(|_| !self.has_config) {
-            Some(weights) => weights.params(),
-            None => self.inventory().map_or(0, |inventory| inventory.count),
+        match self.weights() {
+            Some(weights) if !self.has_config => weights.params(),
+            Some(_) | None => self.inventory.params,
         }
-    }
-
-    /// Its parameters, with the head that the config names.
-    fn inventory(&self) -> Result<Parameters, Error> {
-        let head = self.head(None).unwrap_or(self.description.heads[0]);
-        step::inventory(self.architecture(), &Job::train().head(head).classes(self.description.classes))
     }
 
     pub(crate) fn description(&self) -> &Description {
         &self.description
     }
 
-    pub(crate) fn architecture(&self) -> &dyn Architecture {
-        &*self.description.architecture
+    /// What it keeps of each sequence, if that is known.
+    pub(crate) fn footprint(&self) -> Option<&Footprint> {
+        self.inventory.footprint.as_ref()
     }
 
-    /// The channels of its images, if it reads any.
-    pub(crate) fn channels(&self) -> Option<u64> {
-        if let Input::Images { channels, .. } = self.description.input { Some(channels) } else { None }
+    /// Whether it has experts, and these LoRA targets reach them.
+    pub(crate) fn adapts_experts(&self, targets: &[String]) -> bool {
+        self.inventory.has_experts() && targets.iter().any(|target| Experts::are_adapted_by(target))
     }
 
     pub(crate) fn caching(&self) -> Caching {
         if self.use_cache { self.description.caching } else { Caching::Off }
     }
 
+    /// How its matrices lie on the card. As in transformers, a quantized checkpoint overrules the job.
+    pub(crate) fn storage(&self, plan: &Plan) -> Storage<'_> {
+        let as_the_job_asks = match plan.quantize {
+            Some(Quantization::Nf4) => Storage::Nf4OnLoad,
+            None => Storage::Unquantized,
+        };
+        self.quantization.as_ref().and_then(|checkpoint| checkpoint.storage(plan)).unwrap_or(as_the_job_asks)
+    }
+
     /// The head that was `asked` for, or else the one that the config names.
     pub(crate) fn head(&self, asked: Option<Head>) -> Result<Head, Error> {
         let heads = &self.description.heads;
-        let head = asked.or_else(|| self.class.as_deref().map_or(Some(heads[0]), class::head));
-        // A decoder behind an image encoder is "for conditional generation" too.
-        let is_decoder = asked.is_none() && head == Some(Head::Seq2SeqLm) && heads[0] == Head::CausalLm;
-        let head = if is_decoder { Some(Head::CausalLm) } else { head };
-        head.filter(|head| heads.contains(head)).ok_or_else(|| {
-            let known = heads.iter().map(Head::to_string).collect::<Vec<_>>().join(", ");
-            match (asked, &self.class) {
-                (Some(head), _) => Error::setting(
-                    "head",
-                    format!("{head} is not described for {}; use {known}", self.family),
-                ),
-                (None, class) => Error::Config {
-                    field: "architectures",
-                    problem: format!(
-                        "names {}, whose head is not described; use `head` with one of {known}",
-                        class.as_deref().unwrap_or_default()
-                    ),
-                },
-            }
-        })
+        let known = || heads.iter().map(Head::to_string).collect::<Vec<_>>().join(", ");
+        let problem = match (asked, class::head_of(self.class.as_deref(), &self.description)) {
+            (Some(head), _) if heads.contains(&head) => return Ok(head),
+            (None, Some(head)) => return Ok(head),
+            (Some(head), _) => format!("{head} is not supported for {}; use {}", self.family, known()),
+            (None, None) => format!(
+                "is needed, since the config's \"architectures\" names {}, whose head is not supported; use one of {}",
+                self.class.as_deref().unwrap_or_default(),
+                known()
+            ),
+        };
+        Err(Error::setting(Field::Head, problem))
     }
 
     /// The attention that transformers would run, if `asked` for one or left to choose.
     pub(crate) fn attention(&self, asked: Option<Attention>) -> Result<Attention, Error> {
-        match (asked.or(self.description.attention), self.description.has_sdpa) {
-            (Some(Attention::Sdpa), false) => Err(Error::setting(
-                "attention",
-                format!("sdpa is refused by transformers for this {} model; use eager", self.family),
-            )),
-            (Some(Attention::Flash), _) if !self.description.has_flash => Err(Error::setting(
-                "attention",
-                format!("flash cannot add the bias that {} has; use sdpa", self.family),
-            )),
-            (Some(asked), _) => Ok(asked),
-            (None, true) => Ok(Attention::Sdpa),
-            (None, false) => Ok(Attention::Eager),
-        }
+        let Description { attention, has_sdpa, has_flash, .. } = *self.description;
+        let usual = if has_sdpa { Attention::Sdpa } else { Attention::Eager };
+        let problem = match asked.or(attention).unwrap_or(usual) {
+            Attention::Sdpa if !has_sdpa => {
+                format!("sdpa is refused by transformers for this {} model; use eager", self.family)
+            }
+            Attention::Flash if !has_flash => {
+                format!("flash cannot add the bias that {} has; use sdpa", self.family)
+            }
+            chosen @ (Attention::Sdpa | Attention::Flash | Attention::Eager) => return Ok(chosen),
+        };
+        Err(Error::setting(Field::Attention, problem))
     }
 }

@@ -1,61 +1,42 @@
 //! What a model's config and files mean for a job, where that may surprise.
 
-use super::{Input, Model};
-use crate::job::ALL_LINEAR;
-use crate::step::Caching;
-use crate::{Engine, Job, Mode, Precision};
+use super::Model;
+use super::description::Caching;
+use crate::choice::{Engine, Precision};
+use crate::nn::Storage;
+use crate::note::Note;
+use crate::plan::{Plan, Task};
 
 impl Model {
-    pub(crate) fn notes(&self, job: &Job) -> Vec<String> {
-        let (description, family, serves) = (&self.description, &self.family, job.mode == Mode::Serve);
-        let mut notes = Vec::new();
-        if let Input::Tokens(positions) = description.input {
-            notes.extend(positions.note(job));
-        }
+    pub(crate) fn notes(&self, plan: &Plan) -> Vec<Note> {
+        let description = &self.description;
+        let mut notes = Vec::from_iter(description.text.and_then(|positions| positions.note(plan)));
         if !self.defaulted.is_empty() {
-            let sizes = self.defaulted.join(", ");
-            notes.push(format!("The config leaves out sizes, which take the defaults of {family}: {sizes}."));
+            notes.push(Note::DefaultSizes { family: self.family.clone(), sizes: self.defaulted.clone() });
         }
-        if let Some(packing) = &self.packing {
-            let start = format!("The checkpoint is quantized ({})", packing.method());
-            if serves && self.weights.is_none() && packing.is_described() {
-                notes.push(format!("{start}. Its size follows from the config, with the scales."));
-            } else if !serves && job.quantize.is_none() && packing.method() == "bitsandbytes" {
-                notes.push(format!("{start}. To count its weights in 4 bits, use `quantize` nf4."));
-            }
+        if let Some(quantization) = &self.quantization {
+            notes.extend(quantization.notes(plan, self.weights.is_some()));
         }
-        if let Some(stored) =
-            self.stored_as.filter(|&stored| stored != Precision::Fp32 && job.precision == Precision::Fp32)
+        if let Some(stored) = self.stored_as
+            && stored != Precision::Fp32
+            && plan.precision == Precision::Fp32
         {
-            notes.push(format!(
-                "The checkpoint is stored in {stored}. If you load it that way, use `precision` {stored}."
-            ));
+            notes.push(Note::StoredAs(stored));
         }
-        let others = [
-            (
-                !self.use_cache
-                    && description.caching != Caching::Off
-                    && matches!(job.mode, Mode::Infer | Mode::Generate),
-                "The config turns \"use_cache\" off, so no KV cache is counted. With `mode` serve it is.",
-            ),
-            (
-                description.has_experts && job.quantize.is_some(),
-                "bitsandbytes cannot pack the experts, so `quantize` saves little here.",
-            ),
-            (
-                description.has_experts && job.mode == Mode::Train && job.lora_targets == [ALL_LINEAR],
-                "peft keeps a changed copy of each expert that it adapts. With `lora_targets` q_proj,v_proj it keeps none.",
-            ),
-            (
-                job.quantize.is_some() && family == "gpt2",
-                "GPT-2's Conv1D layers are counted unpacked, so `quantize` saves nothing here.",
-            ),
-            (
-                job.engine == Some(Engine::LlamaCpp) && !self.is_gguf(),
-                "These are the checkpoint's weights. For a quantization's, give its GGUF file or repository.",
-            ),
+
+        let could_cache =
+            description.caching != Caching::Off && matches!(plan.task, Task::Infer | Task::Generate { .. });
+        let quantizes_on_load = matches!(self.storage(plan), Storage::Nf4OnLoad);
+        let adapts_experts = plan.lora.as_ref().is_some_and(|lora| self.adapts_experts(&lora.targets));
+        let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
+        let candidates = [
+            (Note::CacheTurnedOff, could_cache && !self.use_cache),
+            (Note::ExpertsNotQuantized, self.inventory.has_experts() && quantizes_on_load),
+            (Note::AdaptedExperts, adapts_experts && plan.training().is_some()),
+            (Note::Conv1dNotQuantized, self.inventory.has_conv1d && quantizes_on_load),
+            (Note::NotAGguf, uses_llama_cpp && !self.is_gguf()),
         ];
-        notes.extend(others.into_iter().filter(|&(applies, _)| applies).map(|(_, note)| note.to_owned()));
+        notes.extend(candidates.into_iter().filter_map(|(note, applies)| applies.then_some(note)));
         notes
     }
 }

@@ -1,7 +1,12 @@
 //! How long a sequence a model takes.
 
-use super::Config;
-use crate::{Error, Job};
+use super::config::Config;
+use crate::arithmetic::LARGEST_SIZE;
+use crate::error::Error;
+use crate::job::{Field, Setting};
+use crate::message::message;
+use crate::note::Note;
+use crate::plan::{Plan, Task};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Positions {
@@ -37,7 +42,7 @@ impl Positions {
                 most = rope.optional_size("original_max_position_embeddings")?.unwrap_or(most);
             }
         }
-        Ok(Self::Rotary(((most as f64 * factor) as u64).clamp(1, Job::LARGEST_COUNT)))
+        Ok(Self::Rotary(((most as f64 * factor) as u64).clamp(1, LARGEST_SIZE)))
     }
 
     /// The longest sensible prompt if `generated` tokens follow it.
@@ -49,23 +54,28 @@ impl Positions {
         }
     }
 
-    pub(crate) fn check(self, job: &Job) -> Result<(), Error> {
-        match self {
-            Self::Learned(most) if job.tokens() + job.tokens_fed_back() > most => {
-                let (seq, beyond) = (job.tokens(), format!("beyond the model's {most} learned positions"));
-                let problem = match job.new_tokens {
-                    Some(new) => format!("{seq} with `new_tokens` {new} goes {beyond}; shorten one of them"),
-                    None => format!("{seq} is {beyond}; use {most} or less"),
-                };
-                Err(Error::setting("seq", problem))
-            }
-            _ => Ok(()),
+    pub(crate) fn check(self, plan: &Plan) -> Result<(), Error> {
+        let Self::Learned(most) = self else { return Ok(()) };
+        if plan.longest_sequence() <= most {
+            return Ok(());
         }
+        let beyond = format!("beyond the model's {most} learned positions");
+        let problem = if let Task::Generate { new_tokens } = plan.task {
+            let new_tokens = Setting::NewTokens(new_tokens);
+            message![
+                format!("{} with ", plan.seq),
+                new_tokens,
+                format!(" goes {beyond}; shorten one of them")
+            ]
+        } else {
+            format!("{} is {beyond}; use {most} or less", plan.seq).into()
+        };
+        Err(Error::setting(Field::Seq, problem))
     }
 
-    pub(super) fn note(self, job: &Job) -> Option<String> {
-        let (length, most) = (job.tokens() + job.tokens_fed_back(), self.room_before(0));
-        (length > most)
-            .then(|| format!("Sequences of {length} tokens run, but the config is made for at most {most}."))
+    pub(super) fn note(self, plan: &Plan) -> Option<Note> {
+        let length = plan.longest_sequence();
+        let limit = self.room_before(0);
+        (length > limit).then_some(Note::BeyondContext { length, limit })
     }
 }

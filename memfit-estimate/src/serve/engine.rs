@@ -1,171 +1,147 @@
-//! How each engine lays out its cache and reads a prompt: transformers 5.27, vLLM 0.35 and llama.cpp b9222.
+//! How each engine lays out its cache and reads a prompt: transformers 5.27 (`cache_utils.py`), vLLM 0.35
+//! (`v1/kv_cache_interface.py`) and llama.cpp b9222 (`src/llama-kv-cache.cpp`).
 
-use crate::model::{Footprint, Memory, Span};
-use crate::tensor::product;
-use crate::{CacheDtype, Engine, Gpu, Job, Precision};
+use crate::arithmetic::{product, sum};
+use crate::choice::{CacheDtype, Engine};
+use crate::nn::{CacheLayer, Footprint, Span};
+use crate::plan::{Plan, Server};
 
-const VLLM_BLOCK: u64 = 64;
+const VLLM_BLOCK_SIZE: u64 = 64;
 /// The tokens in one of vLLM's passes. Two passes are in flight.
-const VLLM_PASS: u64 = 2048;
-const LLAMA_CPP_PADDING: u64 = 256;
-const LLAMA_CPP_PASS: u64 = 512;
+pub(super) const VLLM_BATCHED_TOKENS: u64 = 2048;
+pub(super) const LLAMA_CPP_PADDING: u64 = 256;
+/// The tokens in one of llama.cpp's passes.
+const LLAMA_CPP_UBATCH: u64 = 512;
 pub(super) const LLAMA_CPP_SEQUENCES: u64 = 256;
 
 /// A served job on one of its cards.
 pub(super) struct Layout<'a> {
-    pub(super) engine: Engine,
-    pub(super) job: &'a Job,
+    pub(super) server: &'a Server,
+    pub(super) plan: &'a Plan,
     pub(super) footprint: &'a Footprint,
 }
 
 impl Layout<'_> {
-    /// What one layer keeps for one sequence of `context` tokens.
-    pub(super) fn layer_bytes(&self, memory: Memory, context: u64) -> u64 {
-        match memory {
-            Memory::Keys { span, .. } => self.tokens_bytes(memory, self.tokens(span, context)),
-            Memory::Latent(_) => self.tokens_bytes(memory, self.tokens(Span::Whole, context)),
-            // With prefix caching, a request holds two pages, each as large as one of attention's.
-            Memory::State { .. } if self.engine == Engine::Vllm => {
-                product(&[2, self.state_bytes(memory).max(self.vllm_page(self.vllm_block()))])
+    /// What one layer keeps for one sequence of the whole context.
+    pub(super) fn layer_bytes(&self, layer: CacheLayer) -> u64 {
+        match (layer, self.server.engine) {
+            (CacheLayer::KeyValue { .. } | CacheLayer::Latent { .. }, _) => {
+                self.tokens_bytes(layer, self.slots(layer.span()))
             }
-            Memory::State { .. } => self.state_bytes(memory),
+            // With prefix caching, a request holds two pages, each as large as one of attention's.
+            (CacheLayer::State { .. }, Engine::Vllm) => {
+                product(&[2, self.state_bytes(layer).max(self.vllm_page_bytes(self.vllm_block_size()))])
+            }
+            (CacheLayer::State { .. }, Engine::Transformers | Engine::LlamaCpp) => self.state_bytes(layer),
         }
     }
 
-    /// The slots that are kept for a context.
-    fn tokens(&self, span: Span, context: u64) -> u64 {
-        match (self.engine, span) {
-            (Engine::Transformers, _) => span.limit().map_or(context, |size| context.min(size - 1)),
-            (Engine::Vllm, Span::Whole) => self.vllm_blocks(context, 0),
-            (Engine::Vllm, Span::Window(size)) => self.vllm_blocks(context.min(size - 1 + 2 * VLLM_PASS), 1),
-            (Engine::Vllm, Span::Chunk(size)) => self.vllm_blocks(context.min(size + 2 * VLLM_PASS), 0),
+    /// The tokens that there is room for in each sequence.
+    fn slots(&self, span: Span) -> u64 {
+        let context = self.plan.seq;
+        let in_flight = 2 * VLLM_BATCHED_TOKENS;
+        match (self.server.engine, span) {
+            (Engine::Transformers, _) => span.kept_of(context),
+            (Engine::Vllm, Span::Full) => self.vllm_slots(context, 0),
+            (Engine::Vllm, Span::Sliding(size)) => self.vllm_slots(context.min(size - 1 + in_flight), 1),
+            (Engine::Vllm, Span::Chunked(size)) => self.vllm_slots(context.min(size + in_flight), 0),
             (Engine::LlamaCpp, _) => {
                 // It keeps a window only beside full layers: Mistral's is ignored.
-                let is_full = |memory: &Memory| matches!(memory, Memory::Keys { span: Span::Whole, .. });
-                let window = span.limit().filter(|_| self.footprint.layers.iter().any(is_full));
-                window
-                    .map_or(context, |size| context.min(size + LLAMA_CPP_PASS))
-                    .next_multiple_of(LLAMA_CPP_PADDING)
+                let is_full =
+                    |layer: &CacheLayer| matches!(layer, CacheLayer::KeyValue { span: Span::Full, .. });
+                let tokens = match span.window() {
+                    Some(size) if self.footprint.layers.iter().any(is_full) => {
+                        context.min(size + LLAMA_CPP_UBATCH)
+                    }
+                    Some(_) | None => context,
+                };
+                tokens.next_multiple_of(LLAMA_CPP_PADDING)
             }
         }
     }
 
     /// Cards share the heads out, and hold copies if there are too few. Each has all of a latent.
-    fn tokens_bytes(&self, memory: Memory, tokens: u64) -> u64 {
-        let values = match memory {
-            Memory::Keys { heads, width, .. } => product(&[heads.div_ceil(self.job.gpus), width]),
-            Memory::Latent(width) => width,
-            Memory::State { .. } => 0,
+    fn tokens_bytes(&self, layer: CacheLayer, tokens: u64) -> u64 {
+        let values_per_token = match layer {
+            CacheLayer::KeyValue { heads, key_value_dim, .. } => {
+                product(&[heads.div_ceil(self.plan.gpus), key_value_dim])
+            }
+            CacheLayer::Latent { dim } => dim,
+            CacheLayer::State { .. } => 0,
         };
-        let bytes_for_32 = match self.job.cache_dtype {
+        let bytes_per_32_values = match self.server.cache_dtype {
             None => 32 * self.float_bytes(),
             Some(CacheDtype::Half) => 64,
             Some(CacheDtype::Fp8) => 32,
             Some(CacheDtype::Q8_0) => 34,
             Some(CacheDtype::Q4_0) => 18,
         };
-        product(&[values, tokens, bytes_for_32]) / 32
+        product(&[values_per_token, tokens, bytes_per_32_values]) / 32
     }
 
-    fn state_bytes(&self, memory: Memory) -> u64 {
-        let Memory::State { channels, kernel, values, is_wide } = memory else { return 0 };
-        let float = self.float_bytes();
-        let (inputs, input_bytes, value_bytes) = match self.engine {
-            Engine::Transformers => (kernel, float, 4),
-            Engine::Vllm => (kernel - 1, float, if is_wide { 4 } else { float }),
-            Engine::LlamaCpp => (kernel - 1, 4, 4),
+    fn state_bytes(&self, layer: CacheLayer) -> u64 {
+        let CacheLayer::State { conv_channels, conv_kernel, state_size, asks_for_fp32 } = layer else {
+            return 0;
         };
-        product(&[channels, inputs, input_bytes])
-            .saturating_add(product(&[values, value_bytes]))
-            .div_ceil(self.job.gpus)
+        let float = self.float_bytes();
+        let (conv_inputs, conv_bytes, state_bytes) = match self.server.engine {
+            Engine::Transformers => (conv_kernel, float, 4),
+            Engine::Vllm => (conv_kernel - 1, float, if asks_for_fp32 { 4 } else { float }),
+            Engine::LlamaCpp => (conv_kernel - 1, 4, 4),
+        };
+        let conv_state = product(&[conv_channels, conv_inputs, conv_bytes]);
+        let recurrent_state = product(&[state_size, state_bytes]);
+        sum([conv_state, recurrent_state]).div_ceil(self.plan.gpus)
     }
 
     fn float_bytes(&self) -> u64 {
-        if self.job.precision == Precision::Fp32 && self.engine != Engine::LlamaCpp { 4 } else { 2 }
+        match self.server.engine {
+            Engine::Transformers | Engine::Vllm => self.plan.precision.weight_bytes(),
+            Engine::LlamaCpp => 2,
+        }
     }
 
-    fn vllm_page(&self, block: u64) -> u64 {
-        self.footprint.layers.iter().map(|&memory| self.tokens_bytes(memory, block)).max().unwrap_or(0)
+    fn vllm_page_bytes(&self, block_size: u64) -> u64 {
+        self.footprint.layers.iter().map(|&layer| self.tokens_bytes(layer, block_size)).max().unwrap_or(0)
     }
 
     /// Beside states, a block grows until a page of keys and values is as large as one of them.
-    fn vllm_block(&self) -> u64 {
-        let state = self.footprint.layers.iter().map(|&memory| self.state_bytes(memory)).max().unwrap_or(0);
-        let page = self.vllm_page(VLLM_BLOCK);
-        product(&[VLLM_BLOCK, if page == 0 { 1 } else { state.div_ceil(page).max(1) }])
+    fn vllm_block_size(&self) -> u64 {
+        let state = self.footprint.layers.iter().map(|&layer| self.state_bytes(layer)).max().unwrap_or(0);
+        let page = self.vllm_page_bytes(VLLM_BLOCK_SIZE);
+        product(&[VLLM_BLOCK_SIZE, if page == 0 { 1 } else { state.div_ceil(page).max(1) }])
     }
 
-    fn vllm_blocks(&self, tokens: u64, spare: u64) -> u64 {
-        let block = self.vllm_block();
-        product(&[tokens.div_ceil(block) + spare, block])
+    fn vllm_slots(&self, tokens: u64, spare_blocks: u64) -> u64 {
+        let block_size = self.vllm_block_size();
+        product(&[tokens.div_ceil(block_size) + spare_blocks, block_size])
     }
 
-    /// What a pass needs beside the cache. transformers' pass is acted out, and this is what that leaves out.
+    /// What a pass needs beside the cache. transformers' pass is simulated, and this is what that leaves out.
     pub(super) fn working_bytes(&self) -> u64 {
-        let (Footprint { vocabulary, hidden, inner, layers, .. }, job) = (self.footprint, self.job);
-        let mlp = (3 * inner).div_ceil(job.gpus) + 4 * hidden;
-        match self.engine {
-            // Until the first new token, a window is a view that keeps the whole prompt alive.
+        let Footprint { vocab_size, hidden_size, intermediate_size, .. } = *self.footprint;
+        let Plan { batch, seq, gpus, .. } = *self.plan;
+        let mlp_values = (3 * intermediate_size).div_ceil(gpus) + 4 * hidden_size;
+        match self.server.engine {
             Engine::Transformers => {
-                let beyond = |&memory: &Memory| {
-                    self.tokens_bytes(memory, job.tokens())
-                        .saturating_sub(self.layer_bytes(memory, job.tokens()))
+                // Until the first new token, a window is a view that keeps the whole prompt alive.
+                let beyond_window = |&layer: &CacheLayer| {
+                    self.tokens_bytes(layer, seq).saturating_sub(self.layer_bytes(layer))
                 };
-                product(&[layers.iter().map(beyond).fold(0, u64::saturating_add), job.batch])
+                product(&[sum(self.footprint.layers.iter().map(beyond_window)), batch])
             }
-            // Each sequence's logits, their fp32 copy, and its softmax.
-            Engine::Vllm => product(&[VLLM_PASS, mlp, self.float_bytes()]).saturating_add(product(&[
-                job.batch,
-                *vocabulary,
-                10,
-            ])),
-            // Its graph is in fp32, has room for every token's logits, and a 16-bit mask.
-            Engine::LlamaCpp => product(&[
-                LLAMA_CPP_PASS,
-                4 * mlp.max(vocabulary + hidden) + 2 * self.tokens(Span::Whole, job.tokens()),
-            ]),
+            Engine::Vllm => {
+                let activations = product(&[VLLM_BATCHED_TOKENS, mlp_values, self.float_bytes()]);
+                // Each sequence's 16-bit logits, their fp32 copy, and its softmax.
+                let sampling = product(&[batch, vocab_size, 2 + 4 + 4]);
+                sum([activations, sampling])
+            }
+            Engine::LlamaCpp => {
+                // Its graph is in fp32, and has room for every token's logits.
+                let graph = 4 * mlp_values.max(vocab_size + hidden_size);
+                let mask = 2 * self.slots(Span::Full);
+                product(&[LLAMA_CPP_UBATCH, graph + mask])
+            }
         }
     }
-}
-
-/// The settings with which an engine runs as it was sized.
-pub(super) fn flags(engine: Engine, job: &Job, gpu: &Gpu) -> Vec<String> {
-    let (context, batch, gpus) = (job.tokens(), job.batch, job.gpus);
-    let packed = job.cache_dtype.filter(|&dtype| dtype != CacheDtype::Half);
-    let dtype = match job.precision {
-        Precision::Fp32 => "float32",
-        Precision::Fp16 => "float16",
-        // vLLM refuses bf16 on such a card, and fp16 takes the same.
-        _ if engine == Engine::Vllm && gpu.predates_ampere() => "float16",
-        _ => "bfloat16",
-    };
-    let flags = match engine {
-        Engine::Transformers => vec![
-            Some(format!("dtype=\"{dtype}\"")),
-            (gpus > 1).then(|| "tp_plan=\"auto\"".to_owned()),
-            job.quantize.map(|_| "load_in_4bit=True bnb_4bit_use_double_quant=True".to_owned()),
-        ],
-        Engine::Vllm => vec![
-            Some(format!(
-                "--max-model-len {context} --max-num-seqs {batch} --max-num-batched-tokens {VLLM_PASS} --dtype {dtype}"
-            )),
-            packed.map(|dtype| format!("--kv-cache-dtype {dtype}")),
-            job.quantize.map(|_| "--quantization bitsandbytes".to_owned()),
-            (gpus > 1).then(|| format!("--tensor-parallel-size {gpus}")),
-        ],
-        Engine::LlamaCpp => vec![
-            Some(format!(
-                "--ctx-size {} --parallel {batch}",
-                context.next_multiple_of(LLAMA_CPP_PADDING) * batch
-            )),
-            Some("--n-gpu-layers all --flash-attn on".to_owned()),
-            packed.map(|dtype| format!("--cache-type-k {dtype} --cache-type-v {dtype}")),
-            (gpus > 1).then(|| "--split-mode tensor".to_owned()),
-        ],
-    };
-    flags
-        .into_iter()
-        .flatten()
-        .flat_map(|words| words.split(' ').map(str::to_owned).collect::<Vec<_>>())
-        .collect()
 }

@@ -1,15 +1,22 @@
 //! Serving: the weights, a full cache and one pass, as an engine holds them.
 
 mod engine;
+mod flags;
 mod weights;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Memory, Span};
-use crate::step::{self, Recording};
-use crate::tensor::{Kind, product};
-use crate::{Engine, Error, Gpu, Job, Model};
-use engine::Layout;
+use self::engine::{LLAMA_CPP_SEQUENCES, Layout};
+use crate::arithmetic::{product, sum};
+use crate::choice::Engine;
+use crate::error::Error;
+use crate::gpu::Gpu;
+use crate::model::{Caching, Model};
+use crate::nn::{CacheLayer, Span};
+use crate::plan::Server;
+use crate::script::{Kind, Phase};
+use crate::step::{self, Recording, Role, Runner};
+use crate::tensor::{DType, Tensor};
 
 /// What an estimate adds in [serve mode](crate::Mode::Serve). Sizes are for one card, unless they say otherwise.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,63 +54,87 @@ pub struct CacheLayers {
 
 impl Serving {
     pub(crate) fn cache_bytes(&self) -> u64 {
-        self.layers.iter().map(|layers| layers.cache_bytes).fold(0, u64::saturating_add)
+        sum(self.layers.iter().map(|layers| layers.cache_bytes))
     }
 }
 
-/// For a job whose defaults are filled in.
-pub(crate) fn record(model: &Model, job: &Job, gpu: &Gpu) -> Result<Recording, Error> {
-    let (engine, description) = (job.engine.unwrap_or(Engine::Transformers), model.description());
-    let weights = weights::size(model, job, engine)?;
-    let layout = description.footprint.as_ref().map(|footprint| Layout { engine, job, footprint });
+/// The serving loop: blocks that are held throughout, and in transformers one reading of the prompts.
+pub(crate) fn serve<'a>(
+    runner: &Runner<'a>,
+    model: &'a Model,
+    server: &Server,
+    gpu: &Gpu,
+) -> Result<(Recording, Serving), Error> {
+    let plan = runner.plan;
+    let weights = weights::size(model, plan, server.engine)?;
+    let layout = model.footprint().map(|footprint| Layout { server, plan, footprint });
     let serving = Serving {
         weights_bytes: weights.on_each_card,
         file_bytes: weights.in_files,
-        layers: layout.as_ref().map(by_kind).unwrap_or_default(),
+        layers: layout.as_ref().map(cache_by_kind).unwrap_or_default(),
         pool_bytes: None,
-        batch_limit: (engine == Engine::LlamaCpp).then_some(engine::LLAMA_CPP_SEQUENCES),
+        batch_limit: (server.engine == Engine::LlamaCpp).then_some(LLAMA_CPP_SEQUENCES),
         context_limit: model.context_limit(),
-        engine_flags: engine::flags(engine, job, gpu),
+        engine_flags: flags::for_engine(server, plan, gpu),
     };
-    let is_acted_out = engine == Engine::Transformers && model.has_config();
-    // Plain weights are loaded one by one, because the allocator rounds each of them up.
-    let loads = is_acted_out && job.gpus == 1 && job.quantize.is_none() && model.packing().is_none();
-    let loaded = if loads { product(&[weights.params, weights::float_bytes(job)]) } else { 0 };
-    let held = [
-        (Kind::Weights, weights.on_each_card.saturating_sub(loaded)),
-        (Kind::KvCache, serving.cache_bytes()),
-        (Kind::Activations, layout.as_ref().map_or(0, Layout::working_bytes)),
-    ];
-    let pass = is_acted_out.then(|| (model.architecture(), loads));
-    let recording = step::record_serving(&held, pass, model.channels(), job, gpu.chip())?;
-    Ok(Recording { params: weights.params, host_bytes: weights.on_host, serving: Some(serving), ..recording })
+
+    let runs_model = server.engine == Engine::Transformers && model.has_config();
+    // Where it is known, each weight is loaded by itself, because the allocator rounds each of them up.
+    let loaded_bytes = if runs_model && plan.gpus == 1 { weights.in_known_tensors } else { None };
+    let hold = |kind, bytes| Tensor::empty(&runner.device, &[bytes], DType::U8).labelled(kind);
+    let _held = runner.each_step(Phase::Prefill, || {
+        [
+            hold(Kind::Weights, weights.on_each_card.saturating_sub(loaded_bytes.unwrap_or(0))),
+            hold(Kind::KvCache, serving.cache_bytes()),
+            hold(Kind::Activations, layout.as_ref().map_or(0, Layout::working_bytes)),
+        ]
+    });
+    let loaded = match (runs_model, loaded_bytes) {
+        (false, _) => None,
+        (true, Some(_)) => Some(runner.load(model, Role::Frozen)?),
+        (true, None) => Some(runner.device.without_memory(|| runner.load(model, Role::Frozen))?),
+    };
+    // The cache is among the held blocks, so the pass makes none.
+    match &loaded {
+        Some(loaded) if plan.head.generates() => step::generate(runner, loaded, Caching::Off),
+        Some(loaded) => step::infer(runner, loaded, Caching::Off),
+        None => {}
+    }
+    let recording =
+        Recording { params: weights.params, host_bytes: weights.on_host, ..runner.finish(1, None)? };
+    Ok((recording, serving))
 }
 
-fn by_kind(layout: &Layout) -> Vec<CacheLayers> {
-    let mut distinct: Vec<(Memory, u64)> = Vec::new();
-    for &memory in &layout.footprint.layers {
-        match distinct.iter_mut().find(|(seen, _)| *seen == memory) {
+fn cache_by_kind(layout: &Layout) -> Vec<CacheLayers> {
+    // Sizing a layer looks at all the others, so each distinct one is sized once.
+    let mut distinct: Vec<(CacheLayer, u64)> = Vec::new();
+    for &layer in &layout.footprint.layers {
+        match distinct.iter_mut().find(|(seen, _)| *seen == layer) {
             Some((_, count)) => *count += 1,
-            None => distinct.push((memory, 1)),
+            None => distinct.push((layer, 1)),
         }
     }
     let mut kinds: Vec<CacheLayers> = Vec::new();
-    for (memory, count) in distinct {
-        let (kind, window) = match memory {
-            Memory::Keys { span: Span::Whole, .. } => ("full", None),
-            Memory::Keys { span: Span::Window(size), .. } => ("sliding", Some(size)),
-            Memory::Keys { span: Span::Chunk(size), .. } => ("chunked", Some(size)),
-            Memory::Latent(_) => ("latent", None),
-            Memory::State { .. } => ("state", None),
+    for (layer, count) in distinct {
+        let kind = match layer {
+            CacheLayer::KeyValue { span: Span::Full, .. } => "full",
+            CacheLayer::KeyValue { span: Span::Sliding(_), .. } => "sliding",
+            CacheLayer::KeyValue { span: Span::Chunked(_), .. } => "chunked",
+            CacheLayer::Latent { .. } => "latent",
+            CacheLayer::State { .. } => "state",
         };
-        let cache_bytes =
-            product(&[layout.layer_bytes(memory, layout.job.tokens()), count, layout.job.batch]);
+        let cache_bytes = product(&[layout.layer_bytes(layer), count, layout.plan.batch]);
         match kinds.iter_mut().find(|seen| seen.kind == kind) {
             Some(seen) => {
-                (seen.count, seen.cache_bytes) =
-                    (seen.count + count, seen.cache_bytes.saturating_add(cache_bytes))
+                seen.count += count;
+                seen.cache_bytes = seen.cache_bytes.saturating_add(cache_bytes);
             }
-            None => kinds.push(CacheLayers { kind: kind.to_owned(), window, count, cache_bytes }),
+            None => kinds.push(CacheLayers {
+                kind: kind.to_owned(),
+                window: layer.span().window(),
+                count,
+                cache_bytes,
+            }),
         }
     }
     kinds

@@ -1,58 +1,51 @@
-//! The size of a served model's weights, from its files if they were read and otherwise from its config.
+//! The size of a served model's weights, from its files if they were read and otherwise from its description.
 
-use crate::model::Packing;
-use crate::tensor::product;
-use crate::{Engine, Error, Job, Model, Precision, step};
+use crate::arithmetic::product;
+use crate::choice::Engine;
+use crate::error::Error;
+use crate::model::Model;
+use crate::plan::Plan;
+use crate::step::{self, Role};
 
-pub(super) struct Sized {
+pub(super) struct WeightSizes {
     pub(super) params: u64,
     pub(super) on_each_card: u64,
     pub(super) on_host: Option<u64>,
     /// Of all tensors in the files, if those are what is counted.
     pub(super) in_files: Option<u64>,
+    /// Of the description's tensors. `None` if there is none, or if a quantized checkpoint's files know better.
+    pub(super) in_known_tensors: Option<u64>,
 }
 
-pub(super) fn size(model: &Model, job: &Job, engine: Engine) -> Result<Sized, Error> {
-    let float = float_bytes(job);
-    let files = model.weights().filter(|_| job.quantize.is_none());
-    let inventory = model.has_config().then(|| step::inventory(model.architecture(), job)).transpose()?;
-    let whole = match (files, &inventory) {
-        (Some(files), _)
-            if files.precision().is_some_and(|own| own != job.precision) && model.packing().is_none() =>
+pub(super) fn size(model: &Model, plan: &Plan, engine: Engine) -> Result<WeightSizes, Error> {
+    let float_bytes = plan.precision.weight_bytes();
+    let parameters = step::parameters(model, plan, Role::Frozen)?;
+    let files = if plan.quantize.is_some() { None } else { model.weights() };
+    let total = match files {
+        None => parameters.bytes(),
+        Some(files)
+            if files.precision().is_some_and(|own| own != plan.precision) && !model.is_quantized() =>
         {
-            files.cast_to(float)
+            files.cast_to(float_bytes)
         }
-        (Some(files), _) => files.bytes(),
-        (None, Some(inventory)) => {
-            let packed_bytes = |matrix| match job.quantize {
-                Some(_) => Packing::nf4_bytes(matrix),
-                None => model.packing()?.bytes(matrix),
-            };
-            let packed =
-                inventory.matrices.iter().filter_map(|matrix| Some((matrix.values(), packed_bytes(matrix)?)));
-            let (plain, bytes) = packed.fold((inventory.count, 0u64), |(plain, all), (values, bytes)| {
-                (plain.saturating_sub(values), all.saturating_add(bytes))
-            });
-            product(&[plain, float]).saturating_add(bytes)
-        }
-        (None, None) => {
-            return Err(Error::setting("quantize", "needs a config of a known family; leave it out"));
-        }
+        Some(files) => files.bytes(),
     };
-    let on_host =
-        files.and_then(|files| files.host_bytes()).filter(|&bytes| bytes > 0 && engine == Engine::LlamaCpp);
-    let on_cards = whole.saturating_sub(on_host.unwrap_or(0));
-    // transformers gives each card all of the embeddings.
-    let footprint = model.description().footprint.as_ref().filter(|_| engine == Engine::Transformers);
-    let copied = footprint.map_or(0, |it| product(&[it.vocabulary, it.hidden, float])).min(on_cards);
-    Ok(Sized {
-        params: inventory.map_or_else(|| model.params(), |inventory| inventory.count),
-        on_each_card: (on_cards - copied).div_ceil(job.gpus) + copied,
+    // llama.cpp leaves the token embeddings in RAM, and transformers gives each card all of them.
+    let (on_host, on_every_card) = match engine {
+        Engine::LlamaCpp => (files.and_then(|files| files.host_bytes()).filter(|&bytes| bytes > 0), 0),
+        Engine::Transformers => {
+            (None, model.footprint().map_or(0, |it| product(&[it.vocab_size, it.hidden_size, float_bytes])))
+        }
+        Engine::Vllm => (None, 0),
+    };
+    let on_cards = total.saturating_sub(on_host.unwrap_or(0));
+    let on_every_card = on_every_card.min(on_cards);
+    let knows_tensors = model.has_config() && !(files.is_some() && model.is_quantized());
+    Ok(WeightSizes {
+        params: if model.has_config() { parameters.count() } else { model.params() },
+        on_each_card: (on_cards - on_every_card).div_ceil(plan.gpus) + on_every_card,
         on_host,
         in_files: files.map(|files| files.bytes()),
+        in_known_tensors: knows_tensors.then(|| parameters.bytes()),
     })
-}
-
-pub(super) fn float_bytes(job: &Job) -> u64 {
-    if job.precision == Precision::Fp32 { 4 } else { 2 }
 }

@@ -3,9 +3,10 @@
 use std::io::Read;
 
 use super::{DEFAULT_BATCH, HEADS, Training};
-use crate::gap::config_field;
-use crate::model::{Caveat, Config, When, read_yaml};
-use crate::{Error, Gap, Part};
+use crate::error::Error;
+use crate::gap::{Gap, Part, config_field};
+use crate::model::{Caveat, Config, When};
+use crate::text::read_yaml;
 
 /// What only a config can set.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -114,7 +115,8 @@ impl Training {
             );
         }
 
-        let (train, validation) = (trainer.part("train_data_loader")?, trainer.part("val_data_loader")?);
+        let train = trainer.part("train_data_loader")?;
+        let validation = trainer.part("val_data_loader")?;
         self.batch = train.optional_size("batch_size")?;
         // Validation saves nothing for a backward pass, so at the training batch it needs less.
         let is_larger = |&batch: &u64| batch > self.batch.unwrap_or(DEFAULT_BATCH);
@@ -134,7 +136,8 @@ impl Training {
     }
 
     fn read_heads(&mut self, heads: &Config) -> Result<(), Error> {
-        let (maps, vectors) = (heads.part("confmaps")?, heads.part("class_vectors")?);
+        let maps = heads.part("confmaps")?;
+        let vectors = heads.part("class_vectors")?;
         let second = heads.part(if heads.get("pafs").is_some() { "pafs" } else { "class_maps" })?;
         self.output_stride = maps.optional_size("output_stride")?;
         maps.more_if_true("use_sigmoid_activation", When::Always)?;
@@ -188,7 +191,7 @@ fn read_backbone(family: &str, config: &Config) -> Result<Training, Error> {
     if training.options.kernel.is_multiple_of(2) {
         return Err(Error::Config {
             field: "kernel_size",
-            problem: "is even, which is not described; use an odd one".into(),
+            problem: "is even, which is not supported; use an odd one".into(),
         });
     }
     Ok(training)
@@ -212,10 +215,9 @@ fn the_one(
     let problem = match &section.names()[..] {
         [name] => match known.iter().find(|known| *known == name) {
             Some(&name) => return Ok((name, section.part(name)?)),
-            None => format!(
-                "has the {what} {name}, which is not described (those that are: {})",
-                known.join(", ")
-            ),
+            None => {
+                format!("has the {what} {name}, which is not supported (supported: {})", known.join(", "))
+            }
         },
         [] => format!("has no {what}; fill in one of {}", known.join(", ")),
         names => format!("has more than one {what} ({}); set all but one to null", names.join(" and ")),

@@ -4,7 +4,7 @@
 use serde::Serialize;
 
 use super::{DEFAULT_BATCH, DEFAULT_KEYPOINTS, Training};
-use crate::Error;
+use crate::error::Error;
 
 const FLOAT: f64 = 4.0;
 const MB: f64 = 1e6;
@@ -96,14 +96,13 @@ impl Training {
     /// If the image's size is unknown, or a setting is out of range.
     pub fn formula(&self, available_ram_bytes: Option<u64>) -> Result<Formula, Error> {
         self.check()?;
-        let (filters, rate) = (self.filters.unwrap_or(32) as f64, self.filters_rate.unwrap_or(1.5));
-        let (max_stride, output_stride) = (self.max_stride.unwrap_or(16), self.output_stride.unwrap_or(1));
-        let [batch, channels, keypoints] = [
-            self.batch.unwrap_or(DEFAULT_BATCH),
-            self.channels.unwrap_or(1),
-            self.keypoints.unwrap_or(DEFAULT_KEYPOINTS),
-        ]
-        .map(|count| count as f64);
+        let filters = self.filters.unwrap_or(32) as f64;
+        let rate = self.filters_rate.unwrap_or(1.5);
+        let max_stride = self.max_stride.unwrap_or(16);
+        let output_stride = self.output_stride.unwrap_or(1);
+        let batch = self.batch.unwrap_or(DEFAULT_BATCH) as f64;
+        let channels = self.channels.unwrap_or(1) as f64;
+        let keypoints = self.keypoints.unwrap_or(DEFAULT_KEYPOINTS) as f64;
         let frame = self.frame()?;
         let [height, width] = self.network_input(frame, max_stride)?;
         let pixels = |stride: u64| (height / stride * (width / stride)) as f64;
@@ -122,20 +121,18 @@ impl Training {
                 let mut params: f64 =
                     widths.iter().map(|&width| block(std::mem::replace(&mut last, width), width)).sum();
                 for level in (output_stride.ilog2()..depth).rev() {
-                    let (skip, next) = ((filters * rate.powf(level.into())).trunc(), (last / rate).trunc());
+                    let skip = (filters * rate.powf(level.into())).trunc();
+                    let next = (last / rate).trunc();
                     params += block(std::mem::replace(&mut last, next) + skip, next);
                 }
                 params + (last + 1.0) * keypoints
             }
         };
         let features: f64 = widths.iter().zip(0..).map(|(width, level)| width * pixels(1 << level)).sum();
-        let [weights, images, activations, confmaps] = [
-            params,
-            batch * pixels(1) * channels,
-            2.0 * batch * features,
-            batch * pixels(output_stride) * keypoints,
-        ]
-        .map(|floats| floats * FLOAT);
+        let weights = params * FLOAT;
+        let images = batch * pixels(1) * channels * FLOAT;
+        let activations = 2.0 * batch * features * FLOAT;
+        let confmaps = batch * pixels(output_stride) * keypoints * FLOAT;
         let total = (weights + images + 2.0 * activations + confmaps) / MB;
         let (gpu_status, gpu_message) = match total {
             ..4000.0 => (Status::Green, "An 8 GB card will do."),

@@ -7,7 +7,7 @@ use hdf5_reader::{Dataset, Hdf5File, RangeRequestStorage};
 use serde_json::Value;
 
 use super::Training;
-use crate::Error;
+use crate::error::Error;
 
 const SIGNATURE: &[u8; 8] = b"\x89HDF\r\n\x1a\n";
 /// How SLEAP numbers a skeleton's edges, as against its symmetries.
@@ -41,18 +41,18 @@ impl Labels {
         (&mut reader).take(8).read_to_end(&mut start).map_err(Error::Read)?;
         if start != SIGNATURE {
             let is_pointer = start.starts_with(b"version ");
-            let mend = if is_pointer {
+            let problem = if is_pointer {
                 "it is a Git LFS pointer; run git lfs pull"
             } else {
                 "it is not HDF5; give the file that SLEAP saved"
             };
-            return Err(Error::NotLabels(mend.to_owned()));
+            return Err(Error::NotLabels(problem.to_owned()));
         }
         let length = reader.seek(SeekFrom::End(0)).map_err(Error::Read)?;
         let reader = Mutex::new(reader);
         let storage = RangeRequestStorage::new(length, move |offset, count| {
-            let (mut reader, mut bytes) =
-                (reader.lock().unwrap_or_else(PoisonError::into_inner), vec![0; count]);
+            let mut reader = reader.lock().unwrap_or_else(PoisonError::into_inner);
+            let mut bytes = vec![0; count];
             reader.seek(SeekFrom::Start(offset))?;
             reader.read_exact(&mut bytes)?;
             Ok(bytes)
@@ -132,13 +132,13 @@ impl Training {
     #[must_use]
     pub fn with_labels(self, labels: &Labels) -> Self {
         let some = |count: u64| (count > 0).then_some(count);
+        // A skeleton's edges are no use with another number of keypoints.
+        let has_same_skeleton = self.keypoints.is_none_or(|own| own == labels.keypoints);
+        let labelled_edges = if has_same_skeleton { some(labels.edges) } else { None };
         Self {
             image: self.image.or(labels.image),
             channels: self.channels.or(labels.channels),
-            // A skeleton's edges are no use with another number of keypoints.
-            edges: self
-                .edges
-                .or(some(labels.edges).filter(|_| self.keypoints.is_none_or(|own| own == labels.keypoints))),
+            edges: self.edges.or(labelled_edges),
             keypoints: self.keypoints.or(some(labels.keypoints)),
             classes: self.classes.or(some(labels.tracks)),
             frames: self.frames.or(Some(labels.frames)),

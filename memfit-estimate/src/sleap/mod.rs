@@ -17,6 +17,7 @@ mod formula;
 #[cfg(feature = "slp")]
 mod labels;
 mod network;
+mod settings;
 
 pub use formula::{Formula, Status};
 #[cfg(feature = "slp")]
@@ -24,9 +25,12 @@ pub use labels::Labels;
 use network::{Backbone, Encoder, Output, Spec};
 use serde::Serialize;
 
+use crate::choice::Head;
+use crate::error::Error;
+use crate::job::{Field, Job};
+use crate::message::{Message, message};
 use crate::model::vision::{convnext, swin};
-use crate::model::{Caveat, Description, Input};
-use crate::{Error, Head, Job, Model};
+use crate::model::{Caveat, Description, Images, Model};
 
 const DEFAULT_BATCH: u64 = 4;
 const DEFAULT_KEYPOINTS: u64 = 24;
@@ -156,9 +160,9 @@ impl Training {
         }
     }
 
-    /// The job that sleap-nn runs: fp32 with Adam.
+    /// The job that sleap-nn runs: fp32 with Adam, in a loop that keeps only the loss.
     pub fn job(&self) -> Job {
-        Job::train().batch(self.batch.unwrap_or(DEFAULT_BATCH))
+        Job::train().batch(self.batch.unwrap_or(DEFAULT_BATCH)).keep_outputs(false)
     }
 
     /// The real network, made for the input that it gets after cropping, scaling and padding.
@@ -174,7 +178,7 @@ impl Training {
         let size = match all.crop {
             Some(side) => [side; 2],
             None if crops(head) => {
-                return Err(missing("crop", "the size of the square around an animal, such as 192"));
+                return Err(missing(Field::Crop, "the size of the square around an animal, such as 192"));
             }
             None => all.frame()?,
         };
@@ -204,25 +208,33 @@ impl Training {
             _ => None,
         });
         let backbone = Backbone { encoder, rate: all.filters_rate.unwrap_or(1.0), options };
-        let input = Input::Images { channels, size, is_fixed: false };
+        let input = Images { channels, size, is_fixed: false };
         let spec = Spec::new(channels, backbone, outputs)?;
         let caveats =
             self.caveats.iter().cloned().chain(options.tiling.map(|tiling| tiling.caveat(size))).collect();
-        Model::described(family, Description::convolutional(input, head, spec))
-            .with_caveats(caveats)
-            .checked()
+        Ok(Model::described(family, Description::convolutional(input, head, spec))?.with_caveats(caveats))
     }
 
     fn frame(&self) -> Result<[u64; 2], Error> {
         self.image.ok_or_else(|| {
-            missing("image", "the frames' height and width, such as 1024x1280, or `labels` that state them")
+            missing(
+                Field::Image,
+                message![
+                    "the frames' height and width, such as 1024x1280, or ",
+                    Field::Labels,
+                    " that state them"
+                ],
+            )
         })
     }
 
     fn network_input(&self, size: [u64; 2], max_stride: u64) -> Result<[u64; 2], Error> {
         let scaled = size.map(|side| (side as f64 * self.input_scale.unwrap_or(1.0)) as u64);
         if scaled.contains(&0) {
-            return Err(Error::setting("input_scale", "leaves nothing of the image; give a larger scale"));
+            return Err(Error::setting(
+                Field::InputScale,
+                "leaves nothing of the image; give a larger scale",
+            ));
         }
         Ok(scaled.map(|side| side.next_multiple_of(max_stride)))
     }
@@ -237,9 +249,9 @@ impl Training {
             ));
         }
         let strides = [
-            ("max_stride", self.max_stride),
-            ("output_stride", self.output_stride),
-            ("output_stride", self.options.second_stride),
+            (Field::MaxStride, self.max_stride),
+            (Field::OutputStride, self.output_stride),
+            (Field::OutputStride, self.options.second_stride),
         ];
         for (field, stride) in strides {
             if let Some(stride) = stride.filter(|stride| !stride.is_power_of_two() || *stride > 1024) {
@@ -251,24 +263,25 @@ impl Training {
         }
         let [height, width] = [0, 1].map(|side| self.image.map(|size| size[side]));
         let counts = [
-            ("image", height),
-            ("image", width),
-            ("crop", self.crop),
-            ("channels", self.channels),
-            ("keypoints", self.keypoints),
-            ("edges", self.edges),
-            ("classes", self.classes),
-            ("filters", self.filters),
-            ("batch", self.batch),
+            (Field::Image, height),
+            (Field::Image, width),
+            (Field::Crop, self.crop),
+            (Field::Channels, self.channels),
+            (Field::Keypoints, self.keypoints),
+            (Field::Edges, self.edges),
+            (Field::Classes, self.classes),
+            (Field::Filters, self.filters),
+            (Field::Batch, self.batch),
         ];
         for (field, count) in counts {
             if let Some(count) = count.filter(|count| !(1..=MOST).contains(count)) {
                 return Err(Error::setting(field, format!("is {count}; give a number from 1 to {MOST}")));
             }
         }
-        for (field, value, least, most) in
-            [("input_scale", self.input_scale, 0.001, 16.0), ("filters_rate", self.filters_rate, 1.0, 4.0)]
-        {
+        for (field, value, least, most) in [
+            (Field::InputScale, self.input_scale, 0.001, 16.0),
+            (Field::FiltersRate, self.filters_rate, 1.0, 4.0),
+        ] {
             if let Some(value) = value.filter(|value| !(least..=most).contains(value)) {
                 return Err(Error::setting(
                     field,
@@ -284,6 +297,9 @@ fn crops(head: Head) -> bool {
     matches!(head, Head::CenteredInstance | Head::MultiClassTopDown)
 }
 
-fn missing(field: &'static str, what: &str) -> Error {
-    Error::setting(field, format!("is needed, since neither a config nor a labels file gives it: {what}"))
+fn missing(field: Field, what: impl Into<Message>) -> Error {
+    Error::setting(
+        field,
+        message!["is needed, since neither a config nor a labels file gives it: ", what.into()],
+    )
 }

@@ -1,10 +1,13 @@
 //! sleap-nn's networks: an encoder, a middle block, a decoder that joins each level's features, and heads.
+//! After its `architectures/`.
 
 use super::config::Options;
-use crate::Error;
-use crate::model::vision::{Layer, Module, convnext, swin};
-use crate::step::{Architecture, Loader, Network, Pass};
-use crate::tensor::{Kind, Tensor, Window};
+use crate::error::Error;
+use crate::job::Field;
+use crate::model::vision::{Layer, convnext, swin};
+use crate::nn::{Architecture, Module, Network, Pass, Scope};
+use crate::script::Kind;
+use crate::tensor::{Kernel2d, Tensor};
 
 /// ConvNeXt and Swin halve the image so often after their stem: three times, and once more before the middle.
 const HALVINGS: u32 = 4;
@@ -63,7 +66,7 @@ impl Spec {
             strides.fold((deepest, 1), |(least, most), stride| (stride.min(least), stride.max(most)));
         if coarsest >= deepest {
             return Err(Error::setting(
-                "output_stride",
+                Field::OutputStride,
                 format!("is {coarsest}; it must be below the deepest stride, {deepest}"),
             ));
         }
@@ -97,7 +100,8 @@ impl Backbone {
         };
         match self.encoder {
             Encoder::Unet { max_stride, .. } => {
-                let (levels, in_stem) = (max_stride.ilog2(), stem_stride.map_or(0, u64::ilog2));
+                let levels = max_stride.ilog2();
+                let in_stem = stem_stride.map_or(0, u64::ilog2);
                 let block = |level: u32, kernel| {
                     Layer::sequence((level > 0).then(|| Layer::max_pool(2)).into_iter().chain(self.convs(
                         convs,
@@ -119,7 +123,7 @@ impl Backbone {
                 let mut layers = swin::features(stem(width), width, depths, window);
                 let last = layers.pop().into_iter().chain([Layer::layer_norm()]);
                 layers.push(Layer::sequence(last));
-                let turned = |(place, layer)| {
+                let channels_first = |(place, layer)| {
                     Layer::sequence(
                         (place > 0)
                             .then(Layer::channels_last)
@@ -127,7 +131,7 @@ impl Backbone {
                             .chain([layer, Layer::channels_first()]),
                     )
                 };
-                every_other(layers.into_iter().enumerate().map(turned).collect(), width)
+                every_other(layers.into_iter().enumerate().map(channels_first).collect(), width)
             }
         }
     }
@@ -149,12 +153,15 @@ struct PoseNetwork {
 }
 
 impl Architecture for Spec {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        let (backbone, options) = (self.backbone, self.backbone.options);
+    fn load(&self, scope: &Scope) -> Box<dyn Network> {
+        let backbone = self.backbone;
+        let options = backbone.options;
         let (steps, levels, widest) = backbone.encoder();
-        let (mut channels, mut joined, mut encoder) = (self.channels, Vec::new(), Vec::new());
+        let mut channels = self.channels;
+        let mut joined = Vec::new();
+        let mut encoder = Vec::new();
         for (layer, is_joined) in steps {
-            encoder.push((layer.load(loader, &mut channels), is_joined));
+            encoder.push((layer.load(scope, &mut channels), is_joined));
             joined.extend(is_joined.then_some(channels));
         }
 
@@ -164,27 +171,27 @@ impl Architecture for Spec {
         );
         let is_unet = matches!(backbone.encoder, Encoder::Unet { .. });
         let mut widths = vec![widest];
-        let mut load_decoder = |loader: &mut Loader| -> Vec<UpBlock> {
+        let mut load_decoder = |scope: &Scope| -> Vec<UpBlock> {
             let up_block = |block: u32| {
-                let (mut channels, width) =
-                    (widths[block as usize], backbone.width(levels.saturating_sub(block + 1)));
+                let mut channels = widths[block as usize];
+                let width = backbone.width(levels.saturating_sub(block + 1));
                 let enlarge = match options.interpolates {
                     true => Layer::upsample(),
                     false => Layer::sequence([Layer::conv_transpose(width, 3), Layer::relu()]),
                 };
-                let enlarge = enlarge.load(loader, &mut channels);
+                let enlarge = enlarge.load(scope, &mut channels);
                 let skip = joined.pop();
                 channels += skip.unwrap_or(0);
                 let refine = backbone.convs(if skip.is_some() { 2 } else { 1 }, width, options.kernel);
                 widths.push(width);
-                UpBlock { enlarge, refine: refine.map(|layer| layer.load(loader, &mut channels)).collect() }
+                UpBlock { enlarge, refine: refine.map(|layer| layer.load(scope, &mut channels)).collect() }
             };
             (0..self.up_blocks).map(up_block).collect()
         };
         // A UNet registers its decoder first.
-        let early = is_unet.then(|| load_decoder(loader));
-        let middle = middle.load(loader, &mut channels);
-        let decoder = early.unwrap_or_else(|| load_decoder(loader));
+        let early = is_unet.then(|| load_decoder(scope));
+        let middle = middle.load(scope, &mut channels);
+        let decoder = early.unwrap_or_else(|| load_decoder(scope));
 
         let head = |output: &Output| {
             let (layer, level) = match *output {
@@ -195,7 +202,7 @@ impl Architecture for Spec {
                 }
                 Output::Classes(classes) => (class_head(classes, options), 0),
             };
-            (layer.load(loader, &mut widths[level].clone()), level)
+            (layer.load(scope, &mut widths[level].clone()), level)
         };
         Box::new(PoseNetwork {
             encoder,
@@ -210,7 +217,7 @@ impl Architecture for Spec {
 fn class_head(classes: u64, options: Options) -> Layer {
     let pool = Layer::function(|x| {
         let side = x.image_size().into_iter().min().unwrap_or(1);
-        x.max_pool(Window { size: side, stride: u64::MAX, padding: 0 })
+        x.max_pool2d(Kernel2d { size: side, stride: u64::MAX, padding: 0 })
     });
     let hidden = (0..options.class_layers).flat_map(|_| [Layer::linear(options.class_units), Layer::relu()]);
     let last = [Layer::linear(classes), Layer::function(Tensor::softmax)];
@@ -219,7 +226,7 @@ fn class_head(classes: u64, options: Options) -> Layer {
 
 impl Network for PoseNetwork {
     fn forward(&self, pass: &Pass) -> Vec<Tensor> {
-        let levels = self.backbone(&pass.input);
+        let levels = self.backbone(&pass.inputs.pixel_values);
         self.heads.iter().map(|(head, level)| head(&levels[*level]).labelled(Kind::Logits)).collect()
     }
 }
@@ -227,20 +234,23 @@ impl Network for PoseNetwork {
 impl PoseNetwork {
     /// The middle block's result, and each decoder block's.
     fn backbone(&self, images: &Tensor) -> Vec<Tensor> {
-        let (mut x, mut features, mut others) = (images.clone(), Vec::new(), Vec::new());
+        let mut x = images.clone();
+        let mut features = Vec::new();
+        let mut others = Vec::new();
         for (step, is_joined) in &self.encoder {
             x = step(&x);
             features.extend(is_joined.then(|| x.clone()));
             others.extend(self.keeps_all.then(|| x.clone()));
         }
-        let (mut levels, mut skips) = (vec![(self.middle)(&x)], features.iter().rev());
+        let mut levels = vec![(self.middle)(&x)];
+        let mut skips = features.iter().rev();
         for block in &self.decoder {
             let mut h = (block.enlarge)(&levels[levels.len() - 1]);
             if let Some(skip) = skips.next() {
                 if h.image_size() != skip.image_size() {
-                    h = h.resize(skip.image_size());
+                    h = h.interpolate(skip.image_size());
                 }
-                h = Tensor::join(&[skip, &h], 1);
+                h = Tensor::cat(&[skip, &h], 1);
             }
             levels.push(block.refine.iter().fold(h, |h, layer| layer(&h)));
         }

@@ -1,86 +1,100 @@
-//! Greedy decoding, as transformers' `generate` does it.
+//! Greedy decoding, after `generate` in transformers' `generation/utils.py`.
 
-use super::cache::Cache;
-use super::script::{Recorder, Repeat};
-use super::{Caching, Pass, Run, Script};
-use crate::Phase;
-use crate::tensor::{DType, Kind, Tensor};
+use super::loaded::LoadedModel;
+use super::runner::Runner;
+use crate::model::Caching;
+use crate::nn::{Cache, Pass, Transformer};
+use crate::script::{Kind, Phase};
+use crate::tensor::{DType, Tensor};
 
-/// Of a longer generation, at most this many evenly spaced steps are acted out.
+/// Of a longer generation, at most this many evenly spaced steps are simulated.
 pub(crate) const MOST_DECODE_STEPS: u64 = 64;
 /// A model with more layers than this gets fewer steps. The deepest public decoder has 126.
 const DEEPEST_IN_FULL: u64 = 128;
 /// One on the way, and the last two.
 const FEWEST_DECODE_STEPS: u64 = 3;
 
-/// What lives from one token to the next.
-struct Sequences {
-    tokens: Tensor,
-    positions: Tensor,
-    padding: Option<Tensor>,
-    cache: Option<Cache>,
-    scores: Option<Tensor>,
-    /// What an encoder made of the prompt.
-    source: Option<Tensor>,
-}
+pub(crate) fn generate(runner: &Runner, model: &LoadedModel, caching: Caching) {
+    let Some(network) = model.network.as_transformer() else { return };
+    runner.each_step(Phase::Prefill, || {
+        let prompt = model.integers(model.plan.seq);
+        let mut generation = Generation::start(model, network, &prompt, caching);
+        runner.forward(model, || {
+            let first = generation.encode();
+            generation.next_token(first, 0, None);
 
-impl Run<'_> {
-    pub(super) fn generate(&self, caching: Caching, mut recorder: Recorder) -> Script {
-        let length = self.job.tokens();
-        let prompt = self.integers(length);
-        let (padding, positions) = (self.padding(length), self.integers(length));
-        let mut sequences = Sequences {
-            tokens: prompt.clone(),
-            positions,
-            padding,
-            cache: caching.start(),
-            scores: None,
-            source: None,
-        };
-        self.forward(|| {
-            let pass = Pass::new(self.job, prompt.clone(), sequences.padding.clone());
-            sequences.source = self.network.as_transformer().and_then(|network| network.encode(&pass));
-            drop(pass);
-            // After an encoder, the decoder starts from one token.
-            let length = if sequences.source.is_some() { 1 } else { length };
-            self.next_token(&mut sequences, length, 0, None);
-            recorder.end_phase(Phase::Prefill);
-            let last = length + self.job.tokens_fed_back();
-            for total in decode_lengths(length, last, most_steps(self.layers as u64), caching) {
+            runner.begin(Phase::Decode);
+            let last = first + model.plan.tokens_fed_back();
+            for length in decode_lengths(first, last, most_steps(model.parameters.layers as u64), caching) {
                 match caching {
-                    Caching::Off => self.next_token(&mut sequences, total, 0, None),
-                    Caching::RestartsAfter(limit) if total == limit + 1 => {
-                        self.next_token(&mut sequences, total, 0, caching.start());
+                    Caching::Off => generation.next_token(length, 0, None),
+                    Caching::RestartsAfter(limit) if length == limit + 1 => {
+                        generation.next_token(length, 0, caching.start());
                     }
-                    _ => self.next_token(&mut sequences, 1, total - 1, None),
+                    Caching::On | Caching::RestartsAfter(_) => generation.next_token(1, length - 1, None),
                 }
             }
-            recorder.end_phase(Phase::Decode);
         });
-        recorder.end_stage(Repeat::EachStep(1));
-        recorder.finish(1)
+    });
+}
+
+/// What lives from one token to the next.
+struct Generation<'a> {
+    model: &'a LoadedModel<'a>,
+    network: &'a dyn Transformer,
+    input_ids: Tensor,
+    attention_mask: Option<Tensor>,
+    position_ids: Tensor,
+    cache: Option<Cache>,
+    next_token_scores: Option<Tensor>,
+    encoder_output: Option<Tensor>,
+}
+
+impl<'a> Generation<'a> {
+    fn start(
+        model: &'a LoadedModel<'a>,
+        network: &'a dyn Transformer,
+        prompt: &Tensor,
+        caching: Caching,
+    ) -> Self {
+        Self {
+            model,
+            network,
+            input_ids: prompt.clone(),
+            attention_mask: model.attention_mask(prompt.columns()),
+            position_ids: model.integers(prompt.columns()),
+            cache: caching.start(),
+            next_token_scores: None,
+            encoder_output: None,
+        }
+    }
+
+    /// Runs the encoder, if there is one. Returns the tokens that the decoder starts from: the prompt, or a single one.
+    fn encode(&mut self) -> u64 {
+        let inputs = self.model.inputs_with(self.input_ids.clone());
+        self.encoder_output = self.network.encode(&self.model.bare_pass(inputs, self.attention_mask.clone()));
+        if self.encoder_output.is_some() { 1 } else { self.input_ids.columns() }
     }
 
     /// Reads `count` tokens after `past` cached ones, and appends one. A `new_cache` replaces the old
     /// one, but only once it is full.
-    fn next_token(&self, sequences: &mut Sequences, count: u64, past: u64, new_cache: Option<Cache>) {
+    fn next_token(&mut self, count: u64, past: u64, new_cache: Option<Cache>) {
+        let model = self.model;
         let pass = Pass {
-            past,
-            source: sequences.source.clone().into(),
-            positions: Some(sequences.positions.slice(1, count)),
-            cache: new_cache.or_else(|| sequences.cache.clone()),
-            ..Pass::new(self.job, self.integers(count), sequences.padding.clone())
+            position_ids: Some(self.position_ids.slice(1, count)),
+            cache: new_cache.as_ref().or(self.cache.as_ref()).map(|cache| cache.after(past)),
+            ..model.bare_pass(model.inputs_with(model.integers(count)), self.attention_mask.clone())
         };
-        let Some(network) = self.network.as_transformer() else { return };
-        let logits = network.logits(&network.hidden_states(&pass).slice(1, 1));
-        sequences.cache = pass.cache.clone();
+        pass.set_encoder_output(self.encoder_output.clone());
+        let logits = self.network.logits(&self.network.hidden_states(&pass).slice(1, 1));
+        self.cache = pass.cache.clone();
         drop(pass);
 
         let length = past + count + 1;
-        sequences.positions = self.integers(length);
-        sequences.padding = self.padding(length);
-        sequences.scores.replace(logits.empty_like_as(DType::F32).labelled(Kind::Logits));
-        sequences.tokens = self.integers(length);
+        self.position_ids = model.integers(length);
+        self.attention_mask = model.attention_mask(length);
+        self.next_token_scores.replace(logits.empty_like_as(DType::F32).labelled(Kind::Logits));
+        self.input_ids = model.integers(length);
     }
 }
 
@@ -91,7 +105,7 @@ fn most_steps(layers: u64) -> u64 {
     (MOST_DECODE_STEPS * DEEPEST_IN_FULL.pow(2) / depth.pow(2)).max(FEWEST_DECODE_STEPS)
 }
 
-/// The sequences' length in each decoding step that is acted out. The step before the last is among
+/// The sequences' length in each decoding step that is simulated. The step before the last is among
 /// them, so that the last one grows the cache by a single token, as it really does.
 fn decode_lengths(prompt: u64, last: u64, most: u64, caching: Caching) -> Vec<u64> {
     let steps = (last - prompt).min(most);

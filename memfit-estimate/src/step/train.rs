@@ -1,77 +1,33 @@
-//! The training loop.
+//! The training loop. `xtask/python/recipe.py` has the same in PyTorch.
 
-use super::optimizer::{make_state, update};
-use super::script::{Recorder, Repeat};
-use super::{Run, Script};
-use crate::tensor::Kind;
-use crate::{Optimizer, Phase};
+use super::loaded::Role;
+use super::loss::supervised_pass;
+use super::runner::{Recording, Runner};
+use crate::error::Error;
+use crate::model::Model;
+use crate::plan::Training;
 
 /// The first step makes the optimizer's state and the second runs beside it. The third shows whether
 /// the holes that these left in the allocator's segments cost any more.
-const STEPS: u64 = 3;
+pub(super) const STEPS: u64 = 3;
 
-impl Run<'_> {
-    /// Records each distinct part of a step once. The script repeats them.
-    pub(super) fn train(&self, mut recorder: Recorder) -> Script {
-        let optimizer = self.optimizer();
-        let once = |recorder: &mut Recorder| {
-            recorder.end_phase(Phase::Optimizer);
-            recorder.end_stage(Repeat::FirstStepOnly);
-        };
-        let record_state = |recorder: &mut Recorder| {
-            let state =
-                self.device.making(Kind::OptimizerState, || make_state(optimizer, &self.wrapper.optimized()));
-            once(recorder);
-            state
-        };
-        // Adagrad makes its state when it is built, and the others in their first step.
-        let early_state = (optimizer == Optimizer::Adagrad).then(|| record_state(&mut recorder));
+pub(crate) fn train<'a>(
+    runner: &Runner<'a>,
+    model: &'a Model,
+    training: &Training,
+) -> Result<Recording, Error> {
+    let model = runner.load(model, Role::Trained)?;
+    let mut optimizer = runner.optimizer(&model, training.optimizer);
+    // A hand-written loop says `outputs = model(**batch)`. The Trainer keeps nothing but a detached loss.
+    let outputs = training.keep_outputs.then(|| runner.variable());
 
-        self.micro_batch(&mut recorder);
-        recorder.end_stage(Repeat::EachStep(1));
-        let accumulates = self.job.accumulate > 1;
-        if accumulates {
-            self.wrapper.settle();
-            once(&mut recorder);
-            self.micro_batch(&mut recorder);
-            recorder.end_stage(Repeat::EachStep(self.job.accumulate - 1));
-        }
+    runner.micro_batches(&model, training.accumulate, || {
+        let batch = model.batch();
+        let loss = runner.forward(&model, || supervised_pass(&model, &batch, training, outputs.as_ref()));
+        runner.backward(&model, loss, outputs.as_ref());
+    });
+    runner.step(&model, &mut optimizer);
 
-        let _state = early_state.unwrap_or_else(|| record_state(&mut recorder));
-        self.wrapper.step(&|weights| update(optimizer, weights));
-        recorder.end_phase(Phase::Optimizer);
-        recorder.end_stage(Repeat::EachStep(1));
-        if !accumulates {
-            self.wrapper.settle();
-            once(&mut recorder);
-        }
-        recorder.finish(STEPS)
-    }
-
-    fn micro_batch(&self, recorder: &mut Recorder) {
-        let inputs = self.inputs();
-        let targets = self.targets(&inputs);
-        self.wrapper.enter(0);
-        let loss = self.device.training(|| self.forward(|| self.loss(&inputs, &targets)));
-        self.wrapper.leave(0);
-        recorder.end_phase(Phase::Forward);
-        self.wrapper.enter_backward(0);
-        loss.backward();
-        self.wrapper.leave_backward(0);
-        drop((inputs, targets));
-        recorder.end_phase(Phase::Backward);
-    }
-
-    fn optimizer(&self) -> Optimizer {
-        self.job.optimizer.unwrap_or(Optimizer::AdamW)
-    }
-
-    /// An offloaded optimizer has the fp32 weights, their gradients and its state.
-    pub(super) fn host_bytes(&self) -> Option<u64> {
-        let share = self.wrapper.offloaded()?;
-        let state = self.device.without_memory(|| make_state(self.optimizer(), std::slice::from_ref(&share)));
-        let each =
-            state.iter().chain([&share, &share]).map(|tensor| tensor.bytes()).fold(0, u64::saturating_add);
-        Some(each.saturating_mul(self.job.gpus))
-    }
+    let host_bytes = model.wrapper.offloaded().map(|share| optimizer.host_bytes(&share, runner.plan.gpus));
+    Ok(Recording { host_bytes, ..runner.finish(STEPS, Some(&model))? })
 }

@@ -1,11 +1,12 @@
-//! Automatic mixed precision: `torch.autocast`.
+//! Automatic mixed precision: `torch.autocast` (`aten/src/ATen/autocast_mode.cpp`).
 
 use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use super::autograd::Origin;
 use super::device::scoped;
-use super::{DType, Device, Kind, Tensor};
+use super::{DType, Device, Tensor};
+use crate::script::Kind;
 
 #[derive(Default)]
 pub(super) struct Autocast {

@@ -1,15 +1,19 @@
 //! The backward pass: which tensors stay alive for it, and when each gradient is made and freed.
 //!
 //! Operators go on a tape as they run. PyTorch's engine takes the latest ready node first, which is
-//! the tape read backwards.
+//! the tape read backwards. After `torch/csrc/autograd/`: `engine.cpp`, `input_buffer.cpp` and
+//! `functions/accumulate_grad.h`.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use smallvec::SmallVec;
+
 use super::checkpoint::{Saved, Saving};
 use super::device::scoped;
 use super::layout::Layout;
-use super::{DType, Device, Kind, Tensor};
+use super::{DType, Device, Tensor};
+use crate::script::Kind;
 
 /// Where a tensor's gradient goes.
 #[derive(Clone)]
@@ -17,7 +21,7 @@ pub(super) enum Origin {
     /// To `.grad`.
     Leaf(Rc<Leaf>),
     /// To the node that made the tensor, which finds it in this slot.
-    Slot(usize),
+    Slot(u32),
 }
 
 /// The gradient of a tensor that no operator made.
@@ -35,31 +39,42 @@ pub(super) struct Leaf {
 /// An operator's input that needs a gradient, and the form that the gradient must have.
 struct Edge {
     origin: Origin,
-    layout: Layout,
+    layout: Rc<Layout>,
     dtype: DType,
 }
 
-/// One gradient for each input of an operator. Those of inputs that need none are ignored.
-type Gradients = Vec<Option<Tensor>>;
+/// From the outputs' gradients and the saved tensors, makes one gradient for each input. Those of inputs that need
+/// none are ignored.
+type Backward = Box<dyn FnOnce(&[Tensor], &[Tensor], &mut Vec<Option<Tensor>>)>;
 
-/// Makes the inputs' gradients from the outputs' gradients and the saved tensors.
-type Backward = Box<dyn FnOnce(&[Tensor], &[Tensor]) -> Gradients>;
-
+/// An operator on the tape. There are thousands, so their edges and saved tensors lie in lists of the tape's.
 struct Node {
-    inputs: Vec<Option<Edge>>,
-    outputs: std::ops::Range<usize>,
-    saved: Vec<Saved>,
+    /// Its first entry in each of those lists.
+    first_edge: u32,
+    first_saved: u32,
+    /// The first slot of its outputs.
+    first_slot: u32,
     /// What the node's gradients count as.
     kind: Kind,
     backward: Backward,
+}
+
+/// The operators that have run, in order.
+#[derive(Default)]
+struct Graph {
+    nodes: Vec<Node>,
+    /// One for each input of each node.
+    edges: Vec<Option<Edge>>,
+    saved: Vec<Saved>,
+    /// The gradient of each output of each node, once there is one.
+    slots: Vec<Option<Tensor>>,
 }
 
 #[derive(Default)]
 pub(super) struct Tape {
     pub(super) enabled: Cell<bool>,
     pub(super) saving: RefCell<Saving>,
-    nodes: RefCell<Vec<Node>>,
-    slots: Cell<usize>,
+    graph: RefCell<Graph>,
     /// Leaves made during the forward pass, which live as long as the graph.
     leaves: RefCell<Vec<Tensor>>,
 }
@@ -67,7 +82,7 @@ pub(super) struct Tape {
 /// An operator that is running. It does nothing unless an input needs a gradient.
 pub(super) struct Op<'a, const N: usize> {
     inputs: [Option<&'a Tensor>; N],
-    saved: Vec<Saved>,
+    saved: SmallVec<[Saved; 2]>,
 }
 
 impl<'a, const N: usize> Op<'a, N> {
@@ -76,7 +91,7 @@ impl<'a, const N: usize> Op<'a, N> {
     }
 
     pub(super) fn with_optional(inputs: [Option<&'a Tensor>; N]) -> Self {
-        Self { inputs: inputs.map(|input| input.filter(|input| input.needs_grad())), saved: Vec::new() }
+        Self { inputs: inputs.map(|input| input.filter(|input| input.needs_grad())), saved: SmallVec::new() }
     }
 
     /// Which inputs need a gradient.
@@ -117,20 +132,25 @@ impl<'a, const N: usize> Op<'a, N> {
             return outputs;
         };
         let tape = &device.tape;
-        let count = outputs.as_mut().len();
-        let first = tape.slots.replace(tape.slots.get() + count);
-        for (slot, output) in (first..).zip(outputs.as_mut()) {
+        let graph = &mut *tape.graph.borrow_mut();
+        let first_slot = graph.slots.len() as u32;
+        for (slot, output) in (first_slot..).zip(outputs.as_mut()) {
             output.origin = Some(Origin::Slot(slot));
         }
-        if !tape.saving.borrow().is_second_run() {
-            tape.nodes.borrow_mut().push(Node {
-                inputs: self.inputs.iter().map(|input| input.and_then(Edge::to)).collect(),
-                outputs: first..first + count,
-                saved: self.saved,
-                kind: if device.kind.get() == Kind::Logits { Kind::Logits } else { Kind::Temporaries },
-                backward: Box::new(|grads, saved| backward(grads, saved).into()),
-            });
+        // A checkpoint's second run only makes the saved tensors again.
+        if tape.saving.borrow().is_second_run() {
+            return outputs;
         }
+        graph.nodes.push(Node {
+            first_edge: graph.edges.len() as u32,
+            first_saved: graph.saved.len() as u32,
+            first_slot,
+            kind: if device.kind.get() == Kind::Logits { Kind::Logits } else { Kind::Temporaries },
+            backward: Box::new(|grads, saved, results| results.extend(backward(grads, saved))),
+        });
+        graph.edges.extend(self.inputs.map(|input| input.and_then(Edge::to)));
+        graph.saved.extend(self.saved);
+        graph.slots.resize(graph.slots.len() + outputs.as_mut().len(), None);
         outputs
     }
 }
@@ -141,7 +161,7 @@ impl Edge {
         if let Origin::Leaf(leaf) = &origin {
             leaf.awaited.update(|count| count + 1);
         }
-        Some(Self { origin, layout: input.layout, dtype: input.dtype })
+        Some(Self { origin, layout: input.layout.clone(), dtype: input.dtype })
     }
 
     /// Gives `grad` the input's shape and type.
@@ -156,7 +176,7 @@ impl Edge {
 
     fn send(&self, grad: Tensor, slots: &mut [Option<Tensor>]) {
         match &self.origin {
-            Origin::Slot(slot) => add_share(&mut slots[*slot], grad),
+            Origin::Slot(slot) => add_share(&mut slots[*slot as usize], grad),
             Origin::Leaf(leaf) => leaf.receive(grad, &self.layout),
         }
     }
@@ -191,46 +211,56 @@ impl Leaf {
     }
 }
 
-impl Node {
-    fn run(self, device: &Device, slots: &mut [Option<Tensor>]) {
-        let grads: Vec<Tensor> = slots[self.outputs].iter_mut().filter_map(Option::take).collect();
-        if grads.is_empty() {
-            return;
+impl Graph {
+    /// Runs each node from the last to the first, and lets go of it.
+    fn run(mut self, device: &Device) {
+        let mut grads = Vec::new();
+        let mut unpacked = Vec::new();
+        let mut results = Vec::new();
+        while let Some(node) = self.nodes.pop() {
+            grads.extend(self.slots.drain(node.first_slot as usize..).flatten());
+            let edges = self.edges.drain(node.first_edge as usize..);
+            let saved = self.saved.drain(node.first_saved as usize..);
+            if grads.is_empty() {
+                continue;
+            }
+            unpacked.extend(saved.as_slice().iter().filter_map(|saved| saved.unpack(device)));
+            device.making(node.kind, || {
+                (node.backward)(&grads, &unpacked, &mut results);
+                unpacked.clear();
+                for (edge, result) in edges.as_slice().iter().zip(&mut results) {
+                    match (edge, &mut *result) {
+                        (Some(edge), Some(grad)) => edge.conform(grad),
+                        (None, _) | (_, None) => *result = None,
+                    }
+                }
+                grads.clear();
+                drop(saved);
+                for (edge, result) in edges.as_slice().iter().zip(results.drain(..)) {
+                    if let (Some(edge), Some(grad)) = (edge, result) {
+                        edge.send(grad, &mut self.slots);
+                    }
+                }
+            });
         }
-        let unpacked: Vec<Tensor> = self.saved.iter().filter_map(|saved| saved.unpack(device)).collect();
-        device.making(self.kind, || {
-            let mut results = (self.backward)(&grads, &unpacked);
-            drop(unpacked);
-            for (edge, result) in self.inputs.iter().zip(&mut results) {
-                match (edge, &mut *result) {
-                    (Some(edge), Some(grad)) => edge.conform(grad),
-                    _ => *result = None,
-                }
-            }
-            drop(grads);
-            drop(self.saved);
-            for (edge, result) in self.inputs.iter().zip(results) {
-                if let (Some(edge), Some(grad)) = (edge, result) {
-                    edge.send(grad, slots);
-                }
-            }
-        });
     }
 }
 
 impl Device {
-    /// Runs `f` as a training pass: operators go on the tape, and dropout is on.
-    pub(crate) fn training<T>(&self, f: impl FnOnce() -> T) -> T {
+    /// Runs `f` with its operators going on the tape.
+    pub(crate) fn enable_grad<T>(&self, f: impl FnOnce() -> T) -> T {
         scoped(&self.tape.enabled, true, f)
-    }
-
-    pub(crate) fn is_training(&self) -> bool {
-        self.tape.enabled.get()
     }
 
     /// Runs `f` off the tape, as the inside of a fused operator.
     pub(super) fn no_grad<T>(&self, f: impl FnOnce() -> T) -> T {
         scoped(&self.tape.enabled, false, f)
+    }
+
+    /// Empties the tape with no backward pass.
+    pub(crate) fn discard_graph(&self) {
+        self.tape.graph.take();
+        self.tape.leaves.take();
     }
 }
 
@@ -252,7 +282,7 @@ impl Tensor {
     }
 
     pub(crate) fn needs_grad(&self) -> bool {
-        self.origin.is_some() && self.device().is_training()
+        self.origin.is_some() && self.device().tape.enabled.get()
     }
 
     /// This weight's gradient. One that the loss does not depend on has none.
@@ -280,17 +310,16 @@ impl Tensor {
         }
     }
 
-    /// Runs the backward pass from this loss, and empties the tape.
-    pub(crate) fn backward(self) {
+    /// Runs the backward pass from this loss, and empties the tape. Returns what still lives as long as the loss
+    /// does: the activations that were made leaves, and their gradients.
+    pub(crate) fn backward(self) -> Vec<Self> {
         let device = self.device();
-        let mut slots = vec![None; device.tape.slots.take()];
+        let mut graph = device.tape.graph.take();
         let seed = self.empty_like();
         if let Some(Origin::Slot(slot)) = self.origin {
-            slots[slot] = Some(seed.clone());
+            graph.slots[slot as usize] = Some(seed.clone());
         }
-        for node in device.tape.nodes.take().into_iter().rev() {
-            node.run(device, &mut slots);
-        }
-        device.tape.leaves.take();
+        graph.run(device);
+        device.tape.leaves.take().into_iter().flat_map(|leaf| leaf.grad().into_iter().chain([leaf])).collect()
     }
 }

@@ -1,4 +1,4 @@
-//! Activation checkpointing, as `torch.utils.checkpoint` does it with `use_reentrant=False`.
+//! Activation checkpointing, as `torch/utils/checkpoint.py` does it with `use_reentrant=False`.
 //!
 //! The first run saves nothing. When the backward pass first needs a saved tensor, the function runs
 //! again, but only as far as its last save.
@@ -6,7 +6,8 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use super::{DType, Device, Kind, Tensor};
+use super::{DType, Device, Tensor};
+use crate::script::Kind;
 
 /// Runs `f` without keeping what it saves. `input`, and all that `f` captures, is kept instead.
 pub(crate) fn checkpoint(input: &Tensor, f: impl Fn(&Tensor) -> Tensor + 'static) -> Tensor {
@@ -15,6 +16,7 @@ pub(crate) fn checkpoint(input: &Tensor, f: impl Fn(&Tensor) -> Tensor + 'static
         function: Box::new(f),
         input: input.clone(),
         autocast: device.autocast.dtype.get(),
+        training: device.is_training(),
         saves: Cell::new(0),
         recomputed: RefCell::default(),
     });
@@ -26,6 +28,7 @@ pub(super) struct Frame {
     function: Box<dyn Fn(&Tensor) -> Tensor>,
     input: Tensor,
     autocast: Option<DType>,
+    training: bool,
     saves: Cell<usize>,
     recomputed: RefCell<Vec<Option<Tensor>>>,
 }
@@ -40,7 +43,8 @@ impl Frame {
 
     fn recompute(self: &Rc<Self>, device: &Device) {
         let run = || self.run(device, Saving::SecondRun(self.clone()));
-        device.making(Kind::Activations, || device.with_autocast(self.autocast, || device.training(run)));
+        let as_before = || device.with_training(self.training, || device.enable_grad(run));
+        drop(device.making(Kind::Activations, || device.with_autocast(self.autocast, as_before)));
         device.skipping.set(false);
     }
 }

@@ -1,18 +1,16 @@
 //! Shapes and strides. Strides matter because they decide whether a reshape is a view or a copy.
 //!
-//! Products saturate, so that an absurd job ends as one request that is too large, not as a panic.
+//! After `aten/src/ATen/TensorIterator.cpp` for pointwise results, and `computeStride` in `TensorUtils.cpp` for views.
 
 use std::cmp::Ordering;
+use std::rc::Rc;
+
+use crate::arithmetic::product;
 
 const MAX_RANK: usize = 6;
 
-/// The dimensions of such an image, innermost first.
+/// The dimensions of a channels-last image, innermost first.
 const CHANNELS_LAST: [usize; 4] = [1, 3, 2, 0];
-
-/// It saturates, and a job that large is then refused.
-pub(crate) fn product(sizes: &[u64]) -> u64 {
-    sizes.iter().fold(1, |product, &size| product.saturating_mul(size))
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) struct Layout {
@@ -23,12 +21,12 @@ pub(super) struct Layout {
 
 impl Layout {
     pub(super) fn contiguous(shape: &[u64]) -> Self {
-        Self::packed(shape, (0..shape.len()).rev())
+        Self::dense(shape, (0..shape.len()).rev())
     }
 
     /// `[batch, channels, height, width]`, with the channels outermost or innermost.
     pub(super) fn image(shape: [u64; 4], channels_last: bool) -> Self {
-        if channels_last { Self::packed(&shape, CHANNELS_LAST.into_iter()) } else { Self::contiguous(&shape) }
+        if channels_last { Self::dense(&shape, CHANNELS_LAST.into_iter()) } else { Self::contiguous(&shape) }
     }
 
     /// Whether PyTorch takes this for an image with its channels innermost. In doubt, it does not.
@@ -44,11 +42,12 @@ impl Layout {
     }
 
     /// A layout without gaps, whose dimensions lie in memory in the given order, innermost first.
-    fn packed(shape: &[u64], order: impl Iterator<Item = usize>) -> Self {
+    fn dense(shape: &[u64], order: impl Iterator<Item = usize>) -> Self {
         let mut layout = Self { rank: shape.len(), sizes: [1; MAX_RANK], strides: [0; MAX_RANK] };
         let mut stride = 1u64;
         for dim in order {
-            (layout.sizes[dim], layout.strides[dim]) = (shape[dim], stride);
+            layout.sizes[dim] = shape[dim];
+            layout.strides[dim] = stride;
             stride = stride.saturating_mul(shape[dim].max(1));
         }
         layout
@@ -93,7 +92,32 @@ impl Layout {
                 }
             }
         }
-        Self::packed(shape, order[..rank].iter().copied())
+        Self::dense(shape, order[..rank].iter().copied())
+    }
+
+    /// The same, shared with the first operand in the usual case that it is that operand's.
+    pub(super) fn shared_pointwise<const N: usize>(operands: [&Rc<Self>; N]) -> Rc<Self> {
+        let first = operands[0];
+        let is_alike = |other: &&Rc<Self>| Rc::ptr_eq(other, first) || other == &first;
+        if first.has_standard_strides() && operands.iter().all(is_alike) {
+            return first.clone();
+        }
+        Rc::new(Self::pointwise(operands.map(Rc::as_ref)))
+    }
+
+    /// The contiguous layout of the same shape, shared if it is that already.
+    pub(super) fn standard_like(layout: Rc<Self>) -> Rc<Self> {
+        if layout.has_standard_strides() { layout } else { Rc::new(Self::contiguous(layout.shape())) }
+    }
+
+    /// Whether it is [`Self::contiguous`] exactly, even in dimensions of size 1.
+    fn has_standard_strides(&self) -> bool {
+        let mut expected = 1u64;
+        (0..self.rank).rev().all(|dim| {
+            let is_standard = self.strides[dim] == expected;
+            expected = expected.saturating_mul(self.sizes[dim].max(1));
+            is_standard
+        })
     }
 
     pub(super) fn shape(&self) -> &[u64] {
@@ -119,7 +143,7 @@ impl Layout {
 
     /// Whether the elements fill their memory with no gap and no overlap, in whichever order.
     pub(super) fn is_dense(&self) -> bool {
-        self.same_order_as(&Self::pointwise([self]))
+        self.is_contiguous() || self.same_order_as(&Self::pointwise([self]))
     }
 
     /// Whether two layouts of one shape put each element in the same place.
@@ -136,7 +160,8 @@ impl Layout {
     pub(super) fn permute(&self, order: &[usize]) -> Self {
         let mut permuted = Self { rank: order.len(), ..Self::contiguous(&[]) };
         for (dim, &from) in order.iter().enumerate() {
-            (permuted.sizes[dim], permuted.strides[dim]) = (self.sizes[from], self.strides[from]);
+            permuted.sizes[dim] = self.sizes[from];
+            permuted.strides[dim] = self.strides[from];
         }
         permuted
     }
@@ -147,7 +172,8 @@ impl Layout {
     }
 
     pub(super) fn every_other(mut self, dim: usize) -> Self {
-        (self.sizes[dim], self.strides[dim]) = (self.sizes[dim] / 2, self.strides[dim].saturating_mul(2));
+        self.sizes[dim] /= 2;
+        self.strides[dim] = self.strides[dim].saturating_mul(2);
         self
     }
 
@@ -179,7 +205,8 @@ impl Layout {
         let mut old = (0..self.rank).rev().filter(|&dim| self.sizes[dim] != 1).peekable();
         let mut new = (0..shape.len()).rev().peekable();
         while let Some(innermost) = old.next() {
-            let (step, mut run) = (self.strides[innermost], self.sizes[innermost]);
+            let step = self.strides[innermost];
+            let mut run = self.sizes[innermost];
             while let Some(dim) = old.next_if(|&dim| self.strides[dim] == run.saturating_mul(step)) {
                 run = run.saturating_mul(self.sizes[dim]);
             }

@@ -1,8 +1,8 @@
-//! Layer 3: tensors with a shape, a type and a reference count, and no data.
+//! Tensors with a shape, a type and a reference count, and no data.
 //!
 //! An operator allocates what PyTorch's CUDA kernel would, says what it saves for the backward pass,
 //! and what that pass allocates. Dropping the last reference to a tensor frees its block, as in
-//! Python. Every request goes into a [`Trace`], to be played on the allocator afterwards.
+//! Python. Every request goes into a trace, to be played on the allocator afterwards.
 //!
 //! Lifetimes are the whole point, and Rust's differ from Python's in two places:
 //!
@@ -13,55 +13,95 @@
 mod autocast;
 mod autograd;
 mod checkpoint;
+mod chip;
 mod device;
+mod dtype;
+mod kernel;
 mod layout;
 mod ops;
-mod trace;
+mod storage;
+mod variable;
 
+use std::cell::{Cell, RefCell};
+use std::ops::Deref;
 use std::rc::Rc;
 
-pub(crate) use crate::allocator::Stream;
-use autograd::Origin;
+use crate::allocator::Stream;
+use crate::arithmetic::product;
+use crate::script::{Kind, Trace};
+use autocast::Autocast;
+use autograd::{Origin, Tape};
 pub(crate) use checkpoint::checkpoint;
-use device::Storage;
-pub(crate) use device::{Chip, Device};
+pub(crate) use chip::Chip;
+pub(crate) use dtype::DType;
+pub use kernel::AttentionKernel;
 use layout::Layout;
-pub(crate) use layout::product;
-pub use ops::AttentionKernel;
-pub(crate) use ops::{Nf4, Number, Window, attention, flash_attention_2};
-pub(crate) use trace::{Event, Kind, Trace};
+pub(crate) use ops::{
+    Bnb4Bit, Bnb4BitWeight, Kernel2d, Scalar, flash_attention_2, scaled_dot_product_attention,
+};
+use storage::Storage;
+pub(crate) use variable::Variable;
 
-/// The type of a tensor's elements.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum DType {
-    Bool,
-    U8,
-    I64,
-    F16,
-    Bf16,
-    F32,
+/// A handle to the card, which writes down requests. Clones refer to the same one.
+#[derive(Clone)]
+pub(crate) struct Device(Rc<State>);
+
+/// What PyTorch keeps for each thread. It holds tensors, as they hold it.
+pub(crate) struct State {
+    chip: Chip,
+    tape: Tape,
+    autocast: Autocast,
+    attention_kernels: RefCell<Vec<AttentionKernel>>,
+    /// What new tensors are counted as.
+    kind: Cell<Kind>,
+    /// While set, code runs for its shapes alone, and new tensors take no memory.
+    skipping: Cell<bool>,
+    /// Whether modules are in `train()` mode, so that dropout is on.
+    training: Cell<bool>,
+    /// How many variables the loop has.
+    variables: Cell<u8>,
+    stream: Cell<Stream>,
+    /// The first thing that was wrong with the input's shape.
+    shape_error: Cell<Option<&'static str>>,
+    trace: RefCell<Trace>,
+    /// Whether the trace has been taken. The model's tensors outlive it.
+    is_finished: Cell<bool>,
 }
 
-impl DType {
-    pub(crate) fn bytes(self) -> u64 {
-        match self {
-            Self::Bool | Self::U8 => 1,
-            Self::F16 | Self::Bf16 => 2,
-            Self::F32 => 4,
-            Self::I64 => 8,
-        }
-    }
+impl Deref for Device {
+    type Target = State;
 
-    fn is_half(self) -> bool {
-        matches!(self, Self::F16 | Self::Bf16)
+    fn deref(&self) -> &State {
+        &self.0
+    }
+}
+
+impl Device {
+    pub(crate) fn new(chip: Chip) -> Self {
+        Self(Rc::new(State {
+            chip,
+            tape: Tape::default(),
+            autocast: Autocast::default(),
+            attention_kernels: RefCell::default(),
+            kind: Cell::new(Kind::Temporaries),
+            skipping: Cell::new(false),
+            training: Cell::new(false),
+            variables: Cell::new(0),
+            stream: Cell::new(Stream::Main),
+            shape_error: Cell::new(None),
+            trace: RefCell::new(Trace::with_room()),
+            is_finished: Cell::new(false),
+        }))
     }
 }
 
 /// A reference to memory on the card. Cloning it is what assigning is in Python: nothing is copied.
 #[derive(Clone)]
+#[must_use = "give a temporary a name, or `drop` it"]
 pub(crate) struct Tensor {
     storage: Rc<Storage>,
-    layout: Layout,
+    /// Shared, since most results are laid out as their operand is, and a small tensor is quick to move.
+    layout: Rc<Layout>,
     dtype: DType,
     /// A view keeps its base alive in PyTorch, so autograd never adds into one in place.
     is_view: bool,
@@ -75,7 +115,8 @@ impl Tensor {
         Self::with_layout(device, Layout::contiguous(shape), dtype)
     }
 
-    fn with_layout(device: &Device, layout: Layout, dtype: DType) -> Self {
+    fn with_layout(device: &Device, layout: impl Into<Rc<Layout>>, dtype: DType) -> Self {
+        let layout = layout.into();
         let storage = device.allocate(layout.numel().saturating_mul(dtype.bytes()));
         Self { storage, layout, dtype, is_view: false, origin: None }
     }
@@ -85,6 +126,11 @@ impl Tensor {
         Self::empty(self.device(), shape, self.dtype)
     }
 
+    /// A new tensor of this one's type and shape, but for the size of its last dimension.
+    fn with_columns(&self, columns: u64) -> Self {
+        self.new_empty(self.layout.narrow(self.last_dim(), columns).shape())
+    }
+
     /// A new tensor of this one's shape and type, with its dimensions in the same order in memory.
     pub(crate) fn empty_like(&self) -> Self {
         self.empty_like_as(self.dtype)
@@ -92,7 +138,7 @@ impl Tensor {
 
     /// The same, of another type.
     pub(crate) fn empty_like_as(&self, dtype: DType) -> Self {
-        Self::with_layout(self.device(), Layout::pointwise([&self.layout]), dtype)
+        Self::with_layout(self.device(), Layout::shared_pointwise([&self.layout]), dtype)
     }
 
     /// Passes this tensor to `f`, and lets go of it as soon as `f` returns.
@@ -129,13 +175,13 @@ impl Tensor {
     }
 
     /// The size of the last dimension.
-    pub(crate) fn width(&self) -> u64 {
+    pub(crate) fn columns(&self) -> u64 {
         self.shape()[self.last_dim()]
     }
 
     /// The product of all sizes but the last.
     pub(crate) fn rows(&self) -> u64 {
-        layout::product(&self.shape()[..self.last_dim()])
+        product(&self.shape()[..self.last_dim()])
     }
 
     pub(crate) fn bytes(&self) -> u64 {

@@ -37,7 +37,7 @@ const COMPANIONS: [&str; 5] = ["clip", "dflash", "dspark", "eagle3", "gemma4-ass
 
 /// Which layers of an architecture have a sliding window.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Windows {
+pub(crate) enum Windows {
     Never,
     /// All but the last of each period. The file may state another.
     Periodic(u64),
@@ -46,7 +46,7 @@ pub(super) enum Windows {
 }
 
 /// `None` for an architecture that has not been checked.
-pub(super) fn windows(architecture: &str) -> Option<Windows> {
+pub(crate) fn windows(architecture: &str) -> Option<Windows> {
     match PERIODIC.iter().find(|(name, _)| *name == architecture) {
         Some(&(_, period)) => Some(Windows::Periodic(period)),
         None if OTHERS_WITH_WINDOWS.contains(&architecture) => Some(Windows::AsListed),
@@ -55,6 +55,6 @@ pub(super) fn windows(architecture: &str) -> Option<Windows> {
 }
 
 /// Whether it only ever runs beside another model.
-pub(super) fn is_companion(architecture: &str) -> bool {
+pub(crate) fn is_companion(architecture: &str) -> bool {
     COMPANIONS.contains(&architecture)
 }

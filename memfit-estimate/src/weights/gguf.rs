@@ -30,13 +30,13 @@ const TYPES: [(u32, &str, u64, u64); 34] = [
 ];
 
 #[derive(Clone, Debug, Default)]
-pub(super) struct Header {
-    pub(super) architecture: Option<String>,
+pub(crate) struct Header {
+    pub(crate) architecture: Option<String>,
     /// Whole numbers and flags, alone or in short lists.
-    pub(super) numbers: BTreeMap<String, Vec<u64>>,
+    pub(crate) numbers: BTreeMap<String, Vec<u64>>,
     /// The rows of the token embeddings.
-    pub(super) vocabulary: Option<u64>,
-    pub(super) files: u64,
+    pub(crate) vocabulary: Option<u64>,
+    pub(crate) files: u64,
     /// Its `general.type`, such as `model`, `adapter` or `imatrix`.
     kind: Option<String>,
     /// The lowest layer that has a tensor.

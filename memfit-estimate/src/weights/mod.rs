@@ -1,8 +1,7 @@
 //! The headers of weights files: safetensors and GGUF. The weights themselves are never read.
 
-mod architectures;
+pub(crate) mod architectures;
 mod gguf;
-mod gguf_model;
 mod safetensors;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +9,8 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use serde::Deserialize;
 
+pub(crate) use self::gguf::Header as GgufHeader;
+use crate::text;
 use crate::{Error, Precision};
 
 /// The safetensors library's own limit. The largest real GGUF headers, with their vocabulary, have some 20 MB.
@@ -21,7 +22,7 @@ const MOST_SHARDS: usize = 4096;
 pub struct Weights {
     /// The bytes of each type.
     types: BTreeMap<&'static str, u64>,
-    /// Packed integers count as the values in them, and their scales do not count.
+    /// Quantized integers count as the values in them, and their scales do not count.
     params: u64,
     gguf: Option<gguf::Header>,
 }
@@ -70,9 +71,9 @@ impl Weights {
         struct Index {
             weight_map: BTreeMap<String, String>,
         }
-        let mut text = Vec::new();
-        index.take(LARGEST_HEADER).read_to_end(&mut text).map_err(Error::Read)?;
-        let index: Index = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))
+        let mut bytes = Vec::new();
+        index.take(LARGEST_HEADER).read_to_end(&mut bytes).map_err(Error::Read)?;
+        let index: Index = serde_json::from_str(&text::decode(&bytes).or_else(problem)?)
             .or_else(|error| problem(format!("it is no index of shards ({error}); download it again")))?;
         let files: BTreeSet<String> = index.weight_map.into_values().collect();
         match files
@@ -114,6 +115,10 @@ impl Weights {
         self.types.iter().max_by_key(|&(_, bytes)| bytes).map(|(&name, _)| name)
     }
 
+    pub(crate) fn gguf_header(&self) -> Option<&GgufHeader> {
+        self.gguf.as_ref()
+    }
+
     /// Whether they come from GGUF files.
     pub fn is_gguf(&self) -> bool {
         self.gguf.is_some()
@@ -129,9 +134,9 @@ impl Weights {
         self.params
     }
 
-    /// `None` for packed weights.
+    /// `None` for quantized weights.
     pub(crate) fn precision(&self) -> Option<Precision> {
-        self.main_type().filter(|_| !self.is_gguf())?.parse().ok()
+        if self.is_gguf() { None } else { self.main_type()?.parse().ok() }
     }
 
     /// Their size once every plain float has `bytes`.

@@ -1,8 +1,10 @@
 //! What would make a job fit.
 
+use std::sync::Arc;
+
 use memfit_estimate::{
-    Advice, Budget, Change, Estimate, Gpu, Job, Mode, Model, Optimizer, Parallel, Precision, Verdict, advise,
-    estimate,
+    Advice, Budget, Change, Estimate, Estimator, Gpu, Job, Mode, Model, Optimizer, Parallel, Precision,
+    Quantization, Verdict, advise, estimate, required_bytes,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -90,11 +92,62 @@ proptest! {
         gpu.capacity_bytes = Some(free.peak_allocated_bytes * percent / 100 + free.overhead_bytes);
         let budget = Budget::new(gpu);
         let Ok(known) = estimate(&model, &job, &budget) else { return Err(TestCaseError::reject("too old a card")) };
-        for advice in advice(&model, &known, &budget) {
+        let all = advice(&model, &known, &budget);
+        let h200 = Budget::new(Gpu::named("h200").unwrap());
+        if known.verdict == Verdict::DoesNotFit && estimate(&model, &job, &h200).unwrap().verdict == Verdict::Fits {
+            prop_assert!(!all.is_empty(), "a larger card would do, at the least");
+        }
+        for advice in all {
             let after = estimate(&model, &advice.job, &Budget::new(advice.gpu)).unwrap();
             prop_assert_eq!((after.verdict, after.peak_allocated_bytes), (advice.verdict, advice.peak_allocated_bytes));
             prop_assert!(after.verdict == Verdict::Fits || after.verdict == Verdict::Unknown && after.lower_bound);
             prop_assert!(after.job.optimizer.is_none() || after.job.batch * after.job.accumulate >= job.batch * job.accumulate);
         }
     }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 64, rng_seed: RngSeed::Fixed(2), failure_persistence: None, ..ProptestConfig::default() })]
+
+    /// Advice rules some changes out without simulating them. That must never lose one that fits.
+    #[test]
+    fn a_change_is_offered_on_a_card_that_just_fits_it(
+        config in shallow_config(),
+        seq in select(&[1, 64, 500][..]),
+        precision in select(Precision::ALL),
+        optimizer in select(Optimizer::ALL),
+        is_qlora in any::<bool>(),
+        change in select(vec![Change::Checkpointing, Change::ChunkedLoss, Change::Lora(16)]),
+    ) {
+        let mut job = Job::train().seq(seq).precision(precision).optimizer(optimizer).keep_outputs(false);
+        if is_qlora && change != Change::Lora(16) {
+            job = job.lora_rank(8).quantize(Quantization::Nf4);
+        }
+        let changed = job.clone().with(&change.settings(&job).into_iter().collect());
+        let model = model_from(&config).unwrap();
+        let Ok(need) = required_bytes(&model, &changed, &Budget::new(Gpu::unlimited())) else {
+            return Err(TestCaseError::reject("settings clash"));
+        };
+        let budget = Budget::new(Gpu::with_capacity(need)).headroom_percent(0.0);
+        let known = estimate(&model, &job, &budget).unwrap();
+        prop_assume!(known.verdict == Verdict::DoesNotFit);
+        prop_assume!(estimate(&model, &changed, &budget).unwrap().verdict == Verdict::Fits);
+
+        let all = advice(&model, &known, &budget);
+        let offered: Vec<_> = all.into_iter().map(|advice| advice.changes).collect();
+        prop_assert!(offered.contains(&vec![change]), "{offered:?}");
+    }
+}
+
+#[test]
+fn an_estimator_remembers_a_job_with_and_without_its_defaults() {
+    let model = Model::builtin("gpt2").unwrap();
+    let estimator = Estimator::new(&model);
+    let budget = Budget::new(Gpu::named("t4").unwrap());
+    let first = estimator.estimate(&Job::train(), &budget).unwrap();
+    for job in [&Job::train(), &first.job] {
+        assert!(Arc::ptr_eq(&first, &estimator.estimate(job, &budget).unwrap()));
+    }
+    let smaller = Budget::new(Gpu::with_capacity(1 << 30));
+    assert_eq!(estimator.estimate(&Job::train(), &smaller).unwrap().verdict, Verdict::DoesNotFit);
 }

@@ -35,7 +35,8 @@ fn an_offloaded_optimizer_moves_to_the_host() {
 #[test]
 fn a_chunked_loss_never_has_all_logits() {
     let job = bf16().seq(8192).lora_rank(8).checkpointing(true);
-    let (full, chunked) = (llama(&job), llama(&job.loss(Loss::Chunked)));
+    let full = llama(&job);
+    let chunked = llama(&job.loss(Loss::Chunked));
     let logits = 8192 * 128_256 * 2;
     assert!(full.breakdown.logits_bytes > logits && chunked.breakdown.logits_bytes < logits / 4);
     assert!(chunked.approximate && !full.approximate);
@@ -49,16 +50,19 @@ fn flash_attention_needs_no_mask_for_padding() {
 }
 
 #[test]
-fn synchronized_batch_norms_can_be_turned_back() {
-    let (model, job) = (Model::torchvision("resnet18").unwrap(), Job::train().batch(64).gpus(64));
-    let synchronized = job.clone().sync_batchnorm(true);
-    let of = |job: &Job| unlimited(&model, job).unwrap();
-    assert_ne!(of(&synchronized).curve, of(&job).curve);
-    assert_eq!(of(&synchronized.sync_batchnorm(false)), of(&job));
+fn only_synchronized_batch_norms_need_more_on_more_cards() {
+    let model = Model::torchvision("resnet18").unwrap();
+    let levels = |gpus, is_synchronized| {
+        let job = Job::train().batch(2).image([64, 64]).gpus(gpus).sync_batchnorm(is_synchronized);
+        unlimited(&model, &job).unwrap().curve.iter().map(|point| point.allocated_bytes).sum::<u64>()
+    };
+    // Each norm gathers the statistics of every card.
+    assert!(levels(4096, true) > levels(2, true));
+    assert_eq!(levels(4096, false), levels(2, false));
 }
 
 #[test]
-fn settings_that_clash_are_refused_with_a_mend() {
+fn settings_that_clash_are_refused_with_a_fix() {
     let model = Model::builtin("gpt2").unwrap();
     let cases = [
         (Job::train().parallel(Parallel::Fsdp), "add `gpus`"),

@@ -16,13 +16,12 @@ const TINY_PARAMS: u64 = 100 * 64 + 2 * (4 * 64 * 64 + 3 * 64 * 128 + 2 * 64) + 
 fn every_way_of_saving_a_config_gives_the_same_model() {
     let utf16 =
         |bytes: fn(u16) -> [u8; 2]| format!("\u{feff}{TINY}").encode_utf16().flat_map(bytes).collect();
-    let files: [Vec<u8>; 9] = [
+    let files: [Vec<u8>; 8] = [
         TINY.into(),
         format!("\u{feff}{TINY}").into(),
         TINY.replace('\n', "\r\n").into(),
         utf16(u16::to_le_bytes),
         utf16(u16::to_be_bytes),
-        TINY.chars().map(|c| c as u8).collect(),
         TINY.replace("64,", "64.0,").replace("128", "\"128\"").replace("true", "\"True\"").into(),
         TINY.replace('}', r#", "limits": [-Infinity, Infinity, NaN]}"#).into(),
         TINY.replace('}', r#", "head_dim": null, "num_key_value_heads": null, "attention_dropout": null}"#)
@@ -30,6 +29,16 @@ fn every_way_of_saving_a_config_gives_the_same_model() {
     ];
     for (index, file) in files.iter().enumerate() {
         assert_eq!(Model::from_config(file.as_slice()).unwrap().params(), TINY_PARAMS, "file {index}");
+    }
+}
+
+#[test]
+fn a_file_in_another_encoding_is_refused_for_that() {
+    let latin_1: Vec<u8> = TINY.chars().map(|c| c as u8).collect();
+    let utf_16_without_mark = TINY.replace('é', "e").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf_32 = format!("\u{feff}{TINY}").chars().flat_map(|c| u32::from(c).to_le_bytes()).collect();
+    for file in [latin_1, utf_16_without_mark, utf_32] {
+        assert_says(&Model::from_config(file.as_slice()).unwrap_err(), "Save it as UTF-8");
     }
 }
 
@@ -103,7 +112,14 @@ fn omitted_sizes_take_the_familys_own_defaults_and_are_noted() {
         model_from(&config).unwrap()
     };
     assert_eq!(of_family("gemma3_text").params(), 3_880_263_168);
-    let notes = |family| unlimited(&of_family(family), &Job::train()).unwrap().notes.concat();
+    let notes = |family| {
+        unlimited(&of_family(family), &Job::train())
+            .unwrap()
+            .notes
+            .iter()
+            .map(ToString::to_string)
+            .collect::<String>()
+    };
     assert!(notes("gemma3_text").contains("vocab_size 262208, num_attention_heads 8, num_key_value_heads 4"));
     assert!(notes("mistral").contains("vocab_size 32000, num_attention_heads 32, num_key_value_heads 8"));
 }

@@ -106,7 +106,7 @@ fn a_field_is_a_gap_only_in_the_jobs_that_it_changes() {
         let changes = json!({field: value});
         let got = gaps(name, &changes, changed_job);
         assert!(
-            matches!(&got[..], [gap] if gap.effect == effect && gap.what.contains(field)),
+            matches!(&got[..], [gap] if gap.effect == effect && gap.what.to_string().contains(field)),
             "{field}: {got:?}"
         );
         assert_eq!(other_job.map_or(vec![], |job| gaps(name, &changes, job)), [], "{field}");
@@ -147,7 +147,10 @@ fn a_class_that_the_family_does_not_have_is_a_gap() {
     for class in classes {
         let changes = json!({"architectures": [class], "vision_token_id": 7});
         let got = gaps("qwen2.5-0.5b", &changes, &infer);
-        assert!(matches!(&got[..], [gap] if gap.effect == More && gap.what.contains(class)), "{got:?}");
+        assert!(
+            matches!(&got[..], [gap] if gap.effect == More && gap.what.to_string().contains(class)),
+            "{got:?}"
+        );
         assert_eq!(gaps("qwen2.5-0.5b", &changes, &classify), [], "{class}");
 
         let with_a_tower = json!({"architectures": [class], "mm_vision_tower": "a-tower"});
@@ -177,7 +180,7 @@ fn other_spellings_of_the_familys_classes_are_no_gaps() {
 fn on_a_card_of(gib: u64, name: &str, job: &Job) -> (Verdict, String) {
     let budget = Budget::new(Gpu::with_capacity(gib << 30));
     let got = estimate(&Model::builtin(name).unwrap(), job, &budget).unwrap();
-    (got.verdict, got.not_modelled.into_iter().map(|gap| gap.what).collect())
+    (got.verdict, got.not_modelled.into_iter().map(|gap| gap.what.to_string()).collect())
 }
 
 #[test]
@@ -227,7 +230,7 @@ fn a_gap_has_nothing_that_a_terminal_would_act_on() {
         json!({"quantization_config": {"quant_method": "awq", "ignore": [text]}}),
     ];
     for changes in cases {
-        let what = gaps("smollm2-135m", &changes, &short(Mode::Serve)).remove(0).what;
+        let what = gaps("smollm2-135m", &changes, &short(Mode::Serve)).remove(0).what.to_string();
         assert!(what.len() < 200 && what.chars().all(|c| c == ' ' || c.is_ascii_graphic()), "{what:?}");
     }
 }

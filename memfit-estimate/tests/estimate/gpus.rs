@@ -105,10 +105,7 @@ fn a_card_that_is_not_built_in_is_never_taken_for_its_neighbour() {
     ];
     for given in others {
         let got = Gpu::named(given);
-        assert!(
-            matches!(&got, Err(Error::Unknown { nearest, .. }) if nearest.is_empty()),
-            "{given}: {got:?}"
-        );
+        assert!(matches!(&got, Err(Error::Unknown(name)) if name.nearest.is_empty()), "{given}: {got:?}");
     }
 }
 

@@ -91,10 +91,11 @@ fn the_breakdown_puts_each_tensor_where_it_belongs() {
     near(step.breakdown.optimizer_state_bytes, 4 * PARAMS);
     near(step.breakdown.temporaries_bytes, 2 * PARAMS);
 
-    // With checkpointing it is the loss's backward pass: three fp32 tensors of logits.
+    // With checkpointing it is the loss's backward pass: three fp32 tensors of logits, and the 16-bit ones that
+    // the loop keeps.
     let loss = unlimited(&model, &bf16(Mode::Train).seq(2048).lora_rank(16).checkpointing(true)).unwrap();
     assert_eq!((loss.peak_phase, loss.breakdown.gradients_bytes), (Phase::Backward, 0));
-    near(loss.breakdown.logits_bytes, 3 * 2048 * 128_256 * 4);
+    near(loss.breakdown.logits_bytes, 2048 * 128_256 * (3 * 4 + 2));
 
     // A long answer to a short prompt peaks at its end, with every token but the last in the cache.
     let answer = unlimited(&model, &bf16(Mode::Generate).batch(4).seq(49).new_tokens(2000)).unwrap();
@@ -123,7 +124,8 @@ fn the_verdict_turns_where_the_allocator_runs_out() {
 /// In PyTorch too, this job runs with 18,820 MiB but not with 19,150: each limit leads to other segments.
 #[test]
 fn the_need_lies_above_every_size_that_fails() {
-    let (model, job) = (builtin("qwen3-4b"), Job::train().precision(Precision::Bf16).lora_rank(16));
+    let (model, job) =
+        (builtin("qwen3-4b"), Job::train().precision(Precision::Bf16).lora_rank(16).keep_outputs(false));
     let runs = |mib: u64| {
         estimate(&model, &job, &Budget::new(Gpu::with_capacity(mib * MIB))).unwrap().verdict
             != Verdict::DoesNotFit
@@ -135,12 +137,11 @@ fn the_need_lies_above_every_size_that_fails() {
 }
 
 #[test]
-fn expandable_segments_reserve_less_and_say_that_they_are_unmeasured() {
+fn expandable_segments_reserve_less() {
     let (model, job) = (builtin("llama-3.2-1b"), Job::train().batch(3).seq(2048).checkpointing(true));
     let [fixed, expandable] =
         [false, true].map(|on| unlimited(&model, &job.clone().expandable_segments(on)).unwrap());
     assert!(expandable.peak_reserved_bytes < fixed.peak_reserved_bytes);
-    assert!(expandable.notes.concat().contains("unmeasured"));
 }
 
 #[test]
@@ -157,4 +158,22 @@ fn a_job_that_uses_up_the_address_space_is_refused() {
     let job = Job::new(Mode::Generate).batch(5_913_437).seq(554_714).new_tokens(50);
     let job = job.precision(Precision::AmpBf16).lora_rank(48);
     assert!(matches!(crate::unlimited(&model, &job), Err(memfit_estimate::Error::TooLarge)));
+}
+
+#[test]
+fn lora_targets_are_the_ends_of_real_module_paths() {
+    let trained = |model: &Model, target: &str| {
+        unlimited(model, &Job::new(Mode::Infer).seq(8).lora_rank(1).lora_targets([target]))
+            .map(|it| it.trainable_params)
+    };
+    let llama = builtin("llama-3.1-8b");
+    assert_eq!(trained(&llama, "model.layers.3.self_attn.q_proj").unwrap(), 2 * 4096);
+    assert_eq!(trained(&llama, "self_attn.q_proj").unwrap(), 32 * 2 * 4096);
+    assert!(trained(&llama, "attn.q_proj").is_err());
+    assert_says(&trained(&llama, "embed_tokens").unwrap_err(), "only adapters on linear layers");
+
+    let falcon = r#"{"model_type": "falcon", "hidden_size": 4544, "num_hidden_layers": 1}"#;
+    let falcon = Model::from_config(falcon.as_bytes()).unwrap();
+    assert_eq!(trained(&falcon, "query_key_value").unwrap(), 4544 + 4672);
+    assert!(trained(&falcon, "q_proj").is_err());
 }

@@ -1,8 +1,6 @@
 //! Estimates against what PyTorch's own allocator reported. `docs/accuracy.md` has the method.
 
-use std::collections::BTreeMap;
-
-use memfit_estimate::{Budget, Gpu, Model, Verdict, estimate};
+use memfit_estimate::{Budget, Estimate, Gpu, Model, Verdict, estimate};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -17,44 +15,91 @@ const ROWS: [&str; 4] = [
 ];
 
 #[derive(Deserialize)]
-struct Peaks {
+struct Measured {
     params: u64,
     trainable_params: u64,
     peak_allocated: u64,
     peak_reserved: u64,
+    /// Why this row's reserved peak is further off than its file allows.
+    outlier: Option<String>,
 }
 
-/// Checks each row against the shares by which its two peaks may be off, and prints the spread for `--nocapture`.
-#[expect(clippy::print_stdout)]
-fn check_peaks(name: &str, rows: &str, [allocated, reserved]: [f64; 2]) {
-    let (mut errors, mut families) = ([Vec::new(), Vec::new()], BTreeMap::<String, (u64, [f64; 2])>::new());
-    for line in rows.lines() {
-        let (case, want): (Case, Peaks) =
-            (serde_json::from_str(line).unwrap(), serde_json::from_str(line).unwrap());
-        let got = estimate(&case.model(), &case.job, &Budget::new(case.gpu())).unwrap();
-        assert_eq!((got.params, got.trainable_params), (want.params, want.trainable_params), "{line}");
+/// How far off an outlier's reserved peak may be.
+const OUTLIER: f64 = 0.06;
+/// The reserved bytes move in whole segments, which are a lot for the smallest of these jobs.
+const SEGMENT: u64 = 20 * MIB;
 
-        // The reserved bytes move in whole segments, which are a lot for the smallest of these jobs.
-        let peaks = [
-            (got.peak_allocated_bytes, want.peak_allocated, allocated, 0),
-            (got.peak_reserved_bytes, want.peak_reserved, reserved, 20 * MIB),
-        ];
-        let (count, worst) = families.entry(case.model().family().to_owned()).or_default();
-        *count += 1;
-        for ((errors, worst), (got, want, share, bytes)) in errors.iter_mut().zip(worst).zip(peaks) {
-            let error = got.abs_diff(want) as f64 / want as f64;
-            assert!(error <= share || got.abs_diff(want) <= bytes, "{got} for {want}: {line}");
-            *worst = worst.max(*errors.push_mut(error * 100.0));
+/// A row, and the estimate for it.
+struct Scored<'a> {
+    line: &'a str,
+    family: String,
+    got: Estimate,
+    want: Measured,
+}
+
+impl<'a> Scored<'a> {
+    /// Checks the counts of parameters, which must be exact.
+    fn new(line: &'a str) -> Self {
+        let case: Case = serde_json::from_str(line).unwrap();
+        let want: Measured = serde_json::from_str(line).unwrap();
+        let model = case.model();
+        let got = estimate(&model, &case.job, &Budget::new(case.gpu())).unwrap();
+        assert_eq!([got.params, got.trainable_params], [want.params, want.trainable_params], "{line}");
+        Self { line, family: model.family().to_owned(), got, want }
+    }
+
+    /// Of the allocated and the reserved peak, as shares. Negative where the estimate is low.
+    fn errors(&self) -> [f64; 2] {
+        [
+            error(self.got.peak_allocated_bytes, self.want.peak_allocated),
+            error(self.got.peak_reserved_bytes, self.want.peak_reserved),
+        ]
+    }
+}
+
+pub(crate) fn error(got: u64, want: u64) -> f64 {
+    got as f64 / want as f64 - 1.0
+}
+
+/// Checks each row against the shares by which its two peaks may be off.
+fn check_peaks(name: &str, rows: &str, [allocated, reserved]: [f64; 2]) {
+    let rows: Vec<Scored> = rows.lines().map(Scored::new).collect();
+    let medians = report(name, &rows);
+    for row in &rows {
+        let [allocated_error, reserved_error] = row.errors().map(f64::abs);
+        let problem = format!("off by {:.4?}: {}", row.errors(), row.line);
+        assert!(allocated_error <= allocated, "{problem}");
+        let is_close = reserved_error <= reserved
+            || row.got.peak_reserved_bytes.abs_diff(row.want.peak_reserved) <= SEGMENT;
+        match row.want.outlier {
+            None => assert!(is_close, "{problem}"),
+            Some(_) if is_close => panic!("this row is close now, so remove its \"outlier\": {}", row.line),
+            Some(_) => assert!(reserved_error <= OUTLIER, "{problem}"),
         }
     }
-    println!("{name}, with each family's count and worst errors: {families:.3?}");
-    for (peak, mut errors) in ["allocated", "reserved"].into_iter().zip(errors) {
+    assert!(
+        medians.iter().all(|&median| median < 0.0001),
+        "most jobs are right to within a few small tensors"
+    );
+}
+
+/// Prints the spread of the errors for `cargo xtask accuracy`, and returns the two medians.
+#[expect(clippy::print_stdout)]
+fn report(name: &str, rows: &[Scored]) -> [f64; 2] {
+    println!("\n{} jobs: {name}", rows.len());
+    let medians = [(0, "allocated"), (1, "reserved")].map(|(which, peak)| {
+        let mut errors: Vec<f64> = rows.iter().map(|row| row.errors()[which].abs()).collect();
         errors.sort_by(f64::total_cmp);
-        let [median, p95, worst] =
-            [50, 95, 100].map(|percent| errors[(errors.len() * percent).div_ceil(100) - 1]);
-        println!("{} {name}, {peak}: median {median:.3}%, p95 {p95:.3}%, worst {worst:.3}%", errors.len());
-        assert!(median < 0.01, "most jobs are right to within a few small tensors");
+        let percentiles = [50, 95, 100].map(|percent| errors[(errors.len() * percent).div_ceil(100) - 1]);
+        let [median, p95, worst] = percentiles.map(|share| share * 100.0);
+        println!("  {peak}: median {median:.3}%, 95th percentile {p95:.3}%, worst {worst:.3}%");
+        percentiles[0]
+    });
+    for row in rows.iter().filter(|row| row.errors().iter().any(|error| error.abs() > 0.01)) {
+        let [allocated, reserved] = row.errors().map(|share| share * 100.0);
+        println!("  {}, allocated {allocated:+.2}%, reserved {reserved:+.2}%: {}", row.family, row.line);
     }
+    medians
 }
 
 #[test]
@@ -69,12 +114,12 @@ fn two_layers_with_mixed_options() {
 
 #[test]
 fn encoders_and_experts() {
-    check_peaks("encoders, T5 and experts", ROWS[1], [0.002, 0.06]);
+    check_peaks("encoders, T5 and experts", ROWS[1], [0.002, 0.005]);
 }
 
 #[test]
 fn unusual_config_fields() {
-    check_peaks("with unusual fields", include_str!("data/fields.jsonl"), [0.002, 0.06]);
+    check_peaks("with unusual fields", include_str!("data/fields.jsonl"), [0.002, 0.005]);
 }
 
 #[test]
@@ -93,17 +138,35 @@ fn sleap() {
 }
 
 #[test]
+fn expandable_segments() {
+    check_peaks("with expandable segments", include_str!("data/expandable_segments.jsonl"), [0.002, 0.005]);
+}
+
+#[test]
+fn loops_that_keep_their_outputs() {
+    check_peaks("that keep their outputs", include_str!("data/kept_outputs.jsonl"), [0.002, 0.005]);
+}
+
+/// These show the error on jobs that the estimator was not fixed against, so they are reported and not held to the
+/// limits of the others. Whoever fixes one moves it to another file, and draws new ones.
+#[test]
+fn drawn_jobs_are_never_low_by_more_than_the_default_headroom() {
+    let rows: Vec<Scored> = include_str!("data/drawn.jsonl").lines().map(Scored::new).collect();
+    report("drawn at random", &rows);
+    for row in rows {
+        assert!(row.errors().iter().all(|&error| error > -0.05), "off by {:.4?}: {}", row.errors(), row.line);
+    }
+}
+
+#[test]
 fn the_largest_batch_that_ran_on_a_card_fits_and_the_next_does_not() {
     for line in include_str!("data/limits.jsonl").lines() {
-        let (case, row): (Case, Value) =
-            (serde_json::from_str(line).unwrap(), serde_json::from_str(line).unwrap());
+        let case: Case = serde_json::from_str(line).unwrap();
+        let row: Value = serde_json::from_str(line).unwrap();
         let [bytes, largest] = ["card_bytes", "max_batch"].map(|field| row[field].as_u64().unwrap());
         let budget = Budget::new(Gpu::with_capacity(bytes)).overhead_bytes(0).headroom_percent(0.0);
-        let verdict = |batch| {
-            estimate(&case.model(), &case.job.clone().batch(batch).keep_outputs(false), &budget)
-                .unwrap()
-                .verdict
-        };
+        let verdict =
+            |batch| estimate(&case.model(), &case.job.clone().batch(batch), &budget).unwrap().verdict;
         assert_eq!([verdict(largest), verdict(largest + 1)], [Verdict::Fits, Verdict::DoesNotFit], "{line}");
     }
 }

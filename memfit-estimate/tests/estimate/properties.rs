@@ -28,14 +28,14 @@ prop_compose! {
         (mode, precision, optimizer) in (select(&[Mode::Train, Mode::Train, Mode::Infer, Mode::Generate, Mode::Serve][..]), select(Precision::ALL), select(Optimizer::ALL)),
         (batch, seq, new_tokens) in (prop_oneof![1..3u64, 1..=batch], prop_oneof![1..3u64, 1..=seq], 1..100u64),
         (accumulate, rank) in (1..4u64, maybe(1..64u64)),
-        [checkpointing, padded, packed, expandable] in any::<[bool; 4]>(),
+        [checkpointing, padded, quantized, expandable] in any::<[bool; 4]>(),
         (attention, loss) in (maybe(select(Attention::ALL)), prop::option::weighted(0.2, select(Loss::ALL))),
         (gpus, parallel) in (2..9u64, prop::option::weighted(0.4, select(Parallel::ALL))),
     ) -> Job {
         let mut job = Job::new(mode).batch(batch).seq(seq).precision(precision).padded(padded).expandable_segments(expandable);
         job.attention = attention;
         job.lora_rank = rank;
-        job.quantize = (packed && (rank.is_some() || mode != Mode::Train)).then_some(Quantization::Nf4);
+        job.quantize = (quantized && (rank.is_some() || mode != Mode::Train)).then_some(Quantization::Nf4);
         match mode {
             Mode::Train => {
                 (job.loss, job.parallel, job.gpus) = (loss, parallel, parallel.map_or(1, |_| gpus));
@@ -83,12 +83,12 @@ proptest! {
         prop_assert!(!runs || got.peak_reserved_bytes + got.overhead_bytes <= capacity);
         let needed = required_bytes(&model, &job, &budget).unwrap();
         prop_assert_eq!(needed <= capacity, runs);
-        prop_assert!(got.verdict == Verdict::Fits || got.lower_bound || needed + got.headroom_bytes.unwrap() + got.kept_outputs_bytes > capacity);
+        prop_assert!(got.verdict == Verdict::Fits || got.lower_bound || needed + got.headroom_bytes.unwrap() > capacity);
         prop_assert_eq!(&estimate(&model, &got.job, &budget).unwrap(), &got);
     }
 
     #[test]
-    fn fuzz_odd_fields_and_huge_jobs_get_an_answer_or_an_error_that_names_them(
+    fn fuzz_odd_fields_and_huge_jobs_get_an_answer_or_an_error(
         mut config in shallow_config(),
         changes in prop::collection::vec((any::<prop::sample::Index>(), odd_value()), 0..4),
         job in job(1 << 24, 1 << 24),
@@ -101,6 +101,23 @@ proptest! {
             Ok(got) => prop_assert!(got.peak_allocated_bytes >= got.params / 2 / job.gpus),
             Err(Error::Config { .. } | Error::Unknown { .. } | Error::UnknownFamily { .. } | Error::Setting { .. } | Error::TooLarge) => {}
             Err(other) => prop_assert!(false, "{other}"),
+        }
+    }
+
+    #[test]
+    fn a_bad_size_is_refused_by_its_name_unless_it_is_never_read(
+        name in select(Model::builtins().map(|(name, _)| name).collect::<Vec<_>>()),
+        index in any::<prop::sample::Index>(),
+        value in select(vec![json!(0.5), json!(-1), json!("x"), json!([]), json!(true), json!(u64::MAX)]),
+    ) {
+        let mut config = config(name, &Value::Null);
+        let infer = |model: Model| unlimited(&model, &Job::new(Mode::Infer)).unwrap();
+        let sizes: Vec<&String> = config.keys().filter(|&field| config[field].is_u64()).collect();
+        let field = (*index.get(&sizes)).clone();
+        config[&field] = value;
+        match model_from(&config) {
+            Ok(model) => prop_assert_eq!(infer(model), infer(Model::builtin(name).unwrap()), "{} is read", field),
+            Err(error) => prop_assert!(error.to_string().contains(&format!("\"{field}\"")), "{field}: {error}"),
         }
     }
 

@@ -2,11 +2,12 @@
 
 use memfit_estimate::Effect::{self, Either, Less, More};
 use memfit_estimate::{
-    Budget, CacheDtype, Engine, Estimate, Evidence, Gpu, Job, Mode, Model, Precision, Quantization, estimate,
+    Budget, CacheDtype, Engine, Estimate, Evidence, Gpu, Job, Mode, Model, Note, Precision, Quantization,
+    Verdict, estimate,
 };
 use serde_json::{Value, json};
 
-use crate::{MIB, model_from, unlimited};
+use crate::{MIB, config, model_from, unlimited};
 
 /// One matrix of 1024 by 1024: in 16 bits, and as GPTQ has it with groups of 128.
 const PLAIN: u64 = 2 * MIB;
@@ -137,21 +138,23 @@ fn what_cannot_be_followed_is_a_gap_that_the_files_would_settle() {
         let gaps = unlimited(&model, &vllm()).unwrap().not_modelled;
         let [gap] = &gaps[..] else { panic!("{words}: {gaps:?}") };
         assert!(
-            gap.what.contains(words) && gap.effect == Either && gap.settled_by == Evidence::WeightsFiles,
+            gap.what.to_string().contains(words)
+                && gap.effect == Either
+                && gap.settled_by == Evidence::WeightsFiles,
             "{gap:?}"
         );
     }
 }
 
 #[test]
-fn a_packed_cache_is_a_gap_until_the_job_names_a_type() {
+fn a_quantized_cache_is_a_gap_until_the_job_names_a_type() {
     let model = quantized(&json!({"quant_method": "fp8", "kv_cache_scheme": {"num_bits": 8}}));
     assert_eq!(effects(&unlimited(&model, &vllm()).unwrap()), [Less]);
     assert_eq!(effects(&unlimited(&model, &vllm().cache_dtype(CacheDtype::Fp8)).unwrap()), []);
 }
 
 #[test]
-fn transformers_unpacks_some_checkpoints() {
+fn transformers_dequantizes_some_checkpoints() {
     let served = |section: &Value, card: &str| {
         let budget = Budget::new(Gpu::named(card).unwrap());
         effects(&estimate(&quantized(section), &Job::new(Mode::Serve).seq(64), &budget).unwrap())
@@ -162,16 +165,92 @@ fn transformers_unpacks_some_checkpoints() {
 }
 
 #[test]
-fn training_counts_a_checkpoint_unpacked_unless_the_job_packs_it_alike() {
-    let lora = Job::train().seq(64).precision(Precision::Bf16).lora_rank(8);
-    let qlora = lora.clone().quantize(Quantization::Nf4);
+fn a_checkpoint_has_the_same_weights_in_every_mode() {
     let nf4 =
         json!({"quant_method": "bitsandbytes", "load_in_4bit": true, "bnb_4bit_use_double_quant": true});
     let mut in_part = nf4.clone();
     in_part["llm_int8_skip_modules"] = json!(["model.layers.1.mlp"]);
-    let got = |section: &Value, job: &Job| effects(&unlimited(&quantized(section), job).unwrap());
+    // Rank 1 on one matrix in each layer.
+    let lora = Job::train().lora_rank(1).lora_targets(["q_proj"]);
+    for section in [nf4, in_part, gptq("desc_act", json!(false)), json!({"quant_method": "fp8"})] {
+        let model = quantized(&section);
+        for job in [lora.clone(), Job::new(Mode::Infer), Job::new(Mode::Generate)] {
+            let got = unlimited(&model, &job.precision(Precision::Bf16).seq(1024)).unwrap();
+            // Only bitsandbytes' kernels are modelled.
+            assert_eq!(got.lower_bound, section["quant_method"] != "bitsandbytes", "{section}");
+            // The allocator rounds, and there are small tables and buffers.
+            let extra = got.breakdown.weights_bytes - weights(&model);
+            assert!(extra < 64 << 10, "{extra} more in {}: {section}", got.job.mode);
+        }
+    }
+}
+
+#[test]
+fn qlora_needs_the_same_from_a_4_bit_checkpoint_as_when_it_quantizes_on_loading() {
+    let nf4 = json!({
+        "quant_method": "bitsandbytes", "load_in_4bit": true, "bnb_4bit_use_double_quant": true,
+        "bnb_4bit_compute_dtype": "bfloat16",
+    });
+    let lora = Job::train().seq(512).precision(Precision::Bf16).lora_rank(8);
+    let on_loading = unlimited(&model(json!({})), &lora.clone().quantize(Quantization::Nf4)).unwrap();
+    let prequantized = unlimited(&quantized(&nf4), &lora).unwrap();
+    assert_eq!(prequantized.breakdown, on_loading.breakdown);
+}
+
+#[test]
+fn a_yes_on_kernels_that_are_not_modelled_needs_room_for_unquantized_weights() {
+    let checkpoint = json!({"quantization_config": gptq("desc_act", json!(false))});
+    let model = model_from(&config("llama-3.1-8b", &checkpoint)).unwrap();
+    let job = Job::train().precision(Precision::Bf16).lora_rank(16).checkpointing(true);
+    let on = |gib: u64| estimate(&model, &job, &Budget::new(Gpu::with_capacity(gib << 30))).unwrap();
     assert_eq!(
-        [got(&nf4, &lora), got(&nf4, &qlora), got(&in_part, &qlora)],
-        [vec![Less], vec![], vec![Either]]
+        [6, 12, 24].map(|gib| on(gib).verdict),
+        [Verdict::DoesNotFit, Verdict::Unknown, Verdict::Fits]
     );
+    assert_eq!(effects(&on(12)), [More]);
+    assert!(on(24).notes.contains(&Note::QuantizedKernels("gptq".to_owned())));
+}
+
+#[test]
+fn the_room_for_unquantized_weights_includes_autocasts_copies() {
+    let checkpoint = json!({"quantization_config": gptq("desc_act", json!(false))});
+    let model = model_from(&config("qwen3-8b", &checkpoint)).unwrap();
+    let job = Job::new(Mode::Infer).precision(Precision::AmpBf16).seq(128);
+    let got = estimate(&model, &job, &Budget::new(Gpu::named("a100-40gb").unwrap())).unwrap();
+    assert_eq!(got.verdict, Verdict::Unknown);
+}
+
+#[test]
+fn a_card_without_fp8_kernels_holds_the_weights_dequantized() {
+    let model = quantized(&json!({"quant_method": "fp8"}));
+    let job = Job::new(Mode::Infer).precision(Precision::Bf16).seq(8);
+    let on = |card| {
+        estimate(&model, &job, &Budget::new(Gpu::named(card).unwrap())).unwrap().breakdown.weights_bytes
+    };
+    assert_eq!((on("rtx-3090") - on("rtx-4090")).div_ceil(MIB), 14);
+}
+
+#[test]
+fn layers_that_transformers_keeps_in_fp32_are_not_quantized() {
+    let saved = |changes: Value| {
+        let weights = |changes: &Value| {
+            let model = model_from(&config("t5-small", changes)).unwrap();
+            unlimited(&model, &Job::new(Mode::Serve).seq(8)).unwrap().serving.unwrap().weights_bytes
+        };
+        weights(&json!({})) - weights(&changes)
+    };
+    // Of each feed-forward's two matrices only `wi` is, beside the 18 attention blocks.
+    let values = 12 * 512 * 2048 + 18 * 4 * 512 * 512;
+    assert_eq!(
+        saved(json!({"quantization_config": {"load_in_4bit": true}})),
+        2 * values - values / 2 - values / 16
+    );
+}
+
+#[test]
+fn training_every_weight_starts_from_the_unquantized_model() {
+    let job = Job::train().seq(64);
+    let got = unlimited(&quantized(&gptq("desc_act", json!(false))), &job).unwrap();
+    assert_eq!(got.breakdown, unlimited(&model(json!({})), &job).unwrap().breakdown);
+    assert!(got.notes.contains(&Note::TrainedUnquantized("gptq".to_owned())));
 }

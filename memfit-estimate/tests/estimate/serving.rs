@@ -42,7 +42,7 @@ fn parameters_and_caches_are_those_of_transformers() {
 fn a_family_whose_activations_are_not_described_says_so() {
     let model = model_from(rows()[0]["config"].as_object().unwrap()).unwrap();
     let got = unlimited(&model, &Job::new(Mode::Infer)).unwrap();
-    assert!(got.lower_bound && got.not_modelled[0].what.starts_with("the activations of"));
+    assert!(got.lower_bound && got.not_modelled[0].what.to_string().starts_with("the activations of"));
     assert_says(&unlimited(&model, &Job::train()).unwrap_err(), "memfit rehearse");
 }
 

@@ -9,11 +9,10 @@ use crate::{config, model_from};
 #[track_caller]
 fn check(refusal: impl Fn(&str) -> Option<Error>, cases: &[(&str, &str)]) {
     for &(given, wanted) in cases {
-        let Some(Error::Unknown { nearest, .. } | Error::UnknownFamily { nearest, .. }) = refusal(given)
-        else {
+        let Some(Error::Unknown(name) | Error::UnknownFamily(name)) = refusal(given) else {
             panic!("{given} is not unknown");
         };
-        assert_eq!(nearest.join(" "), wanted, "{given}");
+        assert_eq!(name.nearest.join(" "), wanted, "{given}");
     }
 }
 
@@ -28,7 +27,7 @@ fn precisions() {
         ("tf32", ""),
         ("int8", ""),
     ];
-    check(|name| name.parse::<Precision>().err(), &cases);
+    check(|name| name.parse::<Precision>().err().map(Error::from), &cases);
 }
 
 #[test]

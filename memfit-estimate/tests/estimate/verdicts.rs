@@ -37,7 +37,8 @@ fn a_lower_bound_gives_grounds_for_a_no_and_never_for_a_yes() {
 fn an_upper_bound_gives_grounds_for_a_yes_and_only_its_floor_for_a_no() {
     let model =
         llama(&json!({"quantization_config": {"quant_method": "bitsandbytes", "load_in_4bit": true}}));
-    let job = Job::train().precision(Precision::Bf16).lora_rank(16);
+    // Sharded quantized weights are counted unquantized.
+    let job = Job::train().precision(Precision::Bf16).lora_rank(16).gpus(2).parallel(Parallel::Fsdp);
     let [tiny, small, large] = [4, 16, 80].map(|gib| on(gib, &model, &job));
     assert_eq!(
         [tiny.verdict, small.verdict, large.verdict],
@@ -76,14 +77,16 @@ fn the_allocators_settings_are_followed_or_named() {
 
 /// Rehearsed, the loop with `outputs = model(**batch)` needs 24.92 GiB at this batch.
 #[test]
-fn a_job_that_runs_only_if_its_loop_drops_the_outputs_is_unknown() {
-    let (model, card) = (Model::builtin("gpt2").unwrap(), Budget::new(Gpu::named("rtx-4090").unwrap()));
+fn a_loop_keeps_its_outputs_unless_it_is_said_not_to() {
+    let model = Model::builtin("gpt2").unwrap();
+    let card = Budget::new(Gpu::named("rtx-4090").unwrap());
     let job = Job::train().seq(512).batch(23);
     let [unsaid, dropped] =
         [job.clone(), job.clone().keep_outputs(false)].map(|job| estimate(&model, &job, &card).unwrap());
-    assert_eq!([unsaid.verdict, dropped.verdict], [Verdict::Unknown, Verdict::Fits]);
-    let with_them = required_bytes(&model, &job, &card).unwrap() + unsaid.kept_outputs_bytes;
-    assert!((with_them as f64 / GIB as f64 - 24.92).abs() < 0.1, "{with_them}");
+    assert_eq!([unsaid.verdict, dropped.verdict], [Verdict::DoesNotFit, Verdict::Fits]);
+    assert_eq!(unsaid.job.keep_outputs, Some(true));
+    let required = required_bytes(&model, &job, &card).unwrap();
+    assert!((required as f64 / GIB as f64 - 24.92).abs() < 0.03, "{required}");
 }
 
 #[test]

@@ -121,7 +121,7 @@ fn an_unknown_architecture_has_weights_and_no_cache() {
     assert!(
         stored.lower_bound
             && stored.cache_bytes.is_none()
-            && stored.not_modelled[0].what.contains("the cache")
+            && stored.not_modelled[0].what.to_string().contains("the cache")
     );
     assert_eq!([stored, narrowed].map(|got| got.serving.unwrap().weights_bytes), [4032, 2032]);
     assert_says(&unlimited(&model, &Job::train()).unwrap_err(), "use `mode` serve");

@@ -7,8 +7,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::{Duration, Instant};
 
-use super::{Answer, Driver, Places};
-use crate::{Error, Gpu};
+use super::{Answer, Paths};
+use crate::device::{Driver, Gpu};
+use crate::reading::Error;
 
 /// Tells the answer from whatever a driver prints.
 const MARK: &str = "memfit-probe answer: ";
@@ -16,12 +17,12 @@ const MARK: &str = "memfit-probe answer: ";
 /// The work of a [helper process](crate::Probe::helper): takes its last argument, and returns the
 /// line to print. What either holds is private to this crate.
 pub fn answer_as_helper(request: &str) -> String {
-    let request = serde_json::from_str::<(Driver, Places, Duration)>(request)
+    let request = serde_json::from_str::<(Driver, Paths, Duration)>(request)
         .map_err(failed("the helper's request is unreadable"));
     // The helper keeps the deadline too, in case its parent is killed and cannot end it.
-    let answer: Answer = request.and_then(|(driver, places, timeout)| {
+    let answer: Answer = request.and_then(|(driver, paths, timeout)| {
         let list = driver.functions()?.list;
-        Pending::on_thread(move || list(&places))?.wait(Instant::now(), timeout)
+        Pending::on_thread(move || list(&paths))?.wait(Instant::now(), timeout)
     });
     format!("{MARK}{}", serde_json::json!(answer))
 }
@@ -41,11 +42,11 @@ impl Helper {
     pub(super) fn ask(
         &self,
         driver: Driver,
-        places: Places,
+        paths: Paths,
         timeout: Duration,
     ) -> Result<Pending<Vec<Gpu>>, Error> {
         let request =
-            serde_json::to_string(&(driver, places, timeout)).map_err(failed("cannot ask the helper"))?;
+            serde_json::to_string(&(driver, paths, timeout)).map_err(failed("cannot ask the helper"))?;
         let mut command = Command::new(&self.program);
         command
             .args(&self.arguments)

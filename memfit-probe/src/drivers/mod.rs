@@ -7,7 +7,7 @@ mod nvml;
 #[cfg(feature = "wgpu")]
 mod wgpu;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
@@ -16,39 +16,15 @@ pub(crate) use isolation::Helper;
 use isolation::Pending;
 pub use isolation::answer_as_helper;
 
-use crate::{Error, Gpu, Process, Usage};
+use crate::device::{Driver, Gpu, Process, Usage};
+use crate::reading::Error;
 
-/// How the name starts for a card whose driver has none for it. Another driver's name replaces it.
-pub(crate) const UNNAMED: &str = "Unnamed";
 /// How the reason starts for a library that is there but is of no use. That says nothing of any card.
 pub(crate) const UNLOADABLE: &str = "cannot load it";
 
-/// A source of GPU figures.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-#[non_exhaustive]
-pub enum Driver {
-    /// NVIDIA's management library, with the `cuda` feature.
-    Nvml,
-    /// Linux's amdgpu driver, through `/sys` and `/proc`.
-    Amdgpu,
-    /// Vulkan, Metal or DX12, with the `wgpu` feature.
-    Wgpu,
-}
-
-impl std::fmt::Display for Driver {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.pad(match self {
-            Self::Nvml => "NVML",
-            Self::Amdgpu => "amdgpu",
-            Self::Wgpu => "wgpu",
-        })
-    }
-}
-
 /// Where drivers are looked for.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Places {
+pub(crate) struct Paths {
     pub(crate) root: PathBuf,
     pub(crate) nvml_library: Option<PathBuf>,
 }
@@ -66,8 +42,8 @@ pub(crate) trait Meter: Send {
 type Opened = Result<Box<dyn Meter>, Error>;
 
 struct Functions {
-    list: fn(&Places) -> Answer,
-    open: fn(&Places, &Gpu) -> Opened,
+    list: fn(&Paths) -> Answer,
+    open: fn(&Paths, &Gpu) -> Opened,
 }
 
 impl Driver {
@@ -89,21 +65,15 @@ impl Driver {
     }
 }
 
-/// The names and paths in a folder. One that cannot be read has none.
-pub(crate) fn entries(folder: &Path) -> impl Iterator<Item = (String, PathBuf)> + use<> {
-    let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
-    entries.map(|entry| (entry.file_name().to_string_lossy().into_owned(), entry.path()))
-}
-
 /// Whether a graphics driver could find any hardware. On Linux it reaches each GPU through a device file.
-pub(crate) fn may_have_hardware(places: &Places) -> bool {
+pub(crate) fn may_have_hardware(paths: &Paths) -> bool {
     let files = ["dri", "nvidiactl", "dxg", "nvmap", "kgsl-3d0", "mali0"];
-    !cfg!(target_os = "linux") || files.iter().any(|file| places.root.join("dev").join(file).exists())
+    !cfg!(target_os = "linux") || files.iter().any(|file| paths.root.join("dev").join(file).exists())
 }
 
 /// Asks every driver at once, and waits `timeout` for all of them together.
 pub(crate) fn ask_all(
-    places: &Places,
+    paths: &Paths,
     skipped: &[Driver],
     helper: Option<&Helper>,
     timeout: Duration,
@@ -113,20 +83,23 @@ pub(crate) fn ask_all(
         if skipped.contains(&driver) {
             return Err(Error::Unavailable("not asked".to_owned()));
         }
-        let (list, places) = (driver.functions()?.list, places.clone());
+        let list = driver.functions()?.list;
+        let paths = paths.clone();
         match helper {
             // amdgpu is only files, which cannot crash a reader.
-            Some(helper) if driver != Driver::Amdgpu => helper.ask(driver, places, timeout),
-            _ => Pending::on_thread(move || list(&places)),
+            Some(helper) if driver != Driver::Amdgpu => helper.ask(driver, paths, timeout),
+            _ => Pending::on_thread(move || list(&paths)),
         }
     };
     let pending = Driver::ALL.map(|driver| (driver, ask(driver)));
     pending.map(|(driver, pending)| (driver, pending.and_then(|pending| pending.wait(start, timeout)))).into()
 }
 
-pub(crate) fn open_meter(places: &Places, gpu: &Gpu, timeout: Duration) -> Opened {
+pub(crate) fn open_meter(paths: &Paths, gpu: &Gpu, timeout: Duration) -> Opened {
     let driver =
         gpu.drivers.first().ok_or_else(|| Error::Unavailable(format!("{} has no driver", gpu.name)))?;
-    let (open, places, gpu) = (driver.functions()?.open, places.clone(), gpu.clone());
-    Pending::on_thread(move || open(&places, &gpu))?.wait(Instant::now(), timeout)
+    let open = driver.functions()?.open;
+    let paths = paths.clone();
+    let gpu = gpu.clone();
+    Pending::on_thread(move || open(&paths, &gpu))?.wait(Instant::now(), timeout)
 }

@@ -1,6 +1,5 @@
 //! One list of GPUs out of what the drivers say.
 
-mod device;
 mod monitor;
 mod presence;
 mod visibility;
@@ -10,11 +9,12 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-pub use device::{Gpu, Kind, Process, Vendor};
-pub use monitor::{GpuMonitor, Usage};
+pub use monitor::GpuMonitor;
 
+use crate::device::{Driver, Gpu, Kind, UNNAMED, Vendor};
 use crate::drivers::Answer;
-use crate::{Driver, Error, Host, Reading};
+use crate::host::Host;
+use crate::reading::{Error, Reading};
 
 /// The GPUs of this machine.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -22,14 +22,14 @@ use crate::{Driver, Error, Host, Reading};
 pub struct Gpus {
     /// Those that a job would see, by [`Gpu::index`], and then the others.
     pub all: Vec<Gpu>,
-    /// How each driver fared.
+    /// What each driver found.
     pub drivers: Vec<DriverReport>,
-    /// What may surprise about the numbering.
+    /// Warnings about how the GPUs are numbered.
     pub notes: Vec<String>,
     unreadable: Option<String>,
 }
 
-/// How one driver fared.
+/// What one driver found.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct DriverReport {
@@ -73,7 +73,8 @@ impl Gpus {
     pub fn totals(&self) -> Option<GpuTotals> {
         let visible = self.visible();
         let sum = |figure: fn(&Gpu) -> &Reading| {
-            let (mut own, mut shared) = (0u64, 0);
+            let mut own = 0u64;
+            let mut shared = 0;
             for gpu in visible {
                 match (gpu.kind, figure(gpu).bytes()?) {
                     (Kind::Unified, bytes) => shared = bytes.max(shared),
@@ -97,10 +98,11 @@ impl Gpus {
         root: &Path,
         variables: &BTreeMap<String, String>,
     ) -> Self {
-        let (mut all, mut drivers) = (Vec::new(), Vec::new());
+        let mut all = Vec::new();
+        let mut drivers = Vec::new();
         for (driver, answer) in answers {
-            drivers
-                .push(DriverReport { driver, devices: answer.as_ref().map(Vec::len).map_err(Error::clone) });
+            let devices = answer.as_ref().map(Vec::len).map_err(Error::clone);
+            drivers.push(DriverReport { driver, devices });
             answer.into_iter().flatten().for_each(|gpu| merge(&mut all, gpu));
         }
         for gpu in all.iter_mut().filter(|gpu| gpu.kind == Kind::Unified) {
@@ -125,14 +127,14 @@ fn merge(all: &mut Vec<Gpu>, new: Gpu) {
         let unmatchable =
             new.pci_id.is_none() && (new.uuid.is_none() || old.uuid.is_none() || new.vendor == Vendor::Amd);
         let likely = unmatchable && old.vendor == new.vendor && !old.drivers.contains(&new.drivers[0]);
-        equal(&old.uuid, &new.uuid) || whole_cards && (equal(&old.pci_id, &new.pci_id) || likely)
+        equal(&old.uuid, &new.uuid) || (whole_cards && (equal(&old.pci_id, &new.pci_id) || likely))
     };
     let Some(old) = all.iter_mut().find(is_same) else { return all.push(new) };
     // An old NVML cannot tell that a chip shares the host's memory, except by having no figure for it.
     if old.total.bytes().is_none() && new.kind == Kind::Unified {
         old.kind = Kind::Unified;
     }
-    if old.name.starts_with(crate::drivers::UNNAMED) {
+    if old.name.starts_with(UNNAMED) {
         old.name = new.name;
     }
     old.uuid = old.uuid.take().or(new.uuid);
@@ -153,7 +155,7 @@ mod tests {
         let card = |driver, name: &str, bus: u8, total| Gpu {
             pci_id: Some(format!("0000:0{bus}:00.0")),
             total: Reading::measured(total, driver),
-            ..Gpu::unread(driver, 0, name.to_owned(), Vendor::Amd, &Error::Unavailable(String::new()))
+            ..Gpu::unmeasured(driver, 0, name.to_owned(), Vendor::Amd, &Error::Unavailable(String::new()))
         };
         let mut all = vec![card(Driver::Amdgpu, "Unnamed", 1, 10), card(Driver::Amdgpu, "Unnamed", 2, 20)];
         for (name, bus) in [("second", 2), ("first", 1), ("first, by another Vulkan driver", 1)] {

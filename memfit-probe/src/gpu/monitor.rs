@@ -1,18 +1,9 @@
 //! A handle for reading one GPU again and again.
 
-use super::{Gpu, Kind, Process};
+use crate::device::{Gpu, Kind, Process, Usage};
 use crate::drivers::Meter;
-use crate::{Error, HostMonitor};
-
-/// A GPU's memory at one moment.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Usage {
-    /// As [`Gpu::used`].
-    pub used_bytes: Option<u64>,
-    /// As [`Gpu::free`].
-    pub free_bytes: Option<u64>,
-}
+use crate::host::HostMonitor;
+use crate::reading::Error;
 
 /// Reads one GPU's memory, with its driver kept open. Calls wait for as long as the driver takes.
 pub struct GpuMonitor {

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
 
-use super::{Gpu, Gpus, Kind, Vendor};
-use crate::drivers::{UNLOADABLE, entries};
-use crate::{Driver, Error};
+use super::Gpus;
+use crate::device::{Driver, Gpu, Kind, Vendor};
+use crate::drivers::UNLOADABLE;
+use crate::kernel_file::entries;
+use crate::reading::Error;
 
 /// Files by which Docker, Podman, Apptainer and Kubernetes mark a container.
 const CONTAINER_MARKS: [&str; 4] =
@@ -18,7 +20,7 @@ pub(super) fn unreadable(gpus: &Gpus, root: &Path, variables: &BTreeMap<String, 
     if let Some(gpu) = first.filter(|gpu| gpu.total.bytes().or(gpu.free.bytes()).is_none()) {
         return Some(format!("the memory of {} cannot be read: {}", gpu.name, gpu.free.origin()));
     }
-    // A processor's own graphics do not stand in for a card that has failed beside them.
+    // Integrated graphics are no substitute for a card that has failed beside them.
     if first.is_some_and(|gpu| gpu.kind != Kind::Unified || gpu.vendor == Vendor::Nvidia) {
         return None;
     }
@@ -30,11 +32,11 @@ pub(super) fn unreadable(gpus: &Gpus, root: &Path, variables: &BTreeMap<String, 
         };
         names.iter().filter_map(|name| variables.get(*name)).all(names_a_device)
     };
-    let nvidia = || nvidia(gpus, root).filter(|_| wants(&["CUDA_VISIBLE_DEVICES"]));
+    let nvidia = || if wants(&["CUDA_VISIBLE_DEVICES"]) { nvidia(gpus, root) } else { None };
     let amd = || {
         let card = gpus.all.iter().find(|gpu| gpu.vendor == Vendor::Amd && gpu.is_locked)?;
         let is_wanted = wants(&["ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES"]);
-        is_wanted.then(|| format!("{}; join the render group", locked_out(card)))
+        is_wanted.then(|| format!("{}; add your user to the render group", locked_out(card)))
     };
     // On Linux a graphics driver may well fail on a server's display chip. Elsewhere it is the only driver.
     let other = || match outcome(gpus, Driver::Wgpu)? {
@@ -68,9 +70,9 @@ fn nvidia(gpus: &Gpus, root: &Path) -> Option<String> {
             Some(format!("NVML failed: {reason}"))
         }
         Err(reason) => {
-            let sign =
+            let location =
                 granted.map(|(name, _)| format!("/dev/{name}")).or_else(|| card_without_driver(root))?;
-            Some(format!("there is an NVIDIA GPU at {sign}, but NVML cannot be asked: {reason}"))
+            Some(format!("there is an NVIDIA GPU at {location}, but NVML is not available: {reason}"))
         }
     }
 }

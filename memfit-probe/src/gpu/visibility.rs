@@ -6,8 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
-use super::{Gpu, Kind, Vendor};
-use crate::Driver;
+use crate::device::{Driver, Gpu, Kind, Vendor};
 
 type Variables = BTreeMap<String, String>;
 
@@ -16,23 +15,24 @@ pub(super) fn number(gpus: &mut [Gpu], variables: &Variables) -> Vec<String> {
     let mut numbering = Numbering { gpus, notes: Vec::new() };
     let mut chosen: Vec<usize> =
         (0..numbering.gpus.len()).filter(|&at| numbering.gpus[at].hidden_because.is_none()).collect();
-    numbering.keep(&mut chosen, "it is software", |gpu| gpu.kind != Kind::Software);
+    numbering.keep(&mut chosen, "it is a software renderer", |gpu| gpu.kind != Kind::Software);
     // A card that cannot be used still decides the runtime, unless the other vendor has one that can.
     let usable = |vendor| chosen.iter().any(|&at| numbering.gpus[at].vendor == vendor);
     let present =
         |vendor| numbering.gpus.iter().any(|gpu| gpu.vendor == vendor && gpu.kind != Kind::Software);
-    let (cuda, hip) =
-        (usable(Vendor::Nvidia) || present(Vendor::Nvidia) && !usable(Vendor::Amd), present(Vendor::Amd));
-    chosen = if cuda {
+    let uses_cuda = usable(Vendor::Nvidia) || (present(Vendor::Nvidia) && !usable(Vendor::Amd));
+    let uses_hip = present(Vendor::Amd);
+    chosen = if uses_cuda {
         numbering.cuda(chosen, variables)
-    } else if hip {
+    } else if uses_hip {
         numbering.hip(chosen, variables)
     } else {
         chosen.sort_by_key(|&at| numbering.gpus[at].kind != Kind::Discrete);
         chosen
     };
     for (index, at) in chosen.into_iter().enumerate() {
-        (numbering.gpus[at].index, numbering.gpus[at].hidden_because) = (Some(index), None);
+        numbering.gpus[at].index = Some(index);
+        numbering.gpus[at].hidden_because = None;
     }
     numbering.notes
 }
@@ -45,7 +45,7 @@ enum Repeat {
     IsSkipped,
 }
 
-/// Lists of GPUs are lists of places in `gpus`.
+/// Lists of GPUs are lists of indices into `gpus`.
 struct Numbering<'a> {
     gpus: &'a mut [Gpu],
     notes: Vec<String>,
@@ -53,18 +53,20 @@ struct Numbering<'a> {
 
 impl Numbering<'_> {
     fn cuda(&mut self, mut usable: Vec<usize>, variables: &Variables) -> Vec<usize> {
-        self.keep_driven(&mut usable, Vendor::Nvidia, Driver::Nvml, "it is not a CUDA device");
+        self.keep_vendor(&mut usable, Vendor::Nvidia, Driver::Nvml, "it is not a CUDA device");
         let (slices, mut cards): (Vec<usize>, Vec<usize>) =
             usable.iter().partition(|&&at| self.gpus[at].kind == Kind::MigSlice);
         cards.sort_by_key(|&at| self.gpus[at].pci_id.clone());
         let model = |at: usize| (&self.gpus[at].name, self.gpus[at].priority);
-        let unlike = cards.iter().any(|&at| model(at) != model(cards[0]));
-        if unlike && variables.get("CUDA_DEVICE_ORDER").is_none_or(|order| order != "PCI_BUS_ID") {
-            let all_timed = cards.iter().all(|&at| self.gpus[at].priority.is_some());
-            let speed =
-                |gpu: &Gpu| (gpu.priority.filter(|_| all_timed), gpu.compute_capability, gpu.total.bytes());
+        let models_differ = cards.iter().any(|&at| model(at) != model(cards[0]));
+        if models_differ && variables.get("CUDA_DEVICE_ORDER").is_none_or(|order| order != "PCI_BUS_ID") {
+            let all_have_priority = cards.iter().all(|&at| self.gpus[at].priority.is_some());
+            let speed = |gpu: &Gpu| {
+                let priority = if all_have_priority { gpu.priority } else { None };
+                (priority, gpu.compute_capability, gpu.total.bytes())
+            };
             cards.sort_by_key(|&at| Reverse(speed(&self.gpus[at])));
-            let note = "The cards differ, and CUDA's fastest-first order is inferred. CUDA_DEVICE_ORDER=PCI_BUS_ID makes it certain.";
+            let note = "The cards are different models. CUDA numbers the fastest first, so this order is a guess. Set CUDA_DEVICE_ORDER=PCI_BUS_ID to be sure of it.";
             self.notes.push(note.to_owned());
         }
 
@@ -83,7 +85,7 @@ impl Numbering<'_> {
             gpu.hidden_because = Some("jobs see only its MIG slices".to_owned());
         }
         if chosen.iter().any(|at| slices.contains(at)) {
-            self.keep(&mut chosen, "CUDA shows no whole card beside MIG slices", |gpu| {
+            self.keep(&mut chosen, "CUDA hides whole cards when MIG slices are visible", |gpu| {
                 gpu.kind == Kind::MigSlice
             });
         }
@@ -92,21 +94,16 @@ impl Numbering<'_> {
 
     /// HIP chooses among what the ROCm runtime under it has chosen, and also obeys CUDA's variable.
     fn hip(&mut self, mut cards: Vec<usize>, variables: &Variables) -> Vec<usize> {
-        self.keep_driven(&mut cards, Vendor::Amd, Driver::Amdgpu, "it is not a HIP device");
+        self.keep_vendor(&mut cards, Vendor::Amd, Driver::Amdgpu, "it is not a HIP device");
         cards.sort_by_key(|&at| (Reverse(self.gpus[at].priority), self.gpus[at].pci_id.clone()));
         cards = self.select(cards, &[], variables, "ROCR_VISIBLE_DEVICES", Repeat::EndsList);
-        let own = "HIP_VISIBLE_DEVICES";
-        self.select(
-            cards,
-            &[],
-            variables,
-            if variables.contains_key(own) { own } else { "CUDA_VISIBLE_DEVICES" },
-            Repeat::IsSkipped,
-        )
+        let has_own = variables.contains_key("HIP_VISIBLE_DEVICES");
+        let variable = if has_own { "HIP_VISIBLE_DEVICES" } else { "CUDA_VISIBLE_DEVICES" };
+        self.select(cards, &[], variables, variable, Repeat::IsSkipped)
     }
 
     /// Keeps a vendor's GPUs, and of those only what its own `driver` lists, if that answered.
-    fn keep_driven(&mut self, list: &mut Vec<usize>, vendor: Vendor, driver: Driver, reason: &str) {
+    fn keep_vendor(&mut self, list: &mut Vec<usize>, vendor: Vendor, driver: Driver, reason: &str) {
         let answered = self.gpus.iter().any(|gpu| gpu.drivers.contains(&driver));
         self.keep(list, reason, |gpu| gpu.vendor == vendor && (!answered || gpu.drivers.contains(&driver)));
     }
@@ -134,7 +131,9 @@ impl Numbering<'_> {
             let Some(at) = self.resolve(entry, &cards, &candidates) else {
                 // These two are the usual ways to ask for no GPU.
                 if !["", "-1"].contains(&entry) {
-                    self.notes.push(format!("{variable} ends at {entry:?}, which names no single device."));
+                    self.notes.push(format!(
+                        "{entry:?} in {variable} names no single device, so the rest of the list is ignored."
+                    ));
                 }
                 break;
             };
@@ -175,7 +174,10 @@ impl Numbering<'_> {
             let mut matches = candidates
                 .iter()
                 .filter(|&&at| self.gpus[at].uuid.as_ref().is_some_and(|uuid| uuid.starts_with(entry)));
-            return matches.next().filter(|_| matches.next().is_none()).copied();
+            return match (matches.next(), matches.next()) {
+                (Some(&only), None) => Some(only),
+                _ => None,
+            };
         }
         // CUDA reads the digits and ignores what follows them.
         let digits = entry.split(|c: char| !c.is_ascii_digit()).next()?;

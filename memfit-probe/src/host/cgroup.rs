@@ -2,8 +2,8 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use crate::Error;
-use crate::gauge::{Gauge, bytes_field};
+use crate::kernel_file::{KernelFile, bytes_field};
+use crate::reading::Error;
 
 /// v1 writes "no limit" as the largest number of whole pages.
 const UNLIMITED: u64 = 1 << 62;
@@ -20,9 +20,9 @@ pub(super) struct Group {
     pub(super) folder: PathBuf,
     version: Version,
     /// Above `memory.high` a job is not killed, but is slowed to a crawl.
-    limits: Vec<Gauge>,
-    usage: Gauge,
-    stat: Gauge,
+    limits: Vec<KernelFile>,
+    usage: KernelFile,
+    stat: KernelFile,
 }
 
 /// This process's group and those above it, as far as they are mounted.
@@ -31,7 +31,8 @@ pub(super) fn own_and_ancestors(root: &Path) -> Result<Vec<Group>, Error> {
         Ok(bytes) => Ok(String::from_utf8_lossy(&bytes).into_owned()),
         Err(error) => Err(Error::Unavailable(format!("/{path}: {error}"))),
     };
-    let (memberships, mounts) = (read("proc/self/cgroup")?, read("proc/self/mountinfo")?);
+    let memberships = read("proc/self/cgroup")?;
+    let mounts = read("proc/self/mountinfo")?;
     let none = || Error::Unavailable("no memory cgroup is mounted".to_owned());
     // Where both versions are mounted, the memory controller is v1's if v1 lists it.
     let (version, own) = [Version::V1, Version::V2]
@@ -72,9 +73,12 @@ fn mount_of(line: &str, version: Version) -> Option<(PathBuf, PathBuf)> {
         ["cgroup2", ..] => version == Version::V2,
         _ => false,
     };
+    if !wanted {
+        return None;
+    }
     let mut places =
         places.split(' ').skip(3).map(|path| path.replace("\\040", " ").replace("\\134", "\\").into());
-    places.next().zip(places.next()).filter(|_| wanted)
+    places.next().zip(places.next())
 }
 
 fn has_memory(list: &str) -> bool {
@@ -87,32 +91,35 @@ fn parse_limit(text: &str) -> Option<u64> {
 
 impl Group {
     fn open(folder: PathBuf, version: Version) -> Self {
-        let open = |name: &str| Gauge::open(folder.join(name));
+        let open = |name: &str| KernelFile::open(folder.join(name));
         let (limits, usage) = match version {
             Version::V1 => (&["memory.limit_in_bytes"][..], "memory.usage_in_bytes"),
             Version::V2 => (&["memory.max", "memory.high"][..], "memory.current"),
         };
-        let limits = limits.iter().map(|name| open(name)).filter(Gauge::exists).collect();
+        let limits = limits.iter().map(|name| open(name)).filter(KernelFile::exists).collect();
         Self { version, limits, usage: open(usage), stat: open("memory.stat"), folder }
     }
 
     /// The group's lowest limit, and the file that sets it.
     pub(super) fn limit(&mut self) -> Result<Option<(u64, &Path)>, Error> {
-        let mut lowest = (UNLIMITED, None);
-        for gauge in &mut self.limits {
-            let bytes = gauge.read(parse_limit)?;
-            if bytes < lowest.0 {
-                lowest = (bytes, Some(gauge.path()));
+        let mut lowest = UNLIMITED;
+        let mut file = None;
+        for limit_file in &mut self.limits {
+            let bytes = limit_file.read(parse_limit)?;
+            if bytes < lowest {
+                lowest = bytes;
+                file = Some(limit_file.path());
             }
         }
         // v1 also tells of limits on ancestors that are not mounted.
         if self.version == Version::V1 && self.stat.exists() {
             let inherited = self.stat.read(|text| Some(bytes_field(text, "hierarchical_memory_limit")))?;
-            if let Some(bytes) = inherited.filter(|&bytes| bytes < lowest.0) {
-                lowest = (bytes, Some(self.stat.path()));
+            if let Some(bytes) = inherited.filter(|&bytes| bytes < lowest) {
+                lowest = bytes;
+                file = Some(self.stat.path());
             }
         }
-        Ok(lowest.1.map(|file| (lowest.0, file)))
+        Ok(file.map(|file| (lowest, file)))
     }
 
     /// What is left of `limit`. The kernel drops file cache before it kills anything, so that is room too.
@@ -132,7 +139,7 @@ impl Group {
     /// The group's limit on swap and what is left of it, if it has one.
     pub(super) fn swap(&mut self) -> Option<[u64; 2]> {
         let read = |name: &str| {
-            Gauge::open(self.folder.join(name)).read(parse_limit).ok().filter(|&bytes| bytes < UNLIMITED)
+            KernelFile::open(self.folder.join(name)).read(parse_limit).ok().filter(|&bytes| bytes < UNLIMITED)
         };
         let (limit, used) = match self.version {
             // v1 counts RAM and swap together.

@@ -4,8 +4,8 @@ use std::path::Path;
 
 use super::Host;
 use super::cgroup::{self, Group};
-use crate::gauge::{Gauge, bytes_field};
-use crate::{Error, Reading};
+use crate::kernel_file::{KernelFile, bytes_field};
+use crate::reading::{Error, Reading};
 
 pub(super) const SOURCE: &str = "/proc/meminfo";
 
@@ -17,13 +17,16 @@ pub(super) fn complete(host: &mut Host, root: &Path) {
             Reading::from_result(shm.as_ref().map(|shm| count(shm).saturating_mul(shm.f_frsize)), "/dev/shm")
         }
     };
-    (host.shm_total, host.shm_free) = (blocks(|shm| shm.f_blocks), blocks(|shm| shm.f_bavail));
+    host.shm_total = blocks(|shm| shm.f_blocks);
+    host.shm_free = blocks(|shm| shm.f_bavail);
 
     match cgroup::own_and_ancestors(root) {
         Ok(groups) => {
             host.limit = Reading::absent("no cgroup limits this process");
             if let Err(error) = groups.into_iter().try_for_each(|mut group| apply(host, &mut group)) {
-                [host.limit, host.total, host.available] = [(); 3].map(|()| Reading::absent(&error));
+                host.limit = Reading::absent(&error);
+                host.total = Reading::absent(&error);
+                host.available = Reading::absent(&error);
             }
         }
         Err(error) => host.limit = Reading::absent(error),
@@ -53,26 +56,26 @@ pub(crate) fn oom_kills(root: &Path) -> Option<u64> {
     let files = groups
         .iter()
         .flat_map(|group| ["memory.events", "memory.oom_control"].map(|name| group.folder.join(name)));
-    let count = |path| Gauge::open(path).read(|text| bytes_field(text, "oom_kill")).ok();
+    let count = |path| KernelFile::open(path).read(|text| bytes_field(text, "oom_kill")).ok();
     files.chain([root.join("proc/vmstat")]).find_map(count)
 }
 
 pub(crate) fn oom_kills_whole_group(root: &Path) -> bool {
     let groups = cgroup::own_and_ancestors(root).unwrap_or_default();
-    groups.iter().any(|group| Gauge::open(group.folder.join("memory.oom.group")).number() == Ok(1))
+    groups.iter().any(|group| KernelFile::open(group.folder.join("memory.oom.group")).number() == Ok(1))
 }
 
 /// sysinfo opens the file and allocates on each refresh, so this reads it directly.
 #[derive(Debug)]
 pub(super) struct Monitor {
-    meminfo: Gauge,
+    meminfo: KernelFile,
     groups: Vec<Group>,
 }
 
 impl Monitor {
     pub(super) fn open(root: &Path) -> Self {
         Self {
-            meminfo: Gauge::open(SOURCE.into()),
+            meminfo: KernelFile::open(SOURCE.into()),
             groups: cgroup::own_and_ancestors(root).unwrap_or_default(),
         }
     }

@@ -2,17 +2,22 @@
 
 #[cfg(target_os = "linux")]
 mod cgroup;
+#[cfg(target_os = "linux")]
+mod linux;
+#[cfg(not(target_os = "linux"))]
+mod other;
 mod slurm;
-#[cfg_attr(target_os = "linux", path = "linux.rs")]
-#[cfg_attr(not(target_os = "linux"), path = "other.rs")]
-mod system;
 
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use sysinfo::System;
 
-use crate::{Error, Reading};
+use crate::reading::{Error, Reading};
+#[cfg(target_os = "linux")]
+use linux as system;
+#[cfg(not(target_os = "linux"))]
+use other as system;
 pub(crate) use slurm::granted;
 pub(crate) use system::{oom_kills, oom_kills_whole_group};
 
@@ -46,17 +51,17 @@ impl Host {
         let memory = machine_memory();
         let figure =
             |figure: fn(&System) -> u64| Reading::from_result(memory.as_ref().map(figure), system::SOURCE);
-        let [limit, shm_total, shm_free] = [(); 3].map(|()| Reading::absent("only Linux has this"));
+        let linux_only = || Reading::absent("only Linux has this");
         let mut host = Self {
             total: figure(System::total_memory),
             available: figure(System::available_memory),
-            limit,
+            limit: linux_only(),
             machine_total: figure(System::total_memory),
             machine_available: figure(System::available_memory),
             swap_total: figure(System::total_swap),
             swap_free: figure(System::free_swap),
-            shm_total,
-            shm_free,
+            shm_total: linux_only(),
+            shm_free: linux_only(),
         };
         system::complete(&mut host, root);
         if let Some(granted) = granted {

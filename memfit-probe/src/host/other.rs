@@ -5,7 +5,7 @@ use std::path::Path;
 use sysinfo::System;
 
 use super::{Host, machine_memory};
-use crate::Error;
+use crate::reading::Error;
 
 pub(super) const SOURCE: &str = "the operating system";
 

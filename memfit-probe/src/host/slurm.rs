@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::Reading;
+use crate::reading::Reading;
 
 /// Each way to ask for memory, with the variables that count what it is for. The first that is set holds.
 const REQUESTS: [(&str, &[&str]); 3] = [

@@ -62,7 +62,10 @@ fn two_cards_are_numbered_as_cuda_would() {
     }
     let gpus = tree.probe(&[(VISIBLE, "1,7")]).gpus();
     assert_eq!(gpus.all[1].hidden_because.as_deref(), Some("CUDA_VISIBLE_DEVICES leaves it out"));
-    assert!(gpus.notes[0].contains("inferred") && gpus.notes[1].contains("ends at \"7\""));
+    assert!(
+        gpus.notes[0].contains("order is a guess")
+            && gpus.notes[1].starts_with("\"7\" in CUDA_VISIBLE_DEVICES names no")
+    );
     assert_eq!(tree.probe(&[(VISIBLE, "")]).gpus().totals(), None);
     let totals = tree.probe(&[]).gpus().totals().unwrap();
     assert_eq!(

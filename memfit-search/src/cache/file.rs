@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Entry, Key};
-use crate::Error;
+use super::entry::{Entry, Key};
+use super::store::Cache;
+use crate::error::Error;
 
 const VERSION: u64 = 1;
 
@@ -94,18 +95,19 @@ impl CacheFile {
             Err(error) if error.kind() == ErrorKind::NotFound => return Ok(Some(Cache::new())),
             result => result.map_err(|error| self.failure(error))?,
         };
-        let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
-        if let Ok(Header { memfit_cache: version }) = serde_json::from_slice(bytes)
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+        if is_malformed {
+            return Ok(None);
+        }
+        if let Ok(Header { memfit_cache: version }) = serde_json::from_str(&text)
             && version > VERSION
         {
             return Err(Error::LaterCache { path: self.path.clone(), version });
         }
-        let stored = serde_json::from_slice::<Stored>(bytes).ok();
+        let stored = serde_json::from_str::<Stored>(&text).ok();
         let rows =
             stored.map(|stored| stored.entries).filter(|rows| rows.iter().all(|row| row.entry.batch > 0));
-        Ok(rows.map(|rows| {
-            Cache(std::sync::Mutex::new(rows.into_iter().map(|row| (row.key, row.entry)).collect()))
-        }))
+        Ok(rows.map(|rows| Cache::of(rows.into_iter().map(|row| (row.key, row.entry)))))
     }
 
     /// Only for the holder of the lock.

@@ -43,7 +43,7 @@ static AFTERMATH: LazyLock<Regex> = LazyLock::new(|| {
     compile(&format!(r"^(\[\w+\]: ?)?({})", beginnings.join("|")))
 });
 
-/// An error names itself or starts with its matter. A remark, or a job's own data, has it somewhere in a sentence.
+/// An error calls itself one, or starts with "out of memory". A remark, or a job's own data, has it somewhere in a sentence.
 static REPORT: LazyLock<Regex> = LazyLock::new(|| {
     compile(
         r"(?i)error|exception|fail|fatal|panic|abort|kill|tried to alloc|^\W*(\w+\W+){0,3}(out of|oom\b|cannot|unable)",
@@ -55,13 +55,14 @@ pub(super) fn is_a_report(line: &str) -> bool {
     REPORT.is_match(line.as_bytes())
 }
 
-/// The last crash among `lines`, and how many ordinary lines follow it or the line of a `lack`. Neither is given
+/// The last crash among `lines`, and how many ordinary lines follow it or the line of an `oom`. Neither is given
 /// if the job carried on for long.
 pub(super) fn find<'a>(
     lines: impl Iterator<Item = &'a str>,
-    lack: Option<&str>,
+    oom: Option<&str>,
 ) -> (Option<&'a str>, Option<usize>) {
-    let (mut crash, mut lines_since) = (None, None);
+    let mut crash = None;
+    let mut lines_since = None;
     // Inside a traceback, the width of the prefix that its lines have.
     let mut margin = None;
     let mut is_ignored = false;
@@ -75,13 +76,16 @@ pub(super) fn find<'a>(
             // A frame's source line.
         } else if margin.take().is_some() || FATAL.is_match(bytes) {
             if !std::mem::take(&mut is_ignored) {
-                (crash, lines_since) = (Some(line.trim()), Some(0));
+                crash = Some(line.trim());
+                lines_since = Some(0);
             }
-        } else if lack.is_some_and(|lack| line.contains(lack)) {
+        } else if oom.is_some_and(|oom| line.contains(oom)) {
             lines_since = Some(0);
         } else if !AFTERMATH.is_match(bytes) {
             lines_since = lines_since.map(|count| count + 1).filter(|&count| count <= LAST_LINES);
-            crash = crash.filter(|_| lines_since.is_some());
+            if lines_since.is_none() {
+                crash = None;
+            }
         }
     }
     (crash, lines_since)

@@ -2,29 +2,30 @@
 
 mod advice;
 mod clues;
+mod context;
 mod crash;
+mod ending;
 mod evidence;
-mod fate;
 mod findings;
 mod names;
 mod remedy;
 mod rules;
 mod scan;
-mod scene;
 mod sizes;
 mod table;
+mod tracebacks;
 mod verdict;
-mod weigh;
 
 use std::collections::TryReserveError;
 use std::io::{self, ErrorKind};
 
 use regex::bytes::{Regex, RegexBuilder};
+
 pub use remedy::Remedy;
 pub use scan::Scan;
 pub use verdict::{Cause, Diagnosis, Exit, Signs};
 
-use crate::Error;
+use crate::error::Error;
 
 /// Reads errors and logs by the built-in rules, which know the common frameworks, runtimes and schedulers.
 ///
@@ -38,8 +39,8 @@ use crate::Error;
 #[derive(Clone, Debug, Default)]
 pub struct Diagnoser {
     patterns: Vec<(Cause, Regex)>,
-    /// Matches where any of them does.
-    any: Option<Regex>,
+    /// Matches where any of the caller's patterns does.
+    any_pattern: Option<Regex>,
 }
 
 impl Diagnoser {
@@ -49,10 +50,10 @@ impl Diagnoser {
     }
 
     /// Adds a rule that comes before the built-in ones: a line that matches this regular expression, in
-    /// any case, means `cause`. With [`Cause::NotOom`], such a line is passed over.
+    /// any case, means `cause`. With [`Cause::NotOom`], such a line is ignored.
     ///
     /// # Errors
-    /// If `pattern` is no regular expression.
+    /// If `pattern` is not a regular expression.
     pub fn pattern(mut self, cause: Cause, pattern: &str) -> Result<Self, Error> {
         let compile = |text: &str| {
             let built = RegexBuilder::new(text)
@@ -65,7 +66,7 @@ impl Diagnoser {
         };
         self.patterns.push((cause, compile(pattern)?));
         let all: Vec<String> = self.patterns.iter().map(|(_, regex)| format!("(?:{regex})")).collect();
-        self.any = Some(compile(&all.join("|"))?);
+        self.any_pattern = Some(compile(&all.join("|"))?);
         Ok(self)
     }
 
@@ -95,7 +96,7 @@ impl Diagnoser {
         self.text(&text, Exit::default())
     }
 
-    fn own_cause(&self, line: &str) -> Option<Cause> {
+    fn cause_by_pattern(&self, line: &str) -> Option<Cause> {
         self.patterns.iter().find(|(_, regex)| regex.is_match(line.as_bytes())).map(|&(cause, _)| cause)
     }
 }

@@ -6,7 +6,7 @@ use regex::bytes::{Captures, Regex};
 
 use super::table::compile;
 
-/// The line without the names that speak of a lack, if it has any. `line` is in lower case.
+/// The line without the names that mention running out of memory, if it has any. `line` is in lower case.
 ///
 /// The rest of the line still counts, since a test that fails has its error beside its name.
 pub(super) fn without_names(line: &str) -> Option<String> {
@@ -21,7 +21,8 @@ pub(super) fn without_names(line: &str) -> Option<String> {
         ];
         compile(&forms.join("|"))
     });
-    static LACK: LazyLock<Regex> = LazyLock::new(|| compile("oom|out.?of.?(\\w+.)?mem|alloc\\w*.fail"));
+    static MENTIONS_OOM: LazyLock<Regex> =
+        LazyLock::new(|| compile("oom|out.?of.?(\\w+.)?mem|alloc\\w*.fail"));
     // These names are a report by themselves: a kernel's count of kills, or a driver's status.
     static REPORT: LazyLock<Regex> = LazyLock::new(|| {
         compile(r"^(oom.?kill|out.of.memory|[a-z]+_(error|status)_)[^=:]*([=:] *(true|[1-9].*)?)?\W*$")
@@ -29,7 +30,7 @@ pub(super) fn without_names(line: &str) -> Option<String> {
 
     let mut has_changed = false;
     let rest = NAME.replace_all(line.as_bytes(), |name: &Captures| {
-        let is_blanked = LACK.is_match(&name[0]) && !REPORT.is_match(&name[0]);
+        let is_blanked = MENTIONS_OOM.is_match(&name[0]) && !REPORT.is_match(&name[0]);
         has_changed |= is_blanked;
         if is_blanked { b" _ ".to_vec() } else { name[0].to_vec() }
     });

@@ -2,10 +2,10 @@
 
 use std::sync::LazyLock;
 
-use super::Cause;
-use super::clues::{Clues, Set};
+use super::clues::Clues;
 use super::names::without_names;
 use super::table::{Reader, Rule};
+use super::verdict::Cause;
 
 /// What a line says of the cause. `data/rules.txt` explains each.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -13,7 +13,7 @@ pub(super) enum Meaning {
     Harmless,
     Chained,
     /// Of any cause but [`Cause::NotOom`].
-    Lack(Cause),
+    Oom(Cause),
     TooLarge,
     TooSmall,
     Stopped,
@@ -27,10 +27,10 @@ pub(super) enum Meaning {
 const MEANINGS: &[(&str, Meaning)] = &[
     ("harmless", Meaning::Harmless),
     ("chained", Meaning::Chained),
-    ("gpu", Meaning::Lack(Cause::GpuOom)),
-    ("host", Meaning::Lack(Cause::HostOom)),
-    ("shm", Meaning::Lack(Cause::ShmExhausted)),
-    ("maybe", Meaning::Lack(Cause::MaybeOom)),
+    ("gpu", Meaning::Oom(Cause::GpuOom)),
+    ("host", Meaning::Oom(Cause::HostOom)),
+    ("shm", Meaning::Oom(Cause::ShmExhausted)),
+    ("maybe", Meaning::Oom(Cause::MaybeOom)),
     ("too large", Meaning::TooLarge),
     ("too small", Meaning::TooSmall),
     ("stopped", Meaning::Stopped),
@@ -121,13 +121,13 @@ struct Tables {
 
 static TABLES: LazyLock<Tables> = LazyLock::new(|| {
     let mut reader = Reader::default();
-    let meanings = under(MEANINGS, reader.read(include_str!("../../data/rules.txt")));
-    let hints = under(HINTS, reader.read(include_str!("../../data/hints.txt")));
-    Tables { meanings, hints, clues: Clues::new(reader.clues) }
+    let meanings = by_heading(MEANINGS, reader.read(include_str!("../../data/rules.txt")));
+    let hints = by_heading(HINTS, reader.read(include_str!("../../data/hints.txt")));
+    Tables { meanings, hints, clues: Clues::new(&reader.clues) }
 });
 
-fn under<T: Copy>(headings: &[(&str, T)], rules: Vec<(&str, Rule)>) -> Vec<(T, Rule)> {
-    let value = |heading| headings.iter().find(|it| it.0 == heading).expect("the heading is known").1;
+fn by_heading<T: Copy>(headings: &[(&str, T)], rules: Vec<(&str, Rule)>) -> Vec<(T, Rule)> {
+    let value = |heading| headings.iter().find(|(name, _)| *name == heading).expect("the heading is known").1;
     rules.into_iter().map(|(heading, rule)| (value(heading), rule)).collect()
 }
 
@@ -143,13 +143,13 @@ pub(super) struct Line<'a> {
     /// Where it starts and ends in the log.
     pub(super) start: u64,
     pub(super) end: u64,
-    clues: Set,
+    has_clue: Vec<bool>,
 }
 
 impl<'a> Line<'a> {
     pub(super) fn new(text: &'a str, start: u64, end: u64) -> Self {
         let lower = text.to_ascii_lowercase();
-        Self { text, clues: TABLES.clues.all_in(lower.as_bytes()), lower, start, end }
+        Self { text, has_clue: TABLES.clues.present_in(lower.as_bytes()), lower, start, end }
     }
 
     pub(super) fn meaning(&self) -> Option<Meaning> {
@@ -164,7 +164,7 @@ impl<'a> Line<'a> {
     fn meaning_of_words(&self) -> Option<Meaning> {
         let first = |is_general| {
             let mut rules = TABLES.meanings.iter().filter(|(_, rule)| rule.is_general() == is_general);
-            rules.find(|(_, rule)| self.meets(rule)).map(|&(meaning, _)| meaning)
+            rules.find(|(_, rule)| self.matches(rule)).map(|&(meaning, _)| meaning)
         };
         match first(false)? {
             meaning @ (Meaning::Chained | Meaning::Poisoned | Meaning::Unrelated | Meaning::OtherError) => {
@@ -175,21 +175,25 @@ impl<'a> Line<'a> {
     }
 
     pub(super) fn has(&self, hint: Hint) -> bool {
-        TABLES.hints.iter().any(|(own, rule)| *own == hint && self.meets(rule))
+        TABLES.hints.iter().any(|(own, rule)| *own == hint && self.matches(rule))
     }
 
     /// The hints of the rules that have clues. The others are only for a line that means something.
     pub(super) fn hints(&self) -> impl Iterator<Item = Hint> {
-        TABLES.hints.iter().filter(|(_, rule)| !rule.is_general() && self.meets(rule)).map(|&(hint, _)| hint)
+        TABLES
+            .hints
+            .iter()
+            .filter(|(_, rule)| !rule.is_general() && self.matches(rule))
+            .map(|&(hint, _)| hint)
     }
 
     /// The hints of the other rules.
     pub(super) fn general_hints(&self) -> impl Iterator<Item = Hint> {
-        TABLES.hints.iter().filter(|(_, rule)| rule.is_general() && self.meets(rule)).map(|&(hint, _)| hint)
+        TABLES.hints.iter().filter(|(_, rule)| rule.is_general() && self.matches(rule)).map(|&(hint, _)| hint)
     }
 
-    fn meets(&self, rule: &Rule) -> bool {
-        rule.matches(&self.lower, &self.clues)
+    fn matches(&self, rule: &Rule) -> bool {
+        rule.matches(&self.lower, &self.has_clue)
     }
 }
 

@@ -9,7 +9,8 @@ use regex::bytes::Regex;
 use super::evidence::Evidence;
 use super::findings::Findings;
 use super::rules::{self, Line};
-use super::{Cause, Diagnoser, Diagnosis, Exit, Signs, advice, crash, table, weigh};
+use super::verdict::{Cause, Diagnosis, Exit, Signs};
+use super::{Diagnoser, advice, crash, ending, table};
 
 /// Input is taken in pieces of this size, which stay in the processor's cache.
 const PIECE: usize = 64 << 10;
@@ -26,6 +27,7 @@ pub struct Scan {
     diagnoser: Diagnoser,
     /// What has come since the last whole line.
     pending: Vec<u8>,
+    /// A buffer for the same in lower case.
     lower: Vec<u8>,
     /// Where `pending` starts in the log.
     offset: u64,
@@ -36,8 +38,14 @@ pub struct Scan {
 
 impl Scan {
     pub(super) fn new(diagnoser: Diagnoser) -> Self {
-        let (pending, lower, tail) = Default::default();
-        Self { diagnoser, pending, lower, offset: 0, tail, evidence: Evidence::default() }
+        Self {
+            diagnoser,
+            pending: Vec::new(),
+            lower: Vec::new(),
+            offset: 0,
+            tail: Vec::new(),
+            evidence: Evidence::default(),
+        }
     }
 
     /// Takes the next bytes, which may end anywhere and need not be UTF-8.
@@ -58,7 +66,7 @@ impl Scan {
         }
     }
 
-    /// What the whole lines so far come to, for a job that may still be running. A lack of memory that the
+    /// The diagnosis of the whole lines so far, for a job that may still be running. A lack of memory that the
     /// job said it would survive is no cause here. This is cheap enough to ask after every piece.
     pub fn so_far(&self) -> Diagnosis {
         advice::diagnose(&self.findings(0), Exit::default())
@@ -71,7 +79,7 @@ impl Scan {
         let tail = String::from_utf8_lossy(&tail);
         // A progress bar counts as its last state.
         let lines = tail.lines().filter_map(|line| line.rsplit('\r').find(|state| !state.is_empty()));
-        let lines = lines.filter(|line| self.diagnoser.own_cause(line) != Some(Cause::NotOom));
+        let lines = lines.filter(|line| self.diagnoser.cause_by_pattern(line) != Some(Cause::NotOom));
         let found = whole.so_far();
         let is_sure = matches!(found.cause, Cause::GpuOom | Cause::HostOom | Cause::ShmExhausted);
         let reported_lack = found.line.filter(|line| is_sure && crash::is_a_report(line));
@@ -90,11 +98,11 @@ impl Scan {
     /// there is at most one, which says that a model was loading.
     pub fn excerpt(&self, exit: Exit) -> Option<String> {
         let found = self.with_last_line().findings(0);
-        let lines = found.excerpt(weigh::weigh(&found, exit).1);
+        let lines = found.excerpt(ending::classify(&found, exit).1);
         (!lines.is_empty()).then(|| lines.join("\n"))
     }
 
-    /// What the log and the way its job ended come to.
+    /// The diagnosis of the log, given the way that its job ended.
     pub fn finish(self, exit: Exit) -> Diagnosis {
         Self::finish_all([self], exit)
     }
@@ -129,40 +137,39 @@ impl Scan {
             return;
         }
         let removed = replace_no_break_spaces(&mut self.pending, length);
-        let (length, done) = (length - removed, done.saturating_sub(removed));
+        let length = length - removed;
+        let done = done.saturating_sub(removed);
         let text = &self.pending[..length];
         self.lower.clear();
         self.lower.extend(text.iter().map(u8::to_ascii_lowercase));
-        let (mut from, mut own) = (0, None);
-        let mut clue = rules::find_clue(&self.lower);
-        loop {
-            // A place that was found before and is still ahead is not looked for again.
-            if clue.is_some_and(|place| place < from) {
-                clue = rules::find_clue(&self.lower[from..]).map(|place| from + place);
-            }
-            if from == 0 || own.is_some_and(|place| place < from) {
-                own = self
-                    .diagnoser
-                    .any
-                    .as_ref()
-                    .and_then(|any| any.find_at(text, from))
-                    .map(|found| found.start());
-            }
-            let Some(place) = clue.into_iter().chain(own).min() else { break };
-            let (near, far) = (place.saturating_sub(REACH), length.min(place + REACH));
+        let next_clue = |from: usize| Some(from + rules::find_clue(&self.lower[from..])?);
+        let next_match =
+            |from: usize| Some(self.diagnoser.any_pattern.as_ref()?.find_at(text, from)?.start());
+        let mut clue = next_clue(0);
+        let mut pattern_match = next_match(0);
+        while let Some(place) = clue.into_iter().chain(pattern_match).min() {
+            let near = place.saturating_sub(REACH);
+            let far = length.min(place + REACH);
             let start = memrchr2(b'\n', b'\r', &text[near..place]).map_or(near, |end| near + end + 1);
             let end = memchr2(b'\n', b'\r', &text[place..far]).map_or(far, |end| place + end);
             let line = without_colour(&text[start..end]);
             let line = String::from_utf8_lossy(&line);
             let line = Line::new(&line, self.offset + start as u64, self.offset + end as u64);
-            match self.diagnoser.own_cause(line.text) {
+            match self.diagnoser.cause_by_pattern(line.text) {
                 Some(Cause::NotOom) => {}
                 Some(cause) => self.evidence.add_fatal(cause, &line),
                 None => self.evidence.add(&line),
             }
-            from = if end == place + REACH { end - REACH / 2 } else { length.min(end + 1) };
+            let from = if end == place + REACH { end - REACH / 2 } else { length.min(end + 1) };
             if from == length {
                 break;
+            }
+            // A place that was found before and is still ahead is not looked for again.
+            if clue.is_some_and(|place| place < from) {
+                clue = next_clue(from);
+            }
+            if pattern_match.is_some_and(|place| place < from) {
+                pattern_match = next_match(from);
             }
         }
         self.evidence.continue_message(text, self.offset);

@@ -47,7 +47,7 @@ pub(super) struct Card {
     /// What other processes hold, if that is much and the request would have fitted without them.
     pub(super) held_by_others: Option<u64>,
     pub(super) others_hold_most: bool,
-    /// The figures leave no room for another process of any weight.
+    /// The figures leave no room for another process of any size.
     pub(super) is_alone: bool,
     /// The process has much of the card through another framework.
     pub(super) is_held_outside_pytorch: bool,
@@ -77,8 +77,9 @@ impl Card {
             patterns.each_ref().map(|pattern| first(pattern, message));
         let total = total.or(old_total);
         let unused = unused.or_else(|| reserved?.checked_sub(allocated?));
-        // A few unused blocks are always there, and a full card is not mended by joining them.
-        let is_fragmented = unused.is_some_and(|it| it >= requested && it >= total.unwrap_or(0) / 20);
+        // A few unused blocks are always there, and a full card is not fixed by joining them.
+        let is_fragmented =
+            unused.is_some_and(|unused| unused >= requested && unused >= total.unwrap_or(0) / 20);
         let (Some(total), Some(free), Some(allocated), Some(unused)) = (total, free, allocated, unused)
         else {
             return Self { is_fragmented, ..Self::default() };
@@ -89,13 +90,18 @@ impl Card {
             listed.captures_iter(message.as_bytes()).filter_map(|it| bytes(&it)).collect();
         listed.sort_unstable();
         // In a container PyTorch cannot tell its own process, and lists it with the others.
-        let own = own.or_else(|| Some(listed.remove(listed.iter().position(|&held| held >= reserved)?)));
+        let own = own.or_else(|| {
+            let index = listed.iter().position(|&held| held >= reserved)?;
+            Some(listed.remove(index))
+        });
         let listed = listed.into_iter().fold(0, u64::saturating_add);
         let unexplained = total.saturating_sub(free).saturating_sub(own.unwrap_or(reserved));
-        let (others, is_much) = match own {
-            Some(_) if listed >= total / 10 => (listed, true),
-            Some(_) => (unexplained, unexplained >= total / 10 && unexplained > LARGEST_CONTEXT / 2),
-            None => (unexplained, unexplained >= total / 5 && unexplained > LARGEST_CONTEXT),
+        let lists_much = own.is_some() && listed >= total / 10;
+        let others = if lists_much { listed } else { unexplained };
+        // Without this process's own figure, its CUDA context is part of what is unexplained.
+        let is_much = match own {
+            Some(_) => lists_much || (unexplained >= total / 10 && unexplained > LARGEST_CONTEXT / 2),
+            None => unexplained >= total / 5 && unexplained > LARGEST_CONTEXT,
         };
         let would_make_room =
             |held: u64| free < requested.saturating_add(SEGMENT) && requested <= free.saturating_add(held);

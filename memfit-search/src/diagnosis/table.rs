@@ -4,9 +4,7 @@ use std::sync::OnceLock;
 
 use regex::bytes::{Regex, RegexBuilder};
 
-use super::clues::Set;
-
-/// The clue of a rule that is held against every line that has some other clue.
+/// The clue of a rule that is checked against every line that has some other clue.
 const ANY_CLUE: &str = "*";
 
 /// One of this crate's own patterns, all of which its tests compile.
@@ -18,27 +16,28 @@ pub(super) fn compile(pattern: &str) -> Regex {
 struct Test {
     pattern: String,
     must_match: bool,
-    /// Most rules never meet their clue, so none is compiled before it does.
+    /// Most rules' clues never turn up, so a pattern is compiled only when one does.
     compiled: OnceLock<Regex>,
 }
 
 pub(super) struct Rule {
-    /// A line must have one of these. A general rule has none.
-    clues: Option<Set>,
+    /// The indices of the clues, of which a line must have one. A general rule has none.
+    clues: Vec<usize>,
     tests: Vec<Test>,
 }
 
 impl Rule {
     pub(super) fn is_general(&self) -> bool {
-        self.clues.is_none()
+        self.clues.is_empty()
     }
 
-    /// `line` is in lower case, and has `clues`.
-    pub(super) fn matches(&self, line: &str, clues: &Set) -> bool {
+    /// `line` is in lower case. `has_clue` says for each clue whether the line has it.
+    pub(super) fn matches(&self, line: &str, has_clue: &[bool]) -> bool {
         let passes = |test: &Test| {
             test.compiled.get_or_init(|| compile(&test.pattern)).is_match(line.as_bytes()) == test.must_match
         };
-        self.clues.is_none_or(|own| own.meets(clues)) && self.tests.iter().all(passes)
+        let applies = self.is_general() || self.clues.iter().any(|&clue| has_clue[clue]);
+        applies && self.tests.iter().all(passes)
     }
 
     #[cfg(test)]
@@ -58,7 +57,8 @@ pub(super) struct Reader {
 impl Reader {
     /// A table's rules in order, each with its heading.
     pub(super) fn read(&mut self, table: &'static str) -> Vec<(&'static str, Rule)> {
-        let (mut rules, mut heading) = (Vec::new(), "");
+        let mut rules = Vec::new();
+        let mut heading = "";
         for line in table.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
             if let Some(name) = line.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')) {
                 heading = name;
@@ -80,12 +80,11 @@ impl Reader {
 
     fn rule(&mut self, line: &str) -> Rule {
         let mut parts = line.split(" ~ ");
-        let clues = parts.next().filter(|&clues| clues != ANY_CLUE).map(|clues| {
-            let mut set = Set::default();
-            // Quotes keep a space at either end of a clue in sight.
-            clues.split(" | ").for_each(|clue| set.insert(self.place_of(clue.trim_matches('`'))));
-            set
-        });
+        let clues = match parts.next() {
+            None | Some(ANY_CLUE) => Vec::new(),
+            // Backticks keep a space at either end of a clue in sight.
+            Some(clues) => clues.split(" | ").map(|clue| self.index_of(clue.trim_matches('`'))).collect(),
+        };
         let test = |text: &str| Test {
             pattern: text.strip_prefix('!').unwrap_or(text).to_owned(),
             must_match: !text.starts_with('!'),
@@ -94,7 +93,7 @@ impl Reader {
         Rule { clues, tests: parts.map(test).collect() }
     }
 
-    fn place_of(&mut self, clue: &str) -> usize {
+    fn index_of(&mut self, clue: &str) -> usize {
         self.clues.iter().position(|own| own == clue).unwrap_or_else(|| {
             self.clues.push(clue.to_owned());
             self.clues.len() - 1

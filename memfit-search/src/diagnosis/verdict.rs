@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::Remedy;
+use super::remedy::Remedy;
 
 /// Whether a job failed for lack of memory, and of which.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct Signs {
     pub survived_lack: Option<String>,
     /// Memory ran out, in the words of an error and not of a remark, and the job did not say that it carries on.
     pub reported_lack: Option<String>,
-    /// How many ordinary lines follow the last crash or reported lack, if that is near the end.
+    /// How many ordinary lines follow the last crash or reported OOM, if that is near the end.
     pub lines_after_error: Option<usize>,
 }
 

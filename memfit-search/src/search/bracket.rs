@@ -86,7 +86,8 @@ impl<'a> Bracket<'a> {
     /// The batch nearest to `rung` that is untried, and after which bisection could still finish in time.
     fn safe(&self, rung: u64) -> u64 {
         let side = 2u64.saturating_pow(self.trials_left - 1);
-        let (least, most) = (self.high.saturating_sub(side), self.low.saturating_add(side));
+        let least = self.high.saturating_sub(side);
+        let most = self.low.saturating_add(side);
         self.ladder.batch(rung.clamp(least.max(self.low + 1), most.min(self.high - 1)))
     }
 }

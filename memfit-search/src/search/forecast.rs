@@ -1,4 +1,6 @@
 //! The batch at which a memory's peak will reach a level, going by the peaks so far.
+//!
+//! It only suggests where to try next, so no peak, however wrong, can change what a search promises.
 
 /// Batches closer than this share say more about the allocator's noise than about the slope.
 const TOO_CLOSE: f64 = 0.03;
@@ -35,7 +37,8 @@ fn through(points: &[Point], level: f64) -> f64 {
     let slope = (y2 - y1) / (x2 - x1);
     let third = points.get(right.checked_sub(2).unwrap_or(right + 1));
     let bend = third.map_or(0.0, |&(x0, y0)| ((slope - (y1 - y0) / (x1 - x0)) / (x2 - x0)).max(0.0));
-    let (tangent, rise) = (slope + bend * (x2 - x1), level - y2);
+    let tangent = slope + bend * (x2 - x1);
+    let rise = level - y2;
     let discriminant = tangent * tangent + 4.0 * bend * rise;
     x2 + if discriminant < 0.0 { rise / slope } else { 2.0 * rise / (tangent + discriminant.sqrt()) }
 }

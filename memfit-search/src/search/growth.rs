@@ -1,6 +1,6 @@
 //! Whether the peaks show that a batch was used.
 
-use super::{Memory, Peaks};
+use super::trial::{Memory, Peaks};
 
 /// A peak that follows the batch makes half its rise in the last doubling. One that makes less than one part
 /// in this many has stopped.
@@ -10,7 +10,7 @@ const STOPPED: u64 = 100;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Growth {
     /// It still rose from half that batch.
-    Goes,
+    Continues,
     /// It rose at first, and has stayed above `level` since half that batch or earlier.
     Stopped {
         memory: Memory,
@@ -35,13 +35,14 @@ impl Growth {
                     .filter_map(|(_, peaks)| peaks.of(memory))
                     .filter(|&peak| peak <= top.saturating_add(noise))
             };
-            let (lowest, highest) = (peaks().min()?, peaks().max()?);
+            let lowest = peaks().min()?;
+            let highest = peaks().max()?;
             let rise = top.saturating_sub(lowest);
             let level = top.saturating_sub(noise.max(rise / STOPPED).max(1));
             (rise > noise).then_some(if highest > level {
                 Self::Stopped { memory, level }
             } else {
-                Self::Goes
+                Self::Continues
             })
         };
         let otherwise = if smaller().next().is_some() { Self::Never } else { Self::Untried };

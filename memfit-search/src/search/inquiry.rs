@@ -2,41 +2,19 @@
 
 use std::collections::BTreeMap;
 
+use super::answer::Answer;
 use super::growth::Growth;
-use super::{Goal, Memory, Outcome, Peaks, Search, SearchError};
-use crate::Error;
+use super::remembered::{Remembered, comparable_peak};
+use super::settings::{Goal, Search};
+use super::trial::{Memory, Observation, Outcome, Peaks, SearchError};
+use super::verdict::{Doubt, Symptoms, Verdict};
+use crate::cache::Entry;
+use crate::error::Error;
 
 /// A job that calls so many batches too small has another fault.
 const MOST_TOO_SMALL: usize = 3;
 /// No change of kernel halves a peak, so a trial that far below a smaller batch's has skipped the work.
 const COLLAPSE: u64 = 2;
-
-/// What was seen of one trial of a real job.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Observation {
-    /// It ended well, which does not yet show that it did anything.
-    Ran {
-        /// The most that it used.
-        peaks: Peaks,
-        /// Its optimizer steps. `None` if it has no optimizer that counts them.
-        steps: Option<u64>,
-    },
-    /// The batch is too large, for memory or for a kernel.
-    TooLarge,
-    /// The batch is too small to train on, as 1 is for batch norm.
-    TooSmall,
-}
-
-/// Why a trial that ended well is no evidence that its batch fits.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum Doubt {
-    /// It made no optimizer step, though a smaller batch did.
-    NoStep,
-    /// Its peak is far below that of a smaller batch.
-    PeakFell,
-}
 
 /// What to do next.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,42 +23,6 @@ pub enum Next {
     Try(u64),
     /// Nothing: the search is over.
     Done(Answer),
-}
-
-/// What a search comes to. Each batch here was tried, and ran within the budgets.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Answer {
-    /// It meets the goal: a larger one failed, or its peak is big enough.
-    Found(u64),
-    /// It is only the largest that the settings allow.
-    AtMaximum {
-        /// That batch.
-        batch: u64,
-        /// Whether the peak stayed the same from a batch of half the size or less.
-        is_flat: bool,
-    },
-    /// The peak grew up to this batch and no further, as it does once a batch holds the whole data set.
-    Plateau(u64),
-    /// Not even the smallest batch fits.
-    NothingFits,
-    /// No trial shows that the job used its batch.
-    NoGrounds {
-        /// Whether the job made an optimizer, and never stepped it.
-        is_idle: bool,
-    },
-    /// The job calls every batch too small.
-    AlwaysTooSmall,
-}
-
-impl Answer {
-    /// The batch to use, if there is one.
-    pub fn batch(self) -> Option<u64> {
-        match self {
-            Self::Found(batch) | Self::AtMaximum { batch, .. } | Self::Plateau(batch) => Some(batch),
-            Self::NothingFits | Self::NoGrounds { .. } | Self::AlwaysTooSmall => None,
-        }
-    }
 }
 
 /// A [`Search`] for a job that may end well without having done its work.
@@ -104,12 +46,63 @@ pub struct Inquiry {
     search: Search,
     seen: BTreeMap<u64, Observation>,
     first: Option<u64>,
+    /// What tells this search from others in a cache.
+    settings: String,
+    remembered: Option<Remembered>,
 }
 
 impl Inquiry {
     /// One that has seen no trial yet.
     pub fn new(search: Search) -> Self {
-        Self { search, seen: BTreeMap::new(), first: None }
+        Self::with_cache(search, None, "")
+    }
+
+    /// One that makes use of what a cache holds for the job. `conditions` names whatever else decides the answer, such
+    /// as the headroom in the budgets.
+    ///
+    /// If `known` is from the same search, its batch is tried once more, and stands unless it no longer fits or its
+    /// peak has fallen by 2%. Otherwise it is only the first batch to try, if the search has no [start](Search::start).
+    pub fn with_cache(mut search: Search, known: Option<&Entry>, conditions: &str) -> Self {
+        let settings = format!("{} {conditions}", search.fingerprint());
+        let remembered = known.and_then(|entry| Remembered::of(entry, &search, &settings));
+        // For a decrease, the start is part of the question.
+        if search.goal != Goal::Decrease {
+            search.start = search.start.or(known.map(|entry| entry.batch));
+        }
+        Self { search, seen: BTreeMap::new(), first: None, settings, remembered }
+    }
+
+    /// Whether the answer is the cache's, which one trial has confirmed.
+    pub fn is_cached(&self) -> bool {
+        self.remembered.is_some_and(|it| {
+            self.seen.get(&it.batch).is_some_and(|&seen| it.is_confirmed_by(seen, &self.search))
+        })
+    }
+
+    /// What a cache should [remember](crate::Cache::remember). `None` until a new batch has been found.
+    pub fn cache_entry(&self) -> Option<Entry> {
+        let Ok(Next::Done(answer)) = self.next() else { return None };
+        if self.is_cached() {
+            return None;
+        }
+        let batch = answer.batch()?;
+        let (_, peaks) = self.believed().find(|&(tried, _)| tried == batch)?;
+        Some(Entry {
+            batch,
+            too_large: self.seen.keys().copied().find(|&tried| tried > batch),
+            peak_bytes: comparable_peak(peaks),
+            settings: Some(self.settings.clone()),
+        })
+    }
+
+    /// What a new trial says about its batch, in view of the budgets and the trials so far.
+    pub fn judge(&self, symptoms: &Symptoms) -> Verdict {
+        let fits = |peaks| self.search.is_within_budgets(peaks);
+        match symptoms.verdict(self.believed().any(|(_, peaks)| fits(peaks))) {
+            Some(verdict) => verdict,
+            None if fits(symptoms.peaks) => Verdict::Fits,
+            None => Verdict::OverBudget,
+        }
     }
 
     /// Adds a trial. It need not be one that [`next`](Self::next) asked for.
@@ -132,8 +125,10 @@ impl Inquiry {
         let has_fallen_from = |(smaller, before, _): (u64, Peaks, _)| {
             // The first trial may also download or prepare data, on the host.
             let is_comparable = smaller < batch && (memory == Memory::Gpu || Some(smaller) != self.first);
-            let pair = peaks.of(memory).zip(before.of(memory)).filter(|_| is_comparable);
-            pair.is_some_and(|(now, before)| now.saturating_add(memory.noise(before)) < before / COLLAPSE)
+            let pair = peaks.of(memory).zip(before.of(memory));
+            is_comparable
+                && pair
+                    .is_some_and(|(now, before)| now.saturating_add(memory.noise(before)) < before / COLLAPSE)
         };
         self.runs().any(has_fallen_from).then_some(Doubt::PeakFell)
     }
@@ -144,6 +139,11 @@ impl Inquiry {
     /// If the search's settings are wrong.
     pub fn next(&self) -> Result<Next, Error> {
         self.search.check()?;
+        match self.remembered {
+            Some(known) if !self.seen.contains_key(&known.batch) => return Ok(Next::Try(known.batch)),
+            Some(known) if self.is_cached() => return Ok(Next::Done(known.answer)),
+            _ => {}
+        }
         let Some(search) = self.above_too_small() else { return Ok(Next::Done(Answer::AlwaysTooSmall)) };
         let (smallest, largest) = search.ends()?;
         let best = match self.replay(&search, |_| true)? {
@@ -167,7 +167,7 @@ impl Inquiry {
         // Nothing failed, so only the peaks can show that the batch was used.
         let believed: Vec<(u64, Peaks)> = self.believed().collect();
         Ok(match Growth::up_to(best, &believed) {
-            Growth::Goes => Next::Done(Answer::AtMaximum { batch: best, is_flat: false }),
+            Growth::Continues => Next::Done(Answer::AtMaximum { batch: best, is_flat: false }),
             Growth::Stopped { memory, level } => self.start_of_plateau(search, memory, level)?,
             _ if self.search.is_open_ended() => no_grounds,
             growth => Next::Done(Answer::AtMaximum { batch: best, is_flat: growth == Growth::Never }),
@@ -200,7 +200,7 @@ impl Inquiry {
         }
         let failed = self.seen.range(floor..).find(|&(_, &observation)| observation == Observation::TooLarge);
         let start = match failed {
-            _ if self.search.goal == Goal::Decrease => self.search.start,
+            _ if self.search.goal == Goal::Decrease => self.search.first_batch(),
             Some((&failed, _)) if self.believed().next().is_none() => floor.midpoint(failed),
             // A double would often leave the same last batch.
             _ => self.believed().next().map_or(2 * floor + 1, |(batch, _)| batch),
@@ -244,7 +244,7 @@ impl Inquiry {
         std::iter::successors(Some(batch), next).take(1 + MOST_TOO_SMALL).last().unwrap_or(batch)
     }
 
-    /// The first batch whose peak passes `level` is the last that is larger than the one before it in earnest.
+    /// The first batch whose peak passes `level` is the largest that the job really runs.
     fn start_of_plateau(&self, search: Search, memory: Memory, level: u64) -> Result<Next, Error> {
         let is_below = |peaks: Peaks| peaks.of(memory) <= Some(level);
         let search = search.goal(Goal::Largest).budget(memory, level);

@@ -1,6 +1,7 @@
 //! The batches that the constraints allow, in order.
 
-use crate::Error;
+use crate::error::Error;
+use crate::wrong_setting::{Problem, WrongSetting};
 
 /// Divisors are found by trial division, which this keeps to milliseconds.
 const LARGEST_GLOBAL_BATCH: u64 = 1 << 40;
@@ -29,7 +30,8 @@ impl Ladder {
     pub(super) fn new(rules: Constraints) -> Result<Self, Error> {
         let Constraints { min, max, multiple_of: step, samples, .. } = rules;
         rules.check()?;
-        let (first, last) = (min.div_ceil(step), max.min(samples.map_or(u64::MAX, |all| all / 2)) / step);
+        let first = min.div_ceil(step);
+        let last = max.min(samples.map_or(u64::MAX, |all| all / 2)) / step;
         let (spaced, mut listed): (u64, Vec<u64>) = match rules.divisor_of {
             Some(whole) => {
                 let small = (1..=whole.isqrt()).filter(|&part| whole.is_multiple_of(part));
@@ -74,26 +76,25 @@ impl Constraints {
     fn check(&self) -> Result<(), Error> {
         let Self { min, max, .. } = *self;
         let problem = if min > max {
-            format!("`min` {min} is above `max` {max}; lower the first or raise the second")
-        } else if self.divisor_of > Some(LARGEST_GLOBAL_BATCH) {
-            format!("`global_batch` is too large; give at most {LARGEST_GLOBAL_BATCH}")
+            Problem::MinAboveMax { min, max }
+        } else if let Some(count) = self.divisor_of
+            && count > LARGEST_GLOBAL_BATCH
+        {
+            Problem::OutOfRange { name: "global_batch", count, most: LARGEST_GLOBAL_BATCH }
         } else {
             return Ok(());
         };
-        Err(Error::Setting(problem))
+        Err(WrongSetting(problem).into())
     }
 
     fn impossible(&self) -> Error {
         let demands = [
-            (self.multiple_of > 1).then(|| format!("`multiple_of` {}", self.multiple_of)),
-            self.power_of_two.then(|| "`power_of_two`".to_owned()),
-            self.divisor_of.map(|whole| format!("`global_batch` {whole}")),
-            self.samples.map(|_| "`drop_last`".to_owned()),
+            (self.multiple_of > 1).then_some(("multiple_of", Some(self.multiple_of))),
+            self.power_of_two.then_some(("power_of_two", None)),
+            self.divisor_of.map(|whole| ("global_batch", Some(whole))),
+            self.samples.is_some().then_some(("drop_last", None)),
         ];
-        let demands = demands.into_iter().flatten().collect::<Vec<_>>().join(" and ");
-        Error::Setting(format!(
-            "no batch from {} to {} meets {demands}; loosen one of these",
-            self.min, self.max
-        ))
+        let demands = demands.into_iter().flatten().collect();
+        WrongSetting(Problem::NoBatch { min: self.min, max: self.max, demands }).into()
     }
 }

@@ -1,6 +1,6 @@
 //! What a trial answers, and what a search comes to.
 
-use crate::Error;
+use crate::error::Error;
 
 /// A memory that a search keeps within a budget.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -51,6 +51,23 @@ impl Outcome {
     pub fn fitted_on_gpu(peak: u64) -> Self {
         Self::Fitted(Peaks::new(Some(peak), None))
     }
+}
+
+/// What was seen of one trial of a real job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Observation {
+    /// It ended well, which does not yet show that it did anything.
+    Ran {
+        /// The most that it used.
+        peaks: Peaks,
+        /// Its optimizer steps. `None` if it has no optimizer that counts them.
+        steps: Option<u64>,
+    },
+    /// The batch is too large, for memory or for a kernel.
+    TooLarge,
+    /// The batch is too small to train on, as 1 is for batch norm.
+    TooSmall,
 }
 
 /// A batch that was tried.

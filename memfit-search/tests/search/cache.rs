@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use memfit_search::{CacheFile, Entry, Error, Key};
+use memfit_search::{Cache, CacheFile, Entry, Error, Key};
 use tempfile::TempDir;
 
 const VERSION_1: &str = include_str!("batches-1.json");
@@ -62,4 +62,19 @@ fn a_later_version_is_left_alone() {
     let (_folder, mut file) = file_with(later);
     assert!(matches!(file.update(|_| {}), Err(Error::LaterCache { version: 2, .. })));
     assert_eq!(fs::read_to_string(file.path()).unwrap(), later);
+}
+
+#[test]
+fn a_smaller_batch_replaces_a_larger_one_only_after_a_failure() {
+    let cache = Cache::new();
+    let remember = |batch, too_large| {
+        let mut entry = Entry::new(batch);
+        entry.too_large = too_large;
+        cache.remember(Key::new("job"), entry);
+        cache.get(&Key::new("job")).unwrap().batch
+    };
+    assert_eq!(remember(64, None), 64);
+    assert_eq!(remember(16, None), 64);
+    assert_eq!(remember(128, None), 128);
+    assert_eq!(remember(16, Some(32)), 16);
 }

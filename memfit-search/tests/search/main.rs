@@ -4,9 +4,12 @@ mod cache;
 mod diagnosis;
 mod inquiry;
 mod remedies;
+mod remembered;
 mod retry;
 mod search;
 mod signs;
+mod simulated;
+mod verdicts;
 
 use proptest::test_runner::{Config, RngSeed};
 

@@ -35,13 +35,7 @@ impl<R: Read> Lines<R> {
                 return Ok(None);
             }
             if self.line.ends_with(b"\n") {
-                let text = self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii();
-                let parsed = if std::mem::take(&mut self.is_too_long) {
-                    Some(None)
-                } else {
-                    (!text.is_empty()).then(|| parse(text))
-                };
-                self.line.clear();
+                let parsed = self.rest(&parse);
                 if parsed.is_some() {
                     return Ok(parsed);
                 }
@@ -54,11 +48,14 @@ impl<R: Read> Lines<R> {
 
     /// The same for a last line that lacks its newline, once nothing more will be written.
     pub(crate) fn rest<T>(&mut self, parse: impl Fn(&[u8]) -> Option<T>) -> Option<Option<T>> {
-        let line = std::mem::take(&mut self.line);
-        if std::mem::take(&mut self.is_too_long) {
+        let (text, is_malformed) = encoding_rs::UTF_8.decode_with_bom_removal(&self.line);
+        let text = text.trim_ascii();
+        let parsed = if std::mem::take(&mut self.is_too_long) || is_malformed {
             Some(None)
         } else {
-            (!line.trim_ascii().is_empty()).then(|| parse(&line))
-        }
+            (!text.is_empty()).then(|| parse(text.as_bytes()))
+        };
+        self.line.clear();
+        parsed
     }
 }

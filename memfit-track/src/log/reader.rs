@@ -3,9 +3,11 @@
 use std::io::Read;
 use std::time::Duration;
 
+use super::format::{Header, Line, VERSION};
 use super::lines::Lines;
-use super::{Header, Line, VERSION};
-use crate::{Error, Record, Results, Run, Sample};
+use crate::error::Error;
+use crate::record::{Record, Run, Sample};
+use crate::results::Results;
 
 /// Longer than any command line that the system allows, even with every byte escaped.
 const LONGEST_LINE: usize = 16 << 20;

@@ -4,8 +4,9 @@ use std::io::{self, Write};
 
 use serde::Serialize;
 
-use super::{Header, Line, VERSION};
-use crate::{Error, Record, Run};
+use super::format::{Header, Line, VERSION};
+use crate::error::Error;
+use crate::record::{Record, Run};
 
 /// Writes each record at once, so that `kill -9` loses none.
 pub struct LogWriter {

@@ -1,6 +1,6 @@
 //! Any number of samples in a bounded number of points.
 
-use crate::{Memory, Sample};
+use crate::record::{Memory, Sample};
 
 const MOST_POINTS: usize = 2048;
 
@@ -42,7 +42,7 @@ fn merged(earlier: Sample, later: Sample) -> Sample {
     Sample {
         time: later.time,
         host,
-        host_spike: highest.filter(|_| highest > host),
+        host_spike: if highest > host { highest } else { None },
         host_mapped_files: earlier.host_mapped_files.max(later.host_mapped_files),
         gpu: earlier.gpu.max(later.gpu),
     }

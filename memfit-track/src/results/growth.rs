@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Memory, Sample};
+use crate::record::{Memory, Sample};
 
 /// The second half of a run is cut into this many stretches.
 const STRETCHES: usize = 6;
@@ -42,7 +42,8 @@ pub(super) fn steady(samples: &[Sample], memory: Memory, limit: Option<u64>) -> 
         .map(|(bytes, time)| (*bytes as f64, time.as_secs_f64()))
         .collect();
 
-    let (first, last) = (floors[0], floors[STRETCHES - 1]);
+    let first = floors[0];
+    let last = floors[STRETCHES - 1];
     let rise = last.0 - first.0;
     let is_even = floors.windows(2).all(|pair| pair[1].0 > pair[0].0 && pair[1].0 - pair[0].0 < rise / 2.0);
     if !is_even || rise < last.0 * LEAST_SHARE || last.1 <= first.1 {

@@ -11,7 +11,8 @@ use curve::Curve;
 pub use growth::Growth;
 pub use statistics::Statistics;
 
-use crate::{Alert, Ending, Event, Marks, Memory, Record, Run, Sample, Stages};
+use crate::record::{Alert, Ending, Event, Marks, Memory, Record, Run, Sample};
+use crate::stages::Stages;
 
 /// Of each kind of event, the latest are kept.
 const MOST_EVENTS: usize = 1000;

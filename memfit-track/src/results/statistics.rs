@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::{Memory, Sample};
+use crate::record::{Memory, Sample};
 
 /// Figures over every sample in which a memory was measured.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -131,7 +131,7 @@ impl Ledger {
             blur: 0,
             pacer: Pacer::new(),
             ignores_history,
-            sandbox_before: procfs::sandbox_held().filter(|_| !ignores_history).unwrap_or(0),
+            sandbox_before: if ignores_history { 0 } else { procfs::sandbox_held().unwrap_or(0) },
         }
     }
 
@@ -204,8 +204,10 @@ impl Ledger {
     /// Reads every share, and returns whether that corrected the total. `None` if the pass was spoiled: a
     /// process that exits or execs meanwhile hands its pages to those read after it, which counts them twice.
     fn settle(&mut self) -> Option<bool> {
-        let (mut guessed, mut known) = (self.accounts.clone(), self.accounts.clone());
-        let (mut blur, mut left_out) = (0, 0);
+        let mut guessed = self.accounts.clone();
+        let mut known = self.accounts.clone();
+        let mut blur = 0;
+        let mut left_out = 0;
         for ((&pid, guess), account) in guessed.iter_mut().zip(known.values_mut()) {
             let before = procfs::resident(pid)?;
             let share = procfs::proportional(pid);

@@ -59,7 +59,8 @@ impl Members {
             }
         }
         // An id is given out before its process is listed, so each new one is searched for twice.
-        self.newest_pid = newest.filter(|_| std::mem::replace(&mut self.seen_once, newest) == newest);
+        self.newest_pid = if self.seen_once == newest { newest } else { None };
+        self.seen_once = newest;
     }
 
     /// Those with memory of their own. Between `vfork` and `exec` a child is in its parent's, and shows

@@ -5,7 +5,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
-use super::maps;
+use super::maps::{self, Mapping};
 
 /// The kernel's `PF_FORKNOEXEC`.
 const FORKED_WITHOUT_EXEC: u64 = 0x40;
@@ -60,7 +60,7 @@ pub(super) fn page_bytes(pages: u64) -> u64 {
 }
 
 /// A `Key: 123 kB` line.
-pub(super) fn kib_field(text: &str, key: &str) -> Option<u64> {
+fn kib_field(text: &str, key: &str) -> Option<u64> {
     let value = text.lines().find_map(|line| line.strip_prefix(key))?;
     Some(value.trim().strip_suffix(" kB")?.parse::<u64>().ok()? << 10)
 }
@@ -134,7 +134,8 @@ fn parse_stat(text: &str) -> Option<Stat> {
     if matches!(fields[0], "Z" | "X") && number(20)? <= 1 {
         return None;
     }
-    let (faults, resident) = (number(10)? + number(12)?, page_bytes(number(24)?));
+    let faults = number(10)? + number(12)?;
+    let resident = page_bytes(number(24)?);
     Some(Stat {
         parent: number(4)? as u32,
         born: number(22)?,
@@ -183,7 +184,7 @@ pub(super) fn resident(pid: u32) -> Option<Resident> {
         let anonymous = kib_field(&status()?, "VmRSS:")?;
         Some(Resident { held: Held { anonymous, shared: 0 }, files: 0, high_water: anonymous })
     };
-    parse_resident(&status()?).or_else(|| Some(maps::add_up(pid)?.0)).or_else(undivided)
+    parse_resident(&status()?).or_else(|| Some(add_up_smaps(pid)?.0)).or_else(undivided)
 }
 
 fn parse_resident(text: &str) -> Option<Resident> {
@@ -208,7 +209,39 @@ pub(super) fn proportional(pid: u32) -> Option<Held> {
             shared: kib_field(text, "Pss_Shmem:")? + locked,
         })
     });
-    added_up.or_else(|| Some(maps::add_up(pid)?.1))
+    added_up.or_else(|| Some(add_up_smaps(pid)?.1))
+}
+
+/// What a process has resident, and its proportional share of that. This is for systems that do not
+/// add up these figures themselves: gVisor, and Linux before 5.3.
+fn add_up_smaps(pid: u32) -> Option<(Resident, Held)> {
+    let mut resident = Resident::default();
+    let mut share = Held::default();
+    // These are of the mapping that is being read.
+    let mut is_shared_memory = false;
+    let mut all = 0;
+    let mut proportional = 0;
+    for line in maps::text(pid, "smaps")?.lines() {
+        if let Some(bytes) = kib_field(line, "Rss:") {
+            all = bytes;
+        } else if let Some(bytes) = kib_field(line, "Pss:") {
+            proportional = bytes;
+        } else if let Some(anonymous) = kib_field(line, "Anonymous:") {
+            // This is the last of the three figures. A file's private mapping has pages of both kinds.
+            let share_of = |part: u64| (part as f64 * proportional as f64 / all.max(1) as f64) as u64;
+            let rest = all.saturating_sub(anonymous);
+            let shared = if is_shared_memory { rest } else { 0 };
+            resident.held.anonymous += anonymous;
+            resident.held.shared += shared;
+            resident.files += rest - shared;
+            share.anonymous += share_of(anonymous);
+            share.shared += share_of(shared);
+        } else if let Some(mapping) = Mapping::parse(line) {
+            is_shared_memory = mapping.is_shared_memory;
+        }
+    }
+    resident.high_water = resident.all();
+    (resident.all() > 0).then_some((resident, share))
 }
 
 pub(super) fn numbered_entries(folder: &str) -> impl Iterator<Item = u32> + use<> {

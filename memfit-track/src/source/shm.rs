@@ -93,7 +93,8 @@ impl ShmFiles {
             (self.used, self.used_at) = (used_bytes(), Some(Instant::now()));
         }
         let used = self.used;
-        let (is_over, held) = (held.is_none(), held.unwrap_or_default());
+        let is_over = held.is_none();
+        let held = held.unwrap_or_default();
         let remapped = held.shared.abs_diff(self.found.resident).min(self.found.files);
         let change = used.abs_diff(self.found.used) + remapped;
         let total = held.total() + self.estimate(used, held);
@@ -108,8 +109,8 @@ impl ShmFiles {
 
     /// Whatever has been freed or mapped since the search may have been these files.
     fn estimate(&self, used: u64, held: Held) -> u64 {
-        let (freed, mapped) =
-            (self.found.used.saturating_sub(used), held.shared.saturating_sub(self.found.resident));
+        let freed = self.found.used.saturating_sub(used);
+        let mapped = held.shared.saturating_sub(self.found.resident);
         self.found.unmapped.saturating_sub(freed + mapped)
     }
 
@@ -118,7 +119,9 @@ impl ShmFiles {
         let written = written_by(members);
         let uses = Uses::of(members.alive.keys().copied());
         self.haunts.extend(uses.open.iter().filter_map(|path| haunt(path)));
-        let (mut files, mut strays, mut unclaimed) = (BTreeMap::new(), Vec::new(), 0);
+        let mut files = BTreeMap::new();
+        let mut strays = Vec::new();
+        let mut unclaimed = 0;
         let known =
             self.claims.values().map(|claim| claim.path.clone()).filter(|path| path.starts_with(FOLDER));
         let paths: Vec<PathBuf> = self.new_paths().chain(uses.open.iter().cloned()).chain(known).collect();
@@ -142,10 +145,13 @@ impl ShmFiles {
         let adopted = self.adopt(strays, members, written_by(members).saturating_sub(self.found.written));
         files.extend(adopted.into_iter().map(|(path, file)| (file.ino(), (path, file))));
 
-        let (mut bytes, mut mapped, mut otherwise_mapped) = (0, 0, uses.all_mapped);
+        let mut bytes = 0;
+        let mut mapped = 0;
+        let mut otherwise_mapped = uses.all_mapped;
         let earlier_claims = std::mem::take(&mut self.claims);
         for (inode, (path, file)) in files {
-            let (size, length) = (size(&file), uses.mapped.get(&inode).copied().unwrap_or(0));
+            let size = size(&file);
+            let length = uses.mapped.get(&inode).copied().unwrap_or(0);
             let at_first_sight = if self.is_new(&file) { 0 } else { size };
             let earlier_bytes =
                 earlier_claims.get(&inode).map_or(at_first_sight, |it| it.earlier_bytes).min(size);

@@ -5,10 +5,10 @@ use std::sync::{Arc, Mutex};
 use std::time::SystemTime;
 
 use super::ledger::Ledger;
+use super::level::{Level, Source};
 use super::members::Members;
 use super::shm::ShmFiles;
-use super::{Level, Source};
-use crate::Error;
+use crate::error::Error;
 use crate::ticker::lock;
 
 /// The memory of a process and its descendants that the kernel cannot take back: their anonymous pages, their
@@ -101,8 +101,8 @@ impl ProcessTree {
 
 #[cfg(feature = "supervise")]
 impl ProcessTree {
-    /// The job of a [keeper](crate::Child::keeper_pid), for another process than the one that started it.
-    pub fn kept_by(keeper: u32) -> Self {
+    /// The job of a keeper, for another process than the one that started it.
+    pub(crate) fn kept_by(keeper: u32) -> Self {
         Self::new(Members::kept_by(keeper), Ledger::new(false), SystemTime::now())
     }
 
@@ -112,7 +112,8 @@ impl ProcessTree {
         keeper_of: impl FnOnce(&T) -> u32,
     ) -> Result<(Self, T), Error> {
         // The ledger and the clock come first, so that nothing that the job does is from before them.
-        let (ledger, time) = (Ledger::new(false), SystemTime::now());
+        let ledger = Ledger::new(false);
+        let time = SystemTime::now();
         let started = start()?;
         Ok((Self::new(Members::kept_by(keeper_of(&started)), ledger, time), started))
     }
@@ -129,7 +130,7 @@ impl ProcessTree {
     }
 
     /// Takes in what `wait4` says of a process and the descendants that it reaped.
-    pub(crate) fn bequeath(&self, high_water: u64, faults: u64) {
+    pub(crate) fn record_exit(&self, high_water: u64, faults: u64) {
         let state = &mut *lock(&self.0);
         if state.ledger.spikes.is_news(high_water) {
             state.look();
@@ -147,9 +148,12 @@ impl ProcessTree {
 impl Source for ProcessTree {
     fn read(&mut self) -> Option<Level> {
         let state = &mut *lock(&self.0);
-        let doubtful = state.doubtful.take().filter(|_| state.limit.is_none());
-        state.note(doubtful);
-        let (now, highest) = (state.look(), state.unreported.take()?);
+        let doubtful = state.doubtful.take();
+        if state.limit.is_none() {
+            state.note(doubtful);
+        }
+        let now = state.look();
+        let highest = state.unreported.take()?;
         Some(Level { mapped_files: now.mapped_files, ..Level::new(now.bytes, Some(highest)) })
     }
 }

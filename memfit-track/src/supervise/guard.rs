@@ -3,7 +3,7 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use crate::ProcessTree;
+use crate::source::ProcessTree;
 
 /// A job may pass its limit by one part in this many while it is being ended.
 const MARGIN: u64 = 10;
@@ -58,7 +58,10 @@ impl Guard {
 
     /// [Ends](ProcessTree::end) the tree. Its grace is over as soon as it is a tenth above the limit.
     pub fn end(&self, grace: Duration) -> bool {
-        self.tree.end_sooner(grace, || self.look().filter(|_| self.tree.peak() <= Some(self.ceiling())))
+        self.tree.end_sooner(grace, || {
+            let pause = self.look();
+            if self.tree.peak() > Some(self.ceiling()) { None } else { pause }
+        })
     }
 
     fn ceiling(&self) -> u64 {

@@ -12,8 +12,9 @@ use rustix::fs::inotify;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use crate::error::Error;
 use crate::log::Lines;
-use crate::{Error, Event, Marks, Work};
+use crate::record::{Event, Marks, Work};
 
 const LONGEST_LINE: usize = 64 << 10;
 /// Longer names are cut, so that a table of them stays small.
@@ -87,7 +88,8 @@ impl Appended {
 
     /// It starts with a blank line, so that even the first overwriting shows.
     fn create(path: &Path) -> io::Result<Self> {
-        let (file, last) = (File::create_new(path)?, b"\n".to_vec());
+        let file = File::create_new(path)?;
+        let last = b"\n".to_vec();
         file.write_all_at(&last, 0)?;
         Ok(Self { file, position: last.len() as u64, last, was_overwritten: false })
     }
@@ -99,7 +101,8 @@ impl Read for Appended {
         let mut both = vec![0; self.last.len() + buffer.len()];
         let length = self.file.read_at(&mut both, self.position - self.last.len() as u64)?;
         let Some(new) = both[..length].strip_prefix(&self.last[..]) else {
-            (self.position, self.was_overwritten) = (0, true);
+            self.position = 0;
+            self.was_overwritten = true;
             self.last.clear();
             // This ends any line that was cut off.
             return b"\n".as_slice().read(buffer);
@@ -128,10 +131,8 @@ fn parse(line: &[u8]) -> Option<Vec<Event>> {
             .as_u64()
             .or_else(|| value.as_f64().filter(|bytes| (0.0..1e18).contains(bytes)).map(|bytes| bytes as u64))
     };
-    let (bytes, text) = (
-        |name| field(&fields, name, whole),
-        |name| field(&fields, name, |value| value.as_str().map(str::to_owned)),
-    );
+    let bytes = |name| field(&fields, name, whole);
+    let text = |name| field(&fields, name, |value| value.as_str().map(str::to_owned));
 
     let marks = Marks {
         gpu_peak_bytes: bytes("gpu_peak_bytes")?,

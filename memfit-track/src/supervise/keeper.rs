@@ -1,5 +1,6 @@
 //! The process between a supervisor and its job. It adopts orphans, and reaps with `wait4`, which still
-//! knows a process's peak when `/proc` no longer does.
+//! knows a process's peak when `/proc` no longer does. It is the subreaper, so that a program that uses this
+//! library does not become one.
 //!
 //! It is a fork that never runs `exec`, so it may only make calls that are safe in a signal handler: it
 //! neither allocates nor locks nor unwinds.
@@ -62,8 +63,8 @@ pub(super) fn signal(pid: u32, number: i32) {
 fn split(pipe: RawFd) -> io::Result<()> {
     // SAFETY: plain system calls on this process's own state, with sets that they fill in themselves.
     unsafe {
-        let (mut all, mut before): (libc::sigset_t, libc::sigset_t) =
-            (std::mem::zeroed(), std::mem::zeroed());
+        let mut all: libc::sigset_t = std::mem::zeroed();
+        let mut before: libc::sigset_t = std::mem::zeroed();
         libc::sigfillset(&mut all);
         // Whatever is sent to the job's group, the keeper must live to tell how the job took it.
         libc::sigprocmask(libc::SIG_SETMASK, &all, &mut before);
@@ -97,7 +98,8 @@ fn descriptors_end() -> u64 {
     let flags = OFlags::RDONLY | OFlags::DIRECTORY;
     let Ok(folder) = rustix::fs::open(c"/proc/self/fd", flags, Mode::empty()) else { return MOST };
     let mut buffer = [std::mem::MaybeUninit::uninit(); 2048];
-    let (mut entries, mut end) = (RawDir::new(folder, &mut buffer), 0);
+    let mut entries = RawDir::new(folder, &mut buffer);
+    let mut end = 0;
     while let Some(entry) = entries.next() {
         let Ok(entry) = entry else { return MOST };
         let number = entry.file_name().to_str().ok().and_then(|name| name.parse::<u64>().ok());
@@ -118,10 +120,11 @@ fn keep(job: libc::pid_t, pipe: RawFd) -> ! {
             }
         }
         Report { pid: job as u32, status: 0, peak_bytes: 0, faults: 0 }.send(0);
-        let (mut status, mut usage): (i32, libc::rusage) = (0, std::mem::zeroed());
+        let mut status: i32 = 0;
+        let mut usage: libc::rusage = std::mem::zeroed();
         while let pid @ 1.. = libc::wait4(-1, &mut status, 0, &mut usage) {
-            let (peak_bytes, faults) =
-                ((usage.ru_maxrss as u64) << 10, (usage.ru_minflt + usage.ru_majflt) as u64);
+            let peak_bytes = (usage.ru_maxrss as u64) << 10;
+            let faults = (usage.ru_minflt + usage.ru_majflt) as u64;
             Report { pid: pid as u32, status, peak_bytes, faults }.send(0);
         }
         libc::_exit(0)

@@ -1,158 +1,58 @@
-//! Starts a job, follows its whole tree, and ends it.
+//! Starts a job, follows its whole process tree, and ends it. Linux only.
+//!
+//! A [`Supervisor`] runs a command in one of two ways. A **real job** does all that it would do alone: it gets each
+//! signal once, and outlives this process. A **trial** runs only to be measured, and none of its processes outlives
+//! it. Either can be held to a limit on its memory.
+//!
+//! ```
+//! use std::process::Command;
+//! use std::time::Duration;
+//! use memfit_track::supervise::{Stop, Supervisor};
+//!
+//! let mut command = Command::new("sleep");
+//! command.arg("60");
+//! let trial = Supervisor::for_trial(Some(1 << 30), Duration::from_millis(50))?.spawn(command, None)?;
+//! assert_eq!(trial.wait(|| None, |_| {}).stop, Some(Stop::TimeUp));
+//! # Ok::<(), memfit_track::supervise::StartError>(())
+//! ```
+//!
+//! The first `Supervisor` takes over this process's signals for good. [`Child`] and [`Guard`] are the parts beneath
+//! it, and leave signals alone. [`Streams`] reads a job's output on its way through, [`Input`] repeats its input
+//! for a retry, [`Inbox`] takes its events, and an [`Heir`] cleans up if this process is killed.
 
+mod child;
+mod conduit;
+mod control;
+mod descriptors;
+mod end;
+mod folder;
 mod guard;
+mod heir;
+mod helper;
 mod inbox;
+mod input;
 mod keeper;
+mod relay;
+mod roles;
+mod signal_mask;
+mod signals;
+mod streams;
+mod supervisor;
+mod threads;
+mod witness;
 
-use std::io::{PipeReader, Read};
-use std::os::unix::process::ExitStatusExt;
-use std::process::{ChildStderr, Command, ExitStatus};
-use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
-
+pub use child::Child;
+pub use control::{Finished, Notice, Stop};
+pub use descriptors::release_writable_files;
+pub use folder::{PrivateFolder, remove_tree};
 pub use guard::Guard;
+pub use heir::Heir;
+pub use helper::Helper;
 pub use inbox::Inbox;
-use keeper::Report;
-
-use crate::{Ending, Error, ProcessTree, ThisProcess};
-
-/// A running job. Its streams, terminal and process group are as the [`Command`] sets them.
-///
-/// The job's parent is a small fork of this process, which adopts the job's orphans and reports each
-/// exit. So the tree is exactly the job's, however many others this process runs. The job outlives this
-/// handle and this process, unless it is [ended](ProcessTree::end).
-#[derive(Debug)]
-pub struct Child {
-    pid: u32,
-    keeper_pid: u32,
-    tree: ProcessTree,
-    status: Arc<OnceLock<Option<ExitStatus>>>,
-    /// The job's standard error, if the command piped it.
-    pub stderr: Option<ChildStderr>,
-}
-
-impl Child {
-    /// Starts `command`. Do this early: a process's peak as the system reports it starts at its parent's size.
-    ///
-    /// # Errors
-    /// If it cannot be started.
-    pub fn spawn(mut command: Command) -> Result<Self, Error> {
-        let inherited = ThisProcess::resident_bytes().unwrap_or(0);
-        // The thread comes first, so that an error never leaves a job running.
-        let (hand_over, job) = std::sync::mpsc::channel();
-        std::thread::Builder::new()
-            .name("memfit-reap".to_owned())
-            .spawn(move || job.recv().map(Reaper::run).is_ok())?;
-
-        let (tree, (mut reports, mut keeper)) =
-            ProcessTree::starting(|| Ok(keeper::spawn(&mut command)?), |(_, keeper)| keeper.id())?;
-        let pid =
-            next_report(&mut reports).ok_or_else(|| std::io::Error::other("the job's keeper died"))?.pid;
-        let (keeper_pid, stderr) = (keeper.id(), keeper.stderr.take());
-        let child = Self { pid, keeper_pid, tree, status: Arc::default(), stderr };
-        let (tree, status) = (child.tree.clone(), child.status.clone());
-        let _ = hand_over.send(Reaper { reports, keeper, pid, inherited, tree, status });
-        Ok(child)
-    }
-
-    /// The id of the job's parent, which lives as long as any of the job's processes.
-    pub fn keeper_pid(&self) -> u32 {
-        self.keeper_pid
-    }
-
-    /// The id of the job's first process.
-    pub fn pid(&self) -> u32 {
-        self.pid
-    }
-
-    /// The job with all that it starts, as a source, and for its [peak](ProcessTree::peak).
-    pub fn tree(&self) -> ProcessTree {
-        self.tree.clone()
-    }
-
-    /// Waits for the job's first process. Others may live on, as they would without supervision.
-    pub fn wait(&self) -> Ending {
-        let status = *self.status.wait();
-        // Somebody killed the keeper. The job's status is lost, but not the job.
-        while status.is_none() && self.tree.pids().contains(&self.pid) {
-            std::thread::sleep(Duration::from_millis(200));
-        }
-        Ending {
-            exit_code: status.and_then(|it| it.code()),
-            signal: status.and_then(|it| it.signal()),
-            ..Ending::default()
-        }
-    }
-
-    /// Sends a signal to the job's first process, if that is still running.
-    pub fn signal(&self, number: i32) {
-        if self.tree.pids().contains(&self.pid) {
-            keeper::signal(self.pid, number);
-        }
-    }
-}
-
-/// Reads a keeper's reports until all of its job is gone.
-struct Reaper {
-    reports: PipeReader,
-    keeper: std::process::Child,
-    pid: u32,
-    /// A peak up to this may be no more than the size of the process that forked.
-    inherited: u64,
-    tree: ProcessTree,
-    status: Arc<OnceLock<Option<ExitStatus>>>,
-}
-
-impl Reaper {
-    fn run(mut self) {
-        while let Some(report) = next_report(&mut self.reports) {
-            if report.peak_bytes > self.inherited {
-                self.tree.bequeath(report.peak_bytes, report.faults);
-            }
-            if report.pid == self.pid {
-                self.status.get_or_init(|| Some(ExitStatus::from_raw(report.status)));
-            }
-        }
-        self.status.get_or_init(|| None);
-        let _ = self.keeper.wait();
-    }
-}
-
-impl ProcessTree {
-    /// Ends every process in the tree: by SIGTERM, and after `grace` by SIGKILL. Returns whether all are
-    /// gone. One that is another user's, or stuck in the kernel, is given up on after five more seconds.
-    pub fn end(&self, grace: Duration) -> bool {
-        self.end_sooner(grace, || Some(Duration::MAX))
-    }
-
-    /// The same, but the grace lasts only as long as `patience` gives a time after which to ask it again.
-    fn end_sooner(&self, mut grace: Duration, mut patience: impl FnMut() -> Option<Duration>) -> bool {
-        const LONGEST_PAUSE: Duration = Duration::from_millis(10);
-        const GIVE_UP_AFTER: Duration = Duration::from_secs(5);
-        let (start, mut warned) = (Instant::now(), std::collections::BTreeSet::new());
-        loop {
-            let pause = if start.elapsed() < grace { patience() } else { None };
-            if pause.is_none() {
-                grace = grace.min(start.elapsed());
-            }
-            let pids = self.pids();
-            if pids.is_empty() || start.elapsed() > grace.saturating_add(GIVE_UP_AFTER) {
-                return pids.is_empty();
-            }
-            for pid in pids {
-                if pause.is_none() {
-                    keeper::signal(pid, libc::SIGKILL);
-                } else if warned.insert(pid) {
-                    // A stopped process cannot act on the warning.
-                    [libc::SIGTERM, libc::SIGCONT].into_iter().for_each(|signal| keeper::signal(pid, signal));
-                }
-            }
-            std::thread::sleep(pause.unwrap_or(LONGEST_PAUSE).min(LONGEST_PAUSE));
-        }
-    }
-}
-
-fn next_report(reports: &mut PipeReader) -> Option<Report> {
-    let mut bytes = [0; Report::SIZE];
-    reports.read_exact(&mut bytes).ok().map(|()| Report::from_bytes(bytes))
-}
+pub use input::Input;
+pub use relay::{Activity, Recording, Scanner};
+pub use roles::run_helper;
+pub use signal_mask::with_signals_blocked;
+pub use signals::{die_as, interruption};
+pub use streams::{Capture, Streams};
+pub use supervisor::{StartError, Supervised, Supervisor};

@@ -168,7 +168,7 @@ proptest! {
     ) {
         let folder = tempfile::tempdir().unwrap();
         let (path, mut last) = (folder.path().join("events"), None);
-        let mut inbox = memfit_track::Inbox::create(&path).unwrap();
+        let mut inbox = memfit_track::supervise::Inbox::create(&path).unwrap();
         let lines = format!("\n{{\"{field}\": {value}}}\n{{\"stage\": \"last\"}}");
         std::fs::write(path, [&noise, lines.as_bytes()].concat()).unwrap();
         inbox.drain(true, |event| last = Some(event));

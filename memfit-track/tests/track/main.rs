@@ -6,6 +6,8 @@ mod log;
 #[cfg(all(feature = "supervise", target_os = "linux"))]
 mod processes;
 mod results;
+#[cfg(all(feature = "supervise", target_os = "linux"))]
+mod supervisor;
 mod tracker;
 
 use std::time::Duration;

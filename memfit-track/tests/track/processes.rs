@@ -4,7 +4,8 @@ use std::io::{BufRead, BufReader, Write};
 use std::process::Command;
 use std::time::Duration;
 
-use memfit_track::{Child, Error, Event, Inbox, ProcessTree, Source};
+use memfit_track::supervise::{Child, Inbox};
+use memfit_track::{Error, Event, ProcessTree, Source};
 
 use crate::hog::{HOG, eventually, is_about};
 

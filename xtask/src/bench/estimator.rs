@@ -7,7 +7,7 @@ use anyhow::Result;
 use memfit_estimate::{Budget, Gpu, Job, Mode, Model, Optimizer, estimate};
 use serde_json::{Value, json};
 
-use super::{Bench, Row, beside, median, shown, time};
+use super::harness::{Bench, Row, beside, median, shown, time};
 
 const RUNS: usize = 21;
 const PEER_RUNS: usize = 5;
@@ -16,26 +16,6 @@ const REFERENCE: &str = include_str!("../../../memfit-estimate/tests/estimate/da
 
 pub(super) fn rows(bench: &Bench) -> Result<Vec<Row>> {
     let mut rows = vec![accuracy()?];
-    for layers in [32, 320] {
-        let config = json!({"model_type": "llama", "vocab_size": 128_256, "hidden_size": 4096, "intermediate_size": 14_336, "num_key_value_heads": 8, "num_hidden_layers": layers});
-        fs::write(bench.scratch.path().join(format!("{layers}.json")), config.to_string())?;
-    }
-    let jobs = [
-        ("`estimate` of an 8B model with LoRA, with the largest batch", "--lora-rank 16 --checkpointing"),
-        ("The same in full, which does not fit, with advice", "--mode train"),
-    ];
-    for (what, flags) in jobs {
-        // Ten times the layers on ten times the card, so that the same searches run.
-        let [usual, large] = [(32, 24), (320, 240)].map(|(layers, card)| {
-            time(
-                RUNS,
-                bench.memfit(&format!(
-                    "estimate {layers}.json --seq 2048 --precision bf16 --gpu {card}GiB {flags}"
-                )),
-            )
-        });
-        rows.push([what.to_owned(), shown(usual?), shown(large?), String::new()]);
-    }
     rows.push([
         "`estimate` of a sparse 100 GB weights file".to_owned(),
         sparse(bench, 100)?,
@@ -59,7 +39,11 @@ fn accuracy() -> Result<Row> {
             continue;
         };
         if is_adam && row.get("override").is_none() && row.get("gpu").is_none() {
-            let got = estimate(&Model::builtin(name)?, &job, &Budget::new(Gpu::unlimited()))?;
+            let got = estimate(
+                &Model::builtin(name)?,
+                &job.clone().keep_outputs(false),
+                &Budget::new(Gpu::unlimited()),
+            )?;
             let width = if ["bf16", "fp16"].contains(&job.precision.to_string().as_str()) { 2 } else { 4 };
             errors.push((
                 got.params,

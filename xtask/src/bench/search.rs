@@ -7,8 +7,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 use memfit_search::{Memory, Outcome, Search};
 
-use super::{Bench, Row, shown, time};
-use crate::output;
+use super::harness::{Bench, Row, shown, time};
+use crate::process::output;
 
 const LINE: &str = "{'loss': 2.3141, 'grad_norm': 1.2748, 'learning_rate': 4.9e-05, 'epoch': 0.01}\n";
 

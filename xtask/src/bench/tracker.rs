@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::{Bench, Row, beside, median, shown, time};
+use super::harness::{Bench, Row, beside, median, shown, time};
 
 const MIB: f64 = (1 << 20) as f64;
 const WINDOW: Duration = Duration::from_secs(10);

@@ -29,21 +29,22 @@ def install() -> None:
 def _prepare(torch: Any) -> None:
     if torch.version.cuda is None:
         kind = "ROCm" if getattr(torch.version, "hip", None) else "CPU-only"
-        notes.refuse(
+        notes.abort(
             f"{sys.executable} has a {kind} build of PyTorch ({torch.__version__}). Install a CUDA build: "
             "it needs no GPU, and is what `pip install torch` gives on x86-64 Linux"
         )
     if int(torch.version.cuda.split(".")[0]) not in (12, 13) or torch.__version__ < (2, 4):
-        notes.refuse(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
+        notes.abort(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
 
-    from . import computed, course, fallbacks, host, loads, runtime, shapes, values
+    from . import fallbacks, host_calls, loads, recorder, runtime, shapes, taint, values
 
     runtime.check()
     ranks.install(torch)
     fallbacks.install()
     shapes.install()
-    host.install()
+    host_calls.install()
     loads.install()
-    computed.install()
-    values.install(every_so_often=course.check_length)
-    course.install()
+    taint.install()
+    recording = recorder.Recorder()
+    values.install(every_so_often=recording.check_length)
+    recording.install()

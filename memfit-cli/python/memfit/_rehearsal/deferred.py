@@ -1,4 +1,4 @@
-"""Puts off the work on a large host tensor until something reads its values.
+"""Defers the work on a large host tensor until something reads its values.
 
 When such a tensor is made or loaded, nothing says whether it is data or will become a weight. So it gets untouched
 pages and a list of steps. The steps run if the host reads it. A tensor that only goes to the card is never read.
@@ -25,8 +25,8 @@ MOST_PARTS = 256
 _lock = threading.RLock()
 
 
-class _Place(NamedTuple):
-    """A tensor as it was when a step was put off. None is the plan's own storage, which it must not keep alive."""
+class _View(NamedTuple):
+    """A tensor as it was when a step was deferred. None is the plan's own storage, which it must not keep alive."""
 
     storage: Any
     layout: tuple[Any, ...]
@@ -57,7 +57,7 @@ class _Plan:
         storage = self.storage()
 
         def as_tensor(value: Any) -> Any:
-            if isinstance(value, _Place):
+            if isinstance(value, _View):
                 return pages.view(storage if value.storage is None else value.storage, *value.layout)
             return type(value)(map(as_tensor, value)) if type(value) in (list, tuple) else value
 
@@ -76,13 +76,13 @@ def install() -> None:
     workers = torch.utils.data.dataloader._MultiProcessingDataLoaderIter
     start = workers.__init__
 
-    def settle_and_start(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
+    def materialize_and_start(iterator: Any, loader: Any, *args: Any, **kwargs: Any) -> None:
         """Each worker would fill a copy of its own."""
         with torch._C.DisableTorchFunction():
-            settle(_tensors_of(loader.dataset))
+            materialize(_tensors_of(loader.dataset))
         start(iterator, loader, *args, **kwargs)
 
-    workers.__init__ = settle_and_start
+    workers.__init__ = materialize_and_start
 
 
 def _tensors_of(dataset: Any) -> list[Any]:
@@ -110,7 +110,7 @@ def is_large(tensor: Any) -> bool:
 
 
 def begin(storage: Any) -> None:
-    """Take charge of a storage that holds its true values, and takes no RAM so far."""
+    """Take charge of a storage that holds its real values, and takes no RAM so far."""
     storage._memfit_plan = _Plan(storage)
 
 
@@ -118,22 +118,22 @@ def _plan(tensor: Any) -> Any:
     return has_mark(tensor, "_memfit_plan")
 
 
-def is_unread(tensor: Any) -> bool:
+def is_deferred(tensor: Any) -> bool:
     return bool(_plan(tensor))
 
 
 def has_steps(tensor: Any) -> bool:
-    return is_unread(tensor) and bool(_plan(tensor).steps)
+    return is_deferred(tensor) and bool(_plan(tensor).steps)
 
 
-def can_wait(target: Any, sources: list[Any]) -> bool:
+def can_defer(target: Any, sources: list[Any]) -> bool:
     """Whether a step would give the same later. `target` is None for a new tensor."""
     plan = target is not None and _plan(target)
     if plan and (plan.readers or len(plan.steps) >= MOST_STEPS):
         return False
     if torch.is_grad_enabled() and any(source.requires_grad for source in sources):
         return False  # Autograd would read them unseen.
-    return all(_plan(source).depth < MOST_DEPTH if is_unread(source) else _is_cheap(source) for source in sources)
+    return all(_plan(source).depth < MOST_DEPTH if is_deferred(source) else _is_cheap(source) for source in sources)
 
 
 def _is_cheap(source: Any) -> bool:
@@ -141,7 +141,7 @@ def _is_cheap(source: Any) -> bool:
     return not is_large(source) or is_weight(source)
 
 
-def put_off(action: Callable[..., Any], args: Any, kwargs: Any, is_random: bool = False) -> None:
+def defer(action: Callable[..., Any], args: Any, kwargs: Any, is_random: bool = False) -> None:
     """Have `action` write its first argument when that is read."""
     plan, generator = _plan(args[0]), torch.default_generator
 
@@ -160,7 +160,7 @@ def put_off(action: Callable[..., Any], args: Any, kwargs: Any, is_random: bool 
             plan.sources.append(source)
             plan.depth = max(plan.depth, source.depth + 1)
         layout = (value.dtype, value.storage_offset(), value.shape, value.stride())
-        return _Place(None if source is plan else value.untyped_storage(), layout)
+        return _View(None if source is plan else value.untyped_storage(), layout)
 
     with _lock:
         args, kwargs = as_it_is_now(tuple(args)), {key: as_it_is_now(value) for key, value in kwargs.items()}
@@ -177,10 +177,10 @@ def _take_state(generator: Any) -> Any:
     return state
 
 
-def settle(*values: Any) -> None:
+def materialize(*values: Any) -> None:
     """Give tensors their values, ahead of anything that may read or write them. They are ordinary from then on."""
     for tensor in tensors_in(values):
-        if is_unread(tensor):
+        if is_deferred(tensor):
             with _lock:
                 if plan := _plan(tensor):
                     _run([plan, *plan.readers])

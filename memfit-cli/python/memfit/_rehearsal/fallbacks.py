@@ -7,7 +7,7 @@ import re
 
 from .._imports import after_import
 from . import notes, runtime, settings, shapes
-from .memory import set_true, tensors_in, torch
+from .memory import set_known, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,8 +19,8 @@ def install() -> None:
     _run_compiled_code_eagerly()
     _prefer_flash_attention()
     after_import("triton", _skip_triton_kernels)
-    torch.cuda.CUDAGraph.capture_begin = _refuse_graphs
-    torch._C._cuda_setMemoryFraction = lambda *args: notes.note("The cap on memory that is set at {} was not applied.")
+    torch.cuda.CUDAGraph.capture_begin = _abort_on_graphs
+    torch._C._cuda_setMemoryFraction = lambda *args: notes.note("The script's own memory limit at {} was ignored.")
     # The script may choose cards by their numbers on its own machine.
     torch.cuda._device_count_nvml = lambda: settings.GPUS
     # Its checks would fail on values that were never computed.
@@ -70,7 +70,9 @@ def _prefer_flash_attention() -> None:
 
     def attend(call: Any, *args: Any, **kwargs: Any) -> Any:
         if torch.cuda.get_device_capability()[0] in (9, 10):
-            notes.note("On this card PyTorch may prefer cuDNN's attention. Its other fused kernels stood in for that.")
+            notes.note(
+                "On this card PyTorch may prefer cuDNN's attention. The rehearsal used its other fused kernels instead."
+            )
         return call(*args, **kwargs)
 
     shapes.RULES["scaled_dot_product_attention"] = attend
@@ -82,14 +84,15 @@ def _skip_triton_kernels(triton: Any) -> None:
     def skip(kernel: Any, *args: Any, **kwargs: Any) -> None:
         for tensor in tensors_in((args, *kwargs.values())):
             if tensor.is_floating_point():
-                set_true(tensor, False)
+                set_known(tensor, False)
         if not getattr(kernel, "__module__", "").startswith("torch."):
-            notes.note("The Triton kernels at {} were not compiled. Their tensors count; autotuning's do not.")
+            notes.note(
+                "The Triton kernels at {} were skipped. Their inputs and outputs are counted, "
+                "but the memory that autotuning takes is not."
+            )
 
     triton.runtime.JITFunction.run = triton.runtime.Autotuner.run = skip
 
 
-def _refuse_graphs(*args: Any, **kwargs: Any) -> NoReturn:
-    notes.refuse(
-        f"the CUDA graph at {notes.here()} cannot be captured without a GPU; rehearse with graphs switched off"
-    )
+def _abort_on_graphs(*args: Any, **kwargs: Any) -> NoReturn:
+    notes.abort(f"the CUDA graph at {notes.here()} cannot be captured without a GPU; rehearse with graphs switched off")

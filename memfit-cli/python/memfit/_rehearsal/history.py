@@ -11,7 +11,7 @@ from . import notes
 POINTS_PER_PHASE = 48
 
 
-class Mark(NamedTuple):
+class PhaseStart(NamedTuple):
     """The beginning of a phase."""
 
     first_block: int
@@ -32,13 +32,13 @@ class Block:
 
 
 class History:
-    def __init__(self, events: list[dict[str, Any]], marks: list[Mark], state_addresses: set[int]) -> None:
+    def __init__(self, events: list[dict[str, Any]], phases: list[PhaseStart], state_addresses: set[int]) -> None:
         self.blocks: list[Block] = []
         # A block's number where it is taken, its complement where it is freed, and None for `empty_cache`.
         self.actions: list[int | None] = []
-        self._marks = [Mark(0, "load", 0, "loading"), *marks]
-        self._starts = [mark.first_block for mark in self._marks]
-        self._levels: list[int] = []  # The bytes that are live once each block is taken.
+        self._phases = [PhaseStart(0, "load", 0, "loading"), *phases]
+        self._first_blocks = [start.first_block for start in self._phases]
+        self._live_bytes: list[int] = []  # The bytes that are live once each block is taken.
         live: dict[int, int] = {}
         level = 0
         for event in events:
@@ -47,7 +47,7 @@ class History:
                 self.actions.append(len(self.blocks))
                 self.blocks.append(Block(event))
                 level += event["size"]
-                self._levels.append(level)
+                self._live_bytes.append(level)
             elif event["action"] == "free_completed" and event["addr"] in live:
                 number = live.pop(event["addr"])
                 self.actions.append(~number)
@@ -57,26 +57,26 @@ class History:
                 self.actions.append(None)
         for address in state_addresses & live.keys():
             self.blocks[live[address]].is_state = True
-        self.most_requested = max(self._levels)
+        self.most_requested = max(self._live_bytes)
 
     def origin(self, number: int) -> dict[str, Any]:
         """When and where a block was taken. Autograd's thread has no Python stack, so its caller stands in."""
-        mark = self._marks[bisect_right(self._starts, number) - 1]
-        place = notes.blame((frame["filename"], frame["line"]) for frame in self.blocks[number].frames)
-        return {"phase": mark.phase, "step": mark.step, "place": place or mark.place}
+        start = self._phases[bisect_right(self._first_blocks, number) - 1]
+        place = notes.user_line((frame["filename"], frame["line"]) for frame in self.blocks[number].frames)
+        return {"phase": start.phase, "step": start.step, "place": place or start.place}
 
     def _kind(self, number: int) -> str:
-        block, position = self.blocks[number], bisect_right(self._starts, number)
-        phase = self._marks[position - 1].phase
+        block, position = self.blocks[number], bisect_right(self._first_blocks, number)
+        phase = self._phases[position - 1].phase
         if block.is_state:
             return "optimizer state"
         if phase in ("load", "forward"):
             return "weights" if phase == "load" else "activations"
-        end = next((mark.first_block for mark in self._marks[position:] if mark.phase != phase), len(self.blocks))
+        end = next((start.first_block for start in self._phases[position:] if start.phase != phase), len(self.blocks))
         return "gradients" if phase == "backward" and block.freed_before > end else "temporaries"
 
     def at_the_peak(self) -> dict[str, Any]:
-        peak = self._levels.index(self.most_requested)
+        peak = self._live_bytes.index(self.most_requested)
         sizes: Counter[tuple[str, str]] = Counter()
         counts: Counter[tuple[str, str]] = Counter()
         for number, block in enumerate(self.blocks[: peak + 1]):
@@ -92,16 +92,16 @@ class History:
 
     def curve(self) -> list[dict[str, Any]]:
         """Each phase of the last step, or of the whole run if nothing stepped."""
-        last_step = max((mark.step for mark in self._marks if mark.phase == "optimizer"), default=None)
+        last_step = max((start.step for start in self._phases if start.phase == "optimizer"), default=None)
         levels: dict[str, list[int]] = {}
-        for mark, end in zip(self._marks, [*self._starts[1:], len(self.blocks)]):
-            stretch = self._levels[mark.first_block : end]
+        for start, end in zip(self._phases, [*self._first_blocks[1:], len(self.blocks)]):
+            stretch = self._live_bytes[start.first_block : end]
             # With accumulation a phase comes again. Its highest stretch stands for all.
-            if stretch and last_step in (None, mark.step) and max(stretch) >= max(levels.get(mark.phase, [0])):
-                levels[mark.phase] = stretch
-        return [{"phase": phase, "allocated_bytes": _squeezed(stretch)} for phase, stretch in levels.items()]
+            if stretch and last_step in (None, start.step) and max(stretch) >= max(levels.get(start.phase, [0])):
+                levels[start.phase] = stretch
+        return [{"phase": phase, "allocated_bytes": _downsampled(stretch)} for phase, stretch in levels.items()]
 
 
-def _squeezed(levels: list[int]) -> list[int]:
+def _downsampled(levels: list[int]) -> list[int]:
     width = -(-len(levels) // POINTS_PER_PHASE)
     return [max(levels[start : start + width]) for start in range(0, len(levels), width)]

@@ -75,7 +75,7 @@ def _can_be_mapped(path: str) -> bool:
         return not any(name.endswith("/constants.pkl") for name in archive.namelist())
 
 
-def make_way(path: Any) -> None:
+def unlink_if_mapped(path: Any) -> None:
     """Remove a mapped file that is about to be written again, so that the tensors from it keep their values."""
     if os.path.realpath(path) in _mapped_paths:
         with contextlib.suppress(OSError):

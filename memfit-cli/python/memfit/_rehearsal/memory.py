@@ -27,23 +27,23 @@ def is_small(tensor: Any) -> bool:
 
 
 def is_index(tensor: Any) -> bool:
-    """Bytes do not count: they are pixels or packed weights."""
+    """Bytes do not count: they are pixels or quantized weights."""
     return tensor.dtype in (torch.int64, torch.bool, torch.int32, torch.int16)
 
 
-def is_true(tensor: Any) -> bool:
+def is_known(tensor: Any) -> bool:
     """Whether its memory holds what a real card's would."""
-    return is_small(tensor) and has_true_memory(tensor)
+    return is_small(tensor) and has_known_values(tensor)
 
 
-def has_true_memory(tensor: Any) -> bool:
+def has_known_values(tensor: Any) -> bool:
     """The same, for a view of any size."""
-    return has_mark(tensor, "_memfit_true")
+    return has_mark(tensor, "_memfit_known")
 
 
-def set_true(tensor: Any, value: bool) -> None:
+def set_known(tensor: Any, value: bool) -> None:
     if value or is_small(tensor) or is_index(tensor):
-        set_mark(tensor, "_memfit_true", value)
+        set_mark(tensor, "_memfit_known", value)
 
 
 def is_weight(tensor: Any) -> bool:
@@ -83,11 +83,11 @@ def on_host(value: Any) -> Any:
 
 
 def to_device(tensor: Any, device: Any) -> Any:
-    """A CUDA tensor that truly holds a CPU tensor's values, if it is small."""
+    """A CUDA tensor that really holds a CPU tensor's values, if it is small."""
     moved = torch.empty_like(tensor, device=device)
     if is_small(moved):
         on_host(moved).copy_(tensor)
-        set_true(moved, True)
+        set_known(moved, True)
     return moved
 
 

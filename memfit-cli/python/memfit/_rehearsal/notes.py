@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 
-from .. import _hook
+from .. import _channel
 from . import settings
 
 TYPE_CHECKING = False
@@ -34,14 +34,12 @@ def all_notes() -> list[str]:
     return [text.replace("{}", listed(places)) for text, places in _places.items()]
 
 
-def refuse(reason: str) -> NoReturn:
+def abort(reason: str) -> NoReturn:
     """End the rehearsal with no figures. An exception would not do, since the script might catch it."""
-    from .. import _trial
-
     if not settings.FOLDER:
         raise RuntimeError(reason)
     publish("refusal.txt", reason.encode(errors="replace"))
-    _trial.end()
+    _channel.end_trial()
 
 
 def publish(name: str, content: bytes) -> None:
@@ -54,7 +52,8 @@ def publish(name: str, content: bytes) -> None:
 
 def hide_our_frames() -> None:
     """A traceback of the script's should read as it would without memfit."""
-    show, ours = sys.excepthook, os.path.dirname(__file__)
+    show = sys.excepthook
+    ours = os.path.dirname(_channel.__file__) + os.sep
 
     def show_without_ours(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         from traceback import walk_tb
@@ -68,8 +67,8 @@ def hide_our_frames() -> None:
         show(kind, error, trace)
         # Only the end of the output is shown, which is mostly PyTorch's frames.
         frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(trace)]
-        if place := blame(reversed(frames)):
-            _hook.report(note=f"The error was raised at {place}.")
+        if place := user_line(reversed(frames)):
+            _channel.report(note=f"The error was raised at {place}.")
 
     sys.excepthook = show_without_ours
 
@@ -79,15 +78,15 @@ def here() -> str:
     import traceback
 
     stack = traceback.walk_stack(sys._getframe())
-    return blame((frame.f_code.co_filename, line) for frame, line in stack) or "an unknown line"
+    return user_line((frame.f_code.co_filename, line) for frame, line in stack) or "an unknown line"
 
 
-def blame(frames: Iterable[tuple[str, int]]) -> str | None:
+def user_line(frames: Iterable[tuple[str, int]]) -> str | None:
     """The innermost frame that is not PyTorch's, Triton's, Python's or ours."""
     files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "triton"))
-    passed = tuple(os.path.dirname(file) + os.sep for file in (*files, _hook.__file__) if file)
+    skipped = tuple(os.path.dirname(file) + os.sep for file in (*files, _channel.__file__) if file)
     library = os.path.dirname(os.__file__)
     for file, line in frames:
-        if not file.startswith(passed) and os.path.dirname(file) != library:
+        if not file.startswith(skipped) and os.path.dirname(file) != library:
             return f"{os.path.basename(file)}:{line}"
     return None

@@ -30,7 +30,7 @@ def zeros_like(like: Any, is_pinned: bool = False) -> Any:
         tensor = torch.empty_strided(like.shape, like.stride(), dtype=like.dtype, device="cpu", pin_memory=is_pinned)
     except RuntimeError:
         return view(unreserved(like.untyped_storage().nbytes()), like.dtype, 0, like.shape, like.stride())
-    wipe(tensor.untyped_storage())
+    zero_pages(tensor.untyped_storage())
     return tensor
 
 
@@ -39,7 +39,7 @@ def unreserved(size: int, file: int = -1) -> Any:
     return torch.frombuffer(mmap.mmap(file, size, flags=UNRESERVED), dtype=torch.uint8).untyped_storage()
 
 
-def wipe(storage: Any) -> None:
+def zero_pages(storage: Any) -> None:
     """Make a storage from PyTorch's allocator all zeros, by giving its pages back."""
     address, size = storage.data_ptr(), storage.nbytes()
     start, end = _whole_pages(storage)
@@ -54,7 +54,7 @@ def wipe(storage: Any) -> None:
         _libc.mmap(start, end - start, mmap.PROT_READ | mmap.PROT_WRITE, flags, -1, 0)
 
 
-def leave_in_file(storage: Any) -> None:
+def drop_file_pages(storage: Any) -> None:
     """Let go of the pages of a mapped file that have been read."""
     start, end = _whole_pages(storage)
     _libc.madvise(start, max(end - start, 0), mmap.MADV_DONTNEED)

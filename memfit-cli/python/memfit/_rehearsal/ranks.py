@@ -35,7 +35,7 @@ def install(torch: Any) -> None:
         if rank != 0:
             os._exit(0)
         if size != settings.GPUS:
-            notes.refuse(f"the script starts {size} ranks at {notes.here()}; rehearse it with --gpus {size}")
+            notes.abort(f"the script starts {size} ranks at {notes.here()}; rehearse it with --gpus {size}")
         has_started = True
         store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
         start("fake", rank=0, world_size=size, store=store)

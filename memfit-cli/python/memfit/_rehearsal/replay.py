@@ -9,14 +9,16 @@ from __future__ import annotations
 import os
 from typing import Any, Callable, NamedTuple
 
-from . import runtime, settings
+from . import notes, runtime, settings
 from .history import History
 from .memory import torch
 
 OUR_STREAMS = 1 << 40
-# As in the estimator: limits are tried 0.5% apart, and the need is found to within 0.1%.
-STRIDE, PRECISION = 200, 1000
-# A long history gets fewer tries. Its need is then a little high, never low.
+# As in the estimator's `required_bytes`: limits are tried 0.5% apart, and the need is found to within 0.1%.
+STRIDE = 200
+PRECISION = 1000
+# The search for the need replays no more actions than this. If it is cut short, the need is an upper bound,
+# which can be as high as the reserved peak.
 MOST_ACTIONS = 2_000_000
 
 
@@ -26,13 +28,13 @@ class Run(NamedTuple):
     failed_block: int | None = None
 
 
-def judge(history: History, allocated: int, reserved: int, reset_peaks: Callable[[int], None]) -> dict[str, Any]:
+def judge(history: History, unlimited: Run, reset_peaks: Callable[[int], None]) -> dict[str, Any]:
     """The verdict, the peaks on the card, and the least that the allocator needs."""
     errors = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)  # PyTorch logs each failure, and these are not the script's.
     try:
-        return _judge(history, Run(allocated, reserved), lambda limit: _play(history, limit, reset_peaks))
+        return _judge(history, unlimited, lambda limit: _play(history, limit, reset_peaks))
     finally:
         os.dup2(errors, 2)
         os.close(errors)
@@ -46,34 +48,55 @@ def _judge(history: History, unlimited: Run, play: Callable[[int], Run]) -> dict
     on_card = under(settings.LIMIT, unlimited)
     failed_request = None
     if on_card.failed_block is not None:
+        verdict = "does_not_fit"
         size = history.blocks[on_card.failed_block].size
         failed_request = {"size_bytes": size, **history.origin(on_card.failed_block)}
-        verdict, on_card, enough, too_little = "does_not_fit", unlimited, unlimited.reserved, settings.LIMIT
-    elif (safe := under(settings.USABLE, on_card)).failed_block is not None:
-        verdict, enough, too_little = "tight", on_card.reserved, settings.USABLE
+        on_card = unlimited
+        need = _need(history, play, enough=unlimited.reserved, too_little=settings.LIMIT)
+    elif (with_headroom := under(settings.USABLE, on_card)).failed_block is not None:
+        verdict = "tight"
+        need = _need(history, play, enough=on_card.reserved, too_little=settings.USABLE)
     else:
-        verdict, enough, too_little = "fits", safe.reserved, None
-
-    # An allocator that meets its limit gives cached segments back, so the reserved peak overstates the need.
-    too_little = max(too_little or 0, history.most_requested - 1)
-    for _ in range(MOST_ACTIONS // len(history.actions)):
-        if enough <= too_little + 1 + enough // PRECISION:
-            break
-        limit = max(enough - 1 - enough // STRIDE, (too_little + enough) // 2)
-        run = play(limit)
-        enough, too_little = (run.reserved, too_little) if run.failed_block is None else (enough, limit)
+        verdict = "fits"
+        need = _need(history, play, enough=with_headroom.reserved, too_little=None)
     return {
         "verdict": verdict,
         "peak_allocated_bytes": on_card.allocated,
         "peak_reserved_bytes": on_card.reserved,
-        "allocator_bytes": enough,
+        "allocator_bytes": need,
         "failed_request": failed_request,
     }
 
 
+def _need(history: History, play: Callable[[int], Run], enough: int, too_little: int | None) -> int:
+    """Lowers the limit until the script first fails.
+
+    An allocator that meets its limit gives cached segments back, so the reserved peak overstates the need.
+    """
+    too_little = max(too_little or 0, history.most_requested - 1)
+    replays_left = MOST_ACTIONS // len(history.actions)
+    while enough > too_little + 1 + enough // PRECISION:
+        if replays_left == 0:
+            notes.note(
+                "The script made too many allocations for memfit to work out exactly how much memory it needs. "
+                f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
+            )
+            break
+        replays_left -= 1
+        limit = max(enough - 1 - enough // STRIDE, (too_little + enough) // 2)
+        run = play(limit)
+        if run.failed_block is None:
+            enough = run.reserved
+        else:
+            too_little = limit
+    # By luck, a run can reserve less than a limit under which it fails. The need must not contradict the verdict.
+    return max(enough, too_little + 1)
+
+
 def _play(history: History, limit: int, reset_peaks: Callable[[int], None]) -> Run:
-    cuda, blocks = torch.cuda, history.blocks
-    take, free = torch._C._cuda_cudaCachingAllocator_raw_alloc, torch._C._cuda_cudaCachingAllocator_raw_delete
+    cuda = torch.cuda
+    allocate = torch._C._cuda_cudaCachingAllocator_raw_alloc
+    free = torch._C._cuda_cudaCachingAllocator_raw_delete
     cuda.empty_cache()
     reset_peaks(cuda.current_device())
     runtime.leave_room(limit)
@@ -85,7 +108,8 @@ def _play(history: History, limit: int, reset_peaks: Callable[[int], None]) -> R
             if action is None:
                 cuda.empty_cache()
             elif action >= 0:
-                addresses[action] = take(blocks[action].size, OUR_STREAMS + blocks[action].stream)
+                block = history.blocks[action]
+                addresses[action] = allocate(block.size, OUR_STREAMS + block.stream)
             else:
                 free(addresses.pop(~action))
     except cuda.OutOfMemoryError:

@@ -8,10 +8,10 @@ from . import notes
 
 # By the bits of `Unmeasured` in the runtime.
 UNMEASURED = (
-    "cuDNN's convolution workspaces are not counted. On a full card it picks algorithms that need less.",
-    "cuDNN's buffers for recurrent layers are sized from the gates and states that it must keep. Its own may differ.",
+    "cuDNN's convolution workspaces are not counted. When memory is short, it picks algorithms with smaller ones.",
+    "cuDNN's buffers for recurrent layers are estimated from their gates and states. The real ones may differ.",
     "cuFFT's workspaces are not counted.",
-    "Managed memory, as of a paged optimizer, is not counted. The driver moves it to the host when the card is full.",
+    "The managed memory of paged optimizers is not counted. The driver moves it to the host when the card is full.",
 )
 
 _process = ctypes.CDLL(None)
@@ -19,7 +19,7 @@ _process = ctypes.CDLL(None)
 
 def check() -> None:
     if not hasattr(_process, "memfit_leave_room"):
-        notes.refuse(
+        notes.abort(
             "the null GPU is not loaded. The command must keep what is in LD_PRELOAD, and TMPDIR must not be "
             "mounted noexec"
         )

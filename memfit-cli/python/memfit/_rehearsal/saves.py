@@ -80,7 +80,7 @@ def _leave_holes_in_archives(torch: Any) -> None:
 
         if not isinstance(file, (str, os.PathLike)):
             return open_writer(_Stream(file))
-        loads.make_way(file)
+        loads.unlink_if_mapped(file)
         return open_writer(file)
 
     torch.serialization._open_zipfile_writer = open_for_holes
@@ -116,7 +116,7 @@ def _write_safetensors(module: Any, tensors: dict[str, Any], path: Any, metadata
     import json
 
     from . import loads
-    from .memory import has_true_memory, torch
+    from .memory import has_known_values, torch
 
     # The library writes the header for tensors of no elements, so the names of the types are its own.
     empty = {name: torch.empty(0, *tensor.shape, dtype=tensor.dtype, device="cpu") for name, tensor in tensors.items()}
@@ -128,12 +128,12 @@ def _write_safetensors(module: Any, tensors: dict[str, Any], path: Any, metadata
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
 
-    loads.make_way(path)
+    loads.unlink_if_mapped(path)
     with open(path, "wb") as file:
         file.write(len(text).to_bytes(8, "little") + text)
         for name in names:
             tensor = tensors[name]
-            is_unknown = tensor.is_cuda and tensor.nbytes > CHUNK and not has_true_memory(tensor)
+            is_unknown = tensor.is_cuda and tensor.nbytes > CHUNK and not has_known_values(tensor)
             start = tensor.storage_offset() * tensor.element_size()
             if tensor.nbytes and (is_unknown or _is_hole(tensor.untyped_storage(), start, tensor.nbytes)):
                 file.seek(tensor.nbytes - 1, io.SEEK_CUR)
@@ -151,7 +151,7 @@ def _save_straight_to_the_file(cloud_io: Any) -> None:
             return save(checkpoint, filepath, *args, **kwargs)
         from . import loads
 
-        loads.make_way(filepath)
+        loads.unlink_if_mapped(filepath)
         with open(filepath, "wb") as file:
             return cloud_io.torch.save(checkpoint, file)
 

@@ -1,6 +1,6 @@
 """Operations whose result's shape depends on values. On a card, PyTorch reads it from a kernel's count.
 
-Where the values are true, the shape is found on the host. Where they are not, the largest possible result
+Where the values are known, the shape is found on the host. Where they are not, the largest possible result
 is taken, with a note. If there is no such bound, the rehearsal ends. Each rule gets `call`, the operation.
 """
 
@@ -9,13 +9,16 @@ from __future__ import annotations
 import warnings
 
 from . import notes
-from .memory import has_true_memory, is_small, is_true, on_host, set_true, tensors_in, to_device, torch
+from .memory import has_known_values, is_known, is_small, on_host, set_known, tensors_in, to_device, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, NoReturn
 
-ALL_KEPT = "The selection at {} depends on values that no kernel computed. All is taken as kept, which needs the most."
+ALL_KEPT = (
+    "The mask at {} depends on values that only a real GPU computes. "
+    "memfit assumed that it selects every element, which needs the most memory."
+)
 
 
 _overrides = torch.library.Library("aten", "IMPL")  # They last as long as this does.
@@ -28,17 +31,17 @@ def install() -> None:
         _overrides.impl("nonzero", lambda input: _nonzero(None, input), "CUDA")
 
 
-def _refuse(operation: str) -> NoReturn:
-    notes.refuse(
+def _abort(operation: str) -> NoReturn:
+    notes.abort(
         f"the size of {operation} at {notes.here()} depends on values that only a real GPU computes. "
         'Give that result a fixed size, or measure the job on a card with "memfit track"'
     )
 
 
 def _nonzero(_call: Any, input: Any, *, as_tuple: bool = False, out: Any = None) -> Any:
-    if is_true(input):
+    if is_known(input):
         by_dimension = to_device(on_host(input).nonzero().t().contiguous(), input.device)
-    elif has_true_memory(input):  # A mask that was expanded, as over the width of an image's tokens.
+    elif has_known_values(input):  # A mask that was expanded, as over the width of an image's tokens.
         count = int(on_host(input).count_nonzero())
         by_dimension = torch.empty(input.dim(), count, dtype=torch.long, device=input.device)
     else:
@@ -86,7 +89,7 @@ def _index_put(call: Any, input: Any, indices: Any, *args: Any, **kwargs: Any) -
 
 def _masked_select(_call: Any, input: Any, mask: Any) -> Any:
     source, mask = torch.broadcast_tensors(torch.atleast_1d(input), mask)
-    if is_true(source) and is_true(mask):
+    if is_known(source) and is_known(mask):
         return to_device(on_host(source)[on_host(mask)], source.device)
     return source[_without_masks(mask)]
 
@@ -95,30 +98,30 @@ def _repeat_interleave(call: Any, input: Any, repeats: Any = None, dim: Any = No
     args = (input,) if repeats is None else (input, repeats, dim)
     counts = input if repeats is None else repeats
     if isinstance(counts, torch.Tensor) and counts.is_cuda and kwargs.get("output_size") is None:
-        if not is_true(counts):
-            _refuse("repeat_interleave")
+        if not is_known(counts):
+            _abort("repeat_interleave")
         length = input.numel() if dim is None else input.shape[dim]
         kwargs["output_size"] = int(on_host(counts).expand(length).sum())
     return call(*args, **kwargs)
 
 
 def _one_hot(call: Any, tensor: Any, num_classes: int = -1) -> Any:
-    if num_classes < 0 and not is_true(tensor):
-        _refuse("one_hot without num_classes")
+    if num_classes < 0 and not is_known(tensor):
+        _abort("one_hot without num_classes")
     return call(tensor, num_classes if num_classes >= 0 else int(on_host(tensor).max()) + 1)
 
 
 def _bincount(_call: Any, input: Any, weights: Any = None, minlength: int = 0) -> Any:
-    if not is_true(input) and not (minlength and is_small(input)):
-        _refuse("bincount without minlength")
+    if not is_known(input) and not (minlength and is_small(input)):
+        _abort("bincount without minlength")
     counts = to_device(torch.bincount(on_host(input), on_host(weights), minlength), input.device)
-    set_true(counts, is_true(input) and (weights is None or is_true(weights)))
+    set_known(counts, is_known(input) and (weights is None or is_known(weights)))
     return counts
 
 
 def _unique(call: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-    if not is_true(input):
-        _refuse("unique")
+    if not is_known(input):
+        _abort("unique")
     found = call(on_host(input), *args, **kwargs)
     moved = tuple(to_device(part, input.device) for part in tensors_in((found,)))
     return moved if isinstance(found, tuple) else moved[0]
@@ -130,12 +133,12 @@ def _nms(_call: Any, boxes: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _can_drop_padding(_call: Any, *args: Any) -> bool:
-    notes.note("TransformerEncoder kept its padding at {}, where a real run may drop it and need less.")
+    notes.note("TransformerEncoder at {} ran on padded inputs. A real run may skip the padding and need less memory.")
     return False
 
 
 def _sparse(_call: Any, *args: Any, **kwargs: Any) -> NoReturn:
-    _refuse("a sparse tensor")
+    _abort("a sparse tensor")
 
 
 def _embedding(call: Any, *args: Any, **kwargs: Any) -> Any:

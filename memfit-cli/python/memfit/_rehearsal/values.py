@@ -1,4 +1,4 @@
-"""Keeps masks and positions true, though no kernel runs.
+"""Keeps the real values of masks and positions, though no kernel runs.
 
 Model code branches on them. So an operation on small tensors whose values are known is repeated on the
 host, straight into the result's memory. That allocates nothing on the device. What depends on a weight
@@ -10,8 +10,8 @@ from __future__ import annotations
 import functools
 import threading
 
-from . import computed, host, moves, notes, shapes, weights
-from .memory import is_index, is_small, is_true, names, on_host, set_true, tensors_in, torch
+from . import host_calls, notes, shapes, taint, transfers, weights
+from .memory import is_index, is_known, is_small, names, on_host, set_known, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -40,11 +40,14 @@ OPERATORS_IN_PLACE = names(
 HEALTH_CHECKS = {"isfinite": True, "isnan": False, "isinf": False}
 CALLS_BETWEEN_CHECKS = 1 << 14
 
-GUESSED = "No kernel computed what was read at {}, so 0 stood in. A branch or a size that depends on it may differ."
-SPREAD = "The top-k choices at {} are spread evenly, as by a balanced router."
+GUESSED = (
+    "The script reads a value at {} that only a real GPU computes, so it got 0. "
+    "A branch or a size that depends on that value may differ in a real run."
+)
+SPREAD = "The top-k choices at {} were spread evenly, as a balanced router would spread them."
 
 
-class TrueValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
+class KnownValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
     """A function mode, since under a dispatch mode PyTorch takes other paths, which allocate differently."""
 
     def __init__(self, every_so_often: Callable[[], None]) -> None:
@@ -53,8 +56,8 @@ class TrueValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         name, kwargs = getattr(func, "__name__", ""), kwargs or {}
-        if name in host.RAW:
-            host.expose(name, args, kwargs)
+        if name in host_calls.RAW:
+            host_calls.expose(name, args, kwargs)
         if name in NO_VALUES:
             return func(*args, **kwargs)
         self._calls += 1
@@ -68,7 +71,7 @@ class TrueValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
 
 def install(every_so_often: Callable[[], None] = lambda: None) -> None:
     """Enter the mode for good: in this thread, in new ones, and in the backward pass."""
-    mode = TrueValues(every_so_often)
+    mode = KnownValues(every_so_often)
     mode.__enter__()
     start_thread, run_backward = threading.Thread._bootstrap_inner, torch.autograd._engine_run_backward  # type: ignore[attr-defined]
     has_override = torch.overrides.has_torch_function
@@ -100,11 +103,11 @@ def _call(func: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
         return _read(func, name, on_device, args, kwargs)
     if on_device and name == "__repr__" and type(args[0]) in (torch.Tensor, torch.nn.Parameter):
         return repr(on_host(args[0]))
-    if name in SIZED and any(t.dim() == 0 and is_index(t) and not is_true(t) for t in on_device[name[0] == "_" :]):
-        computed.record()
+    if name in SIZED and any(t.dim() == 0 and is_index(t) and not is_known(t) for t in on_device[name[0] == "_" :]):
+        taint.record()
         notes.note(GUESSED)
 
-    result = host.call(func, name, inputs, args, kwargs)
+    result = host_calls.call(func, name, inputs, args, kwargs)
     is_in_place = name in OPERATORS_IN_PLACE or (name.endswith("_") and not name.endswith("__"))
     outputs = tensors_in((args[:1] or inputs[:1]) if is_in_place else (result,))
     if outputs and (on_device or outputs[0].is_cuda):
@@ -115,38 +118,38 @@ def _call(func: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
 
 def _fill(func: Any, name: str, args: Any, kwargs: Any, inputs: list[Any], outputs: list[Any], mutates: bool) -> None:
     """Give an operation's outputs their values, as far as those can be had."""
-    written = outputs if mutates else [output for output in outputs if not any(_shares(output, t) for t in inputs)]
+    written = outputs if mutates else [output for output in outputs if not any(_is_alias(output, t) for t in inputs)]
     small = [output for output in written if is_small(output)]
-    if not small or moves.was_skipped(inputs[name in SHAPED_LIKE :] + outputs):
+    if not small or transfers.was_skipped(inputs[name in SHAPED_LIKE :] + outputs):
         for output in written:
             if output.is_cuda and mutates:
-                set_true(output, False)
+                set_known(output, False)
             elif not output.is_cuda and not mutates and name not in SHAPED_LIKE | UNWRITTEN:
                 weights.mark(output)
         return
 
     ignores_first = name in SHAPED_LIKE or (name in OVERWRITING and _is_whole(outputs[0]))
     sources = [tensor for tensor in inputs[ignores_first:] if tensor.is_cuda]
-    are_true = all(map(is_true, sources))
-    # Integers that are not true are still consistent, so that a loop over them behaves.
-    can_repeat = (
-        (are_true or all(is_small(tensor) and (is_index(tensor) or is_true(tensor)) for tensor in sources))
+    are_known = all(map(is_known, sources))
+    # Integers that are not known are still consistent, so that a loop over them behaves.
+    can_run_on_host = (
+        (are_known or all(is_small(tensor) and (is_index(tensor) or is_known(tensor)) for tensor in sources))
         and len(small) == len(written)
         and name not in UNWRITTEN
         and not any(isinstance(tensor, torch.nn.Parameter) for tensor in inputs)
     )
-    has_values = can_repeat and _repeat(func, name, args, kwargs, [] if mutates else outputs, small)
-    is_assumed = not has_values and not mutates and _stand_in(name, args, kwargs, small)
+    has_values = can_run_on_host and _run_on_host(func, name, args, kwargs, [] if mutates else outputs, small)
+    is_assumed = not has_values and not mutates and _fill_with_placeholders(name, args, kwargs, small)
     for output in written:
         if output.is_cuda:
-            set_true(output, (has_values and are_true) or (is_assumed and is_index(output)))
-        elif not (has_values and are_true):
-            computed.record()
+            set_known(output, (has_values and are_known) or (is_assumed and is_index(output)))
+        elif not (has_values and are_known):
+            taint.record()
             if is_index(output) or output.numel() > 1:
                 notes.note(GUESSED)
 
 
-def _repeat(func: Any, name: str, args: Any, kwargs: Any, outputs: list[Any], wanted: list[Any]) -> bool:
+def _run_on_host(func: Any, name: str, args: Any, kwargs: Any, outputs: list[Any], wanted: list[Any]) -> bool:
     """Run an operation on the host. False if it has no CPU form, or the CPU objects to the values."""
     if type(func).__module__ == "torch._ops" and "aten" not in str(func):
         return False  # An extension's operator may call its kernel whatever the device.
@@ -167,7 +170,7 @@ def _repeat(func: Any, name: str, args: Any, kwargs: Any, outputs: list[Any], wa
     return True
 
 
-def _stand_in(name: str, args: Any, kwargs: Any, outputs: list[Any]) -> bool:
+def _fill_with_placeholders(name: str, args: Any, kwargs: Any, outputs: list[Any]) -> bool:
     """Replace what an earlier tensor left in this memory. True if the new values may pass for real ones."""
     try:
         for output in outputs:
@@ -192,8 +195,8 @@ def _read(func: Any, name: str, tensors: list[Any], args: Any, kwargs: Any) -> A
         return func(*args, **kwargs)
     with torch._C.DisableTorchFunction():
         for tensor in tensors:
-            if not is_true(tensor):
-                computed.record()
+            if not is_known(tensor):
+                taint.record()
                 # A loss or a norm is read for the log, as a rule. Its memory might hold a stale NaN.
                 is_logged = not is_index(tensor) and name in ("item", "__float__", "__format__")
                 if not is_index(tensor) and tensor.numel() <= 1 << 10:
@@ -203,7 +206,7 @@ def _read(func: Any, name: str, tensors: list[Any], args: Any, kwargs: Any) -> A
         return func(*on_host(tuple(args)), **{key: on_host(value) for key, value in kwargs.items()})
 
 
-def _shares(output: Any, tensor: Any) -> bool:
+def _is_alias(output: Any, tensor: Any) -> bool:
     return output is tensor or bool(torch._C._is_alias_of(output, tensor))
 
 

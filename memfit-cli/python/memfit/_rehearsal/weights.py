@@ -1,6 +1,6 @@
 """Knows which large host tensors have values that do not matter: parameters, and what comes from the card.
 
-The mark is on the storage, so views share it. `sparing` passes it on to what is made from weights alone.
+The mark is on the storage, so views share it. `host_dispatch` passes it on to what is made from weights alone.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ def install() -> None:
 
 
 def mark_parameter(parameter: Any) -> None:
-    """No weights are packed in 64-bit integers or booleans. Such a parameter is a table of indices or a mask."""
+    """No weights are quantized to 64-bit integers or booleans. Such a parameter is a table of indices or a mask."""
     if parameter is not None and parameter.dtype not in (torch.int64, torch.bool):
         mark(parameter)
         if is_weight(parameter):

@@ -1,6 +1,6 @@
 """Keeps a trial or a rehearsal from changing anything on a server.
 
-`transports` shows every HTTP request to `rule`, which lets reads go out and holds back the rest.
+`transports` shows every HTTP request to `policy`, which lets reads go out and blocks the rest.
 `services` makes up the answers that each client needs to carry on, and `native` handles the clients
 that do not send through Python. Nothing is loaded until the job imports a client.
 """
@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import sys
 
-from .. import _hook
+from .. import _channel
 from .._imports import after_import
 
 TYPE_CHECKING = False
@@ -25,9 +25,9 @@ PATCHES = {
     "hf_xet": "native.xet:patch",
     "pyarrow.fs": "native.arrow:patch",
     "wandb.sdk.wandb_settings": "native.wandb:keep_runs_offline",
-    "wandb.sdk.lib.service.service_connection": "native.wandb:hold_api_writes",
+    "wandb.sdk.lib.service.service_connection": "native.wandb:block_api_writes",
     "wandb.sdk.wandb_run": "native.wandb:name_runs",
-    "wandb": "native.wandb:pretend_artifacts",
+    "wandb": "native.wandb:mock_artifacts",
     "boto3.s3.transfer": "native.switches:boto3_without_crt",
     "gcsfs.core": "native.switches:gcsfs_without_grpc",
     "neptune.metadata_containers": "native.switches:neptune",
@@ -52,6 +52,6 @@ def _applying(patch: str) -> Callable[[Any], None]:
             getattr(__import__(f"{__name__}.{ours}", fromlist=[function]), function)(module)
         except Exception as error:
             package = module.__name__.partition(".")[0]
-            _hook.report(note=f"this version of {package} may write to its server ({type(error).__name__})")
+            _channel.report(note=f"this version of {package} may write to its server ({type(error).__name__})")
 
     return apply

@@ -9,16 +9,16 @@ import sys
 from contextlib import suppress
 from urllib.parse import urlsplit
 
-from .. import _hook
+from .. import _channel
 
 # Read now, before the job can clear its environment.
 _ALLOWED = {entry.strip().lower() for entry in os.environ.get("MEMFIT_ALLOWED_HOSTS", "").split(",")} - {""}
 _MARK = b"MEMFIT_EVENTS=" + os.fsencode(os.environ.get("MEMFIT_EVENTS", ""))
 _LISTENING = "0A"  # TCP_LISTEN in /proc/net/tcp
-_told: set[str] = set()
+_noted: set[str] = set()
 
 
-def is_open(host: str, port: int) -> bool:
+def is_allowed(host: str, port: int) -> bool:
     if _ALLOWED & {host, f"{host}:{port}", f"[{host}]", f"[{host}]:{port}"}:
         return True
     with suppress(OSError, ValueError):
@@ -26,22 +26,22 @@ def is_open(host: str, port: int) -> bool:
     return False
 
 
-def is_open_url(url: str) -> bool:
+def is_allowed_url(url: str) -> bool:
     parts = urlsplit(url)
-    return is_open(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
+    return is_allowed(parts.hostname or "", parts.port or (443 if parts.scheme == "https" else 80))
 
 
-def tell(host: str, port: int | None) -> None:
+def note_blocked(host: str, port: int | None) -> None:
     if port not in (None, 80, 443):  # Other services may share the host.
         host = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    if host not in _told:
-        _told.add(host)
-        _hook.report(note=f"Writes to {host} were not sent. To send them, add --allow-host {host}.")
+    if host not in _noted:
+        _noted.add(host)
+        _channel.report(note=f"Writes to {host} were not sent. To send them, add --allow-host {host}.")
 
 
-def tell_url(url: str) -> None:
+def note_blocked_url(url: str) -> None:
     parts = urlsplit(url)
-    tell(parts.hostname or "a server", parts.port)
+    note_blocked(parts.hostname or "a server", parts.port)
 
 
 def _is_the_jobs_own(host: str, port: int) -> bool:

@@ -1,4 +1,4 @@
-"""A request and a made-up answer, in a form that no HTTP client owns."""
+"""A request and a mock answer, in a form that no HTTP client owns."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import IO, Any, Iterable, Iterator
 from urllib.parse import parse_qsl, unquote, urlsplit
 
-PEEK_BYTES = 1 << 20  # The rule sees this much of a body. The rest goes to disk, since host memory is being measured.
+PEEK_BYTES = 1 << 20  # The policy sees this much of a body. The rest goes to disk, since host memory is being measured.
 
 
 class Request:
@@ -56,7 +56,7 @@ class Request:
         return value if isinstance(value, dict) else {}
 
 
-class Answer:
+class Response:
     """`body` is bytes, text, a piece of a file, or a value to send as JSON."""
 
     def __init__(self, body: Any = b"", status: int = 200, headers: dict[str, str] | None = None) -> None:

@@ -1,4 +1,4 @@
-"""What was pretended, kept on disk so that every process of the job can read it back."""
+"""What was mocked, kept on disk so that every process of the job can read it back."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import tempfile
 from contextlib import suppress
 from typing import Any, Iterable
 
-from .messages import Answer, Piece, Request
+from .messages import Piece, Request, Response
 
 
 def _digest(text: str) -> str:
@@ -34,7 +34,7 @@ def folder(*names: str) -> str:
 
 
 def knows(request: Request) -> bool:
-    """Whether anything was pretended on this request's server."""
+    """Whether anything was mocked on this request's server."""
     return os.path.isdir(os.path.join(_ROOT, _digest(request.origin)))
 
 
@@ -85,15 +85,15 @@ def content_of(blob: dict[str, Any]) -> Piece:
     return Piece(path_of(blob["sha256"]), 0, blob["size"])
 
 
-def serve(request: Request, blob: dict[str, Any], headers: dict[str, str]) -> Answer:
+def serve(request: Request, blob: dict[str, Any], headers: dict[str, str]) -> Response:
     """Answers with stored content, or with the range of it that was asked for."""
     size, wanted = blob["size"], re.fullmatch(r"bytes=(\d*)-(\d*)", request.header("range"))
     if not wanted or not size:
-        return Answer(content_of(blob), headers=headers)
+        return Response(content_of(blob), headers=headers)
     first, last = wanted.groups()
     start = int(first) if first else max(size - int(last), 0)
     end = min(int(last) + 1, size) if first and last else size
     if start >= size:
-        return Answer(status=416)
+        return Response(status=416)
     headers = {**headers, "content-range": f"bytes {start}-{end - 1}/{size}"}
-    return Answer(Piece(path_of(blob["sha256"]), start, end - start), 206, headers)
+    return Response(Piece(path_of(blob["sha256"]), start, end - start), 206, headers)

@@ -1,4 +1,4 @@
-"""Tells from a request's verb whether it only asks. Many APIs use POST for a question."""
+"""Tells from a request's verb whether it only reads. Many APIs use POST for a read."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import re
 from .messages import Request
 
 READING_METHODS = {"GET", "HEAD", "OPTIONS", "CONNECT", "PROPFIND", "QUERY"}
-ASKING = {
+READING_VERBS = {
     *("get", "mget", "list", "search", "msearch", "query", "info", "describe", "lookup", "find", "fetch", "read"),
     *("retrieve", "count", "scan", "scroll", "download", "exists"),
     *("token", "login", "authenticate", "assume", "decrypt"),
@@ -28,13 +28,13 @@ CHANGING = {
 }
 
 
-def asks(request: Request) -> bool:
-    if request.method == "PUT":  # The one PUT that asks is for a token of EC2's metadata service.
+def is_read(request: Request) -> bool:
+    if request.method == "PUT":  # The one PUT that only reads is for a token of EC2's metadata service.
         return request.path == "/latest/api/token" and "x-aws-ec2-metadata-token-ttl-seconds" in request.headers
     if request.method != "POST":
         return request.method in READING_METHODS
     if is_graphql(request):
-        return graphql_asks(request.fields["query"])
+        return is_graphql_read(request.fields["query"])
     if re.search(rb'"query"\s*:\s*"(\s|\\n)*mutation\b', request.start()):  # In a batch, or too long to parse.
         return False
     if request.path.endswith("/objects/batch"):  # Git LFS
@@ -52,7 +52,7 @@ def asks(request: Request) -> bool:
         return last in TAKING_A_FILE
     if said and said <= WITH_A_PROMPT:
         return bool(re.search(rb'"(model|role)"\s*:', request.start()))
-    return bool(said & (ASKING | INFERENCE))
+    return bool(said & (READING_VERBS | INFERENCE))
 
 
 def words(name: str) -> set[str]:
@@ -71,7 +71,7 @@ def is_graphql(request: Request) -> bool:
     return isinstance(query, str) and bool(re.match(r"\s*(\{|(query|mutation|fragment)\b[^{]*\{)", bare_graphql(query)))
 
 
-def graphql_asks(document: str) -> bool:
+def is_graphql_read(document: str) -> bool:
     return not re.search(r"(^|\})[\s,]*mutation\b", bare_graphql(document))
 
 

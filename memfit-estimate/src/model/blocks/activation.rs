@@ -1,9 +1,10 @@
-//! Activation functions, by their names in a config.
+//! Activation functions, by their names in a config (`activations.py`).
 
-use crate::gap::config_field;
-use crate::model::{Config, When};
-use crate::tensor::{Number, Tensor};
-use crate::{Error, Gap, Part};
+use crate::error::Error;
+use crate::gap::{Gap, Part, config_field};
+use crate::model::caveat::When;
+use crate::model::config::Config;
+use crate::tensor::{Scalar, Tensor};
 
 /// Functions that cost the same are one variant. Those that transformers writes out in Python save
 /// several tensors, where one kernel saves one.
@@ -61,11 +62,11 @@ impl Activation {
         match self {
             Self::SavingInput => x.activation_saving_input(),
             Self::SavingOutput => x.activation_saving_output(),
-            Self::NewGelu => x * Number * (((x + x.pow() * Number) * Number).then(Tensor::tanh) + Number),
+            Self::NewGelu => x * Scalar * (((x + x.pow() * Scalar) * Scalar).then(Tensor::tanh) + Scalar),
             Self::FastGelu => {
-                x * Number * ((x * Number * (x * Number * x + Number)).then(Tensor::tanh) + Number)
+                x * Scalar * ((x * Scalar * (x * Scalar * x + Scalar)).then(Tensor::tanh) + Scalar)
             }
-            Self::QuickGelu => x * (x * Number).then(Tensor::activation_saving_output),
+            Self::QuickGelu => x * (x * Scalar).then(Tensor::activation_saving_output),
             Self::SquaredRelu => x.activation_saving_output().pow(),
         }
     }

@@ -1,42 +1,59 @@
-//! The attention mask, which is quadratic in the sequence wherever it exists.
+//! The attention mask, which is quadratic in the sequence wherever it exists (`masking_utils.py`).
 
-use crate::Attention;
-use crate::step::Pass;
+use crate::choice::Attention;
+use crate::nn::{Pass, Span};
 use crate::tensor::{DType, Tensor};
 
-/// The `[batch, 1, queries, keys]` mask for layers with this sliding `window`, or with none.
+/// The `[batch, 1, queries, keys]` mask for layers with this `span`.
 ///
 /// sdpa can do without one unless there is padding or the window is full, and takes it as booleans.
 /// Eager attention always has one, in numbers of `dtype`.
-pub(crate) fn causal_mask(pass: &Pass, window: Option<u64>, dtype: DType) -> Option<Tensor> {
-    let ([batch, queries], keys) = (pass.input.dims(), pass.keys(window));
-    let eager = pass.attention == Attention::Eager;
-    let is_plain = pass.padding.is_none() && window.is_none_or(|window| keys < window);
-    if pass.attention == Attention::Flash || !eager && is_plain {
+pub(crate) fn causal_mask(pass: &Pass, span: Span, dtype: DType) -> Option<Tensor> {
+    create_causal_mask(pass, pass.attention_mask.as_ref(), span, dtype)
+}
+
+/// The same for a decoder behind an encoder, whose own tokens are not the padded ones.
+pub(crate) fn unpadded_causal_mask(pass: &Pass, dtype: DType) -> Option<Tensor> {
+    create_causal_mask(pass, None, Span::Full, dtype)
+}
+
+fn create_causal_mask(pass: &Pass, padding: Option<&Tensor>, span: Span, dtype: DType) -> Option<Tensor> {
+    let device = pass.inputs.input_ids.device();
+    let [batch, queries] = pass.inputs.input_ids.dims();
+    let keys = pass.kv_length(span);
+    let is_only_causal = padding.is_none() && span.window().is_none_or(|window| keys < window);
+    let needs_mask = match pass.attention {
+        Attention::Flash => false,
+        Attention::Sdpa => !is_only_causal,
+        Attention::Eager => true,
+    };
+    if !needs_mask {
         return None;
     }
-    let booleans = |shape: [u64; 4]| Tensor::empty(pass.input.device(), &shape, DType::Bool);
+    let booleans = |shape: [u64; 4]| Tensor::empty(device, &shape, DType::Bool);
     let pairs = || booleans([1, 1, queries, keys]);
 
     // Conditions are joined one by one, starting from a single `True`.
-    let _real_tokens = pass.padding.as_ref().map(|padding| padding.to(DType::Bool));
+    let _real_tokens = padding.map(|padding| padding.to(DType::Bool));
     let mut mask = pairs();
-    if window.is_some() {
+    if span.window().is_some() {
         mask = mask.then(Tensor::empty_like).then(|in_window| in_window.broadcast_with(&pairs()));
     }
-    if pass.padding.is_some() {
+    if padding.is_some() {
         mask = mask
             .then(Tensor::empty_like)
             .then(|causal| causal.broadcast_with(&booleans([batch, 1, 1, keys])));
     }
     let mask = mask.expand(&[batch, 1, queries, keys]);
-    Some(if eager { Tensor::empty(mask.device(), mask.shape(), dtype) } else { mask })
+    Some(if pass.attention == Attention::Eager { Tensor::empty(device, mask.shape(), dtype) } else { mask })
 }
 
-/// The same for attention in both directions over so many `keys`. Only padding makes one.
+/// The mask for attention in both directions over so many `keys`. Only padding makes one.
 pub(crate) fn padding_mask(pass: &Pass, keys: u64, dtype: DType) -> Option<Tensor> {
-    pass.padding.as_ref().filter(|_| pass.attention != Attention::Flash)?;
-    let [batch, queries] = pass.input.dims();
-    let mask = Tensor::empty(pass.input.device(), &[batch, 1, queries, keys], DType::Bool);
+    if pass.attention_mask.is_none() || pass.attention == Attention::Flash {
+        return None;
+    }
+    let [batch, queries] = pass.inputs.input_ids.dims();
+    let mask = Tensor::empty(pass.inputs.input_ids.device(), &[batch, 1, queries, keys], DType::Bool);
     Some(if pass.attention == Attention::Eager { mask.empty_like_as(dtype) } else { mask })
 }

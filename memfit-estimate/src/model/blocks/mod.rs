@@ -1,19 +1,20 @@
-//! The parts that families share. Each frees its tensors when its Python original does.
+//! The parts that families share. Each frees its tensors when its Python original does, and none knows which
+//! family it serves. Paths here are in transformers.
 
 mod activation;
 mod attention;
-mod experts;
 mod head;
+mod heads;
 mod mask;
 mod mlp;
 mod norm;
-mod rotary;
+mod rope;
 
 pub(super) use activation::Activation;
-pub(super) use attention::{Attend, Context, Heads, Scores};
-pub(super) use experts::{Experts, Routing};
-pub(super) use head::{EncoderHead, HeadStyle};
-pub(super) use mask::{causal_mask, padding_mask};
-pub(super) use mlp::{GatedMlp, Mlp};
-pub(super) use norm::{LayerNorm, RmsNorm, RmsStyle};
-pub(super) use rotary::{Rotary, RotaryStyle, Rotation};
+pub(super) use attention::{Attend, Context, Scores};
+pub(super) use head::DecoderHead;
+pub(super) use heads::Heads;
+pub(super) use mask::{causal_mask, padding_mask, unpadded_causal_mask};
+pub(super) use mlp::Mlp;
+pub(super) use norm::{LayerNorm, RmsNorm, RmsNormKind};
+pub(super) use rope::{Rope, RopeKind, RopeTables, RotaryEmbedding};

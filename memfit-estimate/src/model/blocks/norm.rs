@@ -1,7 +1,7 @@
 //! Normalization over the last dimension.
 
-use crate::step::Loader;
-use crate::tensor::{DType, Number, Tensor};
+use crate::nn::Scope;
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// `nn.LayerNorm`: one kernel.
 pub(crate) struct LayerNorm {
@@ -10,9 +10,16 @@ pub(crate) struct LayerNorm {
 }
 
 impl LayerNorm {
-    pub(crate) fn load(loader: &mut Loader, width: u64, affine: bool) -> Self {
-        let [weight, bias] = [(); 2].map(|()| affine.then(|| loader.weight(&[width])));
-        Self { weight, bias }
+    pub(crate) fn load(scope: &Scope, size: u64) -> Self {
+        Self {
+            weight: Some(scope.parameter("weight", &[size])),
+            bias: Some(scope.parameter("bias", &[size])),
+        }
+    }
+
+    /// With `elementwise_affine=False`.
+    pub(crate) fn without_weights() -> Self {
+        Self { weight: None, bias: None }
     }
 
     pub(crate) fn forward(&self, x: &Tensor) -> Tensor {
@@ -20,28 +27,28 @@ impl LayerNorm {
     }
 }
 
-/// How a family writes out RMSNorm. All work in fp32, and differ in when they leave it.
+/// How RMSNorm is written out. All work in fp32, and differ in when they leave it.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum RmsStyle {
-    /// Casts back, and then scales.
-    Llama,
-    /// Scales, and then casts back.
-    Olmo,
-    /// Scales by one more than the weight, and then casts back.
-    Gemma,
-    /// Widens only for the variance.
-    T5,
+pub(crate) enum RmsNormKind {
+    /// `weight * normed.to(input_dtype)`
+    CastThenScale,
+    /// `(weight * normed).to(input_dtype)`
+    ScaleThenCast,
+    /// `(normed * (1.0 + weight.float())).type_as(x)`
+    ScaleByOnePlusWeight,
+    /// Only the variance is computed from an fp32 copy.
+    Fp32Variance,
 }
 
 /// RMSNorm in plain operators, which save an fp32 copy of the input.
 pub(crate) struct RmsNorm {
     weight: Tensor,
-    style: RmsStyle,
+    kind: RmsNormKind,
 }
 
 impl RmsNorm {
-    pub(crate) fn load(loader: &mut Loader, width: u64, style: RmsStyle) -> Self {
-        Self { weight: loader.weight(&[width]), style }
+    pub(crate) fn load(scope: &Scope, size: u64, kind: RmsNormKind) -> Self {
+        Self { weight: scope.parameter("weight", &[size]), kind }
     }
 
     /// The type of the model's weights.
@@ -50,22 +57,35 @@ impl RmsNorm {
     }
 
     pub(crate) fn forward(&self, x: &Tensor) -> Tensor {
-        if let RmsStyle::T5 = self.style {
-            let variance = x.to(DType::F32).then(Tensor::pow).then(Tensor::mean_of_rows);
-            let h = (x * (&variance + Number).then(Tensor::rsqrt)).then(|h| h.to(self.dtype()));
-            return &self.weight * &h;
-        }
-        let mut h = x.to(DType::F32);
-        let variance = h.pow().mean_of_rows();
-        h = &h * (&variance + Number).then(Tensor::rsqrt);
-        match self.style {
-            RmsStyle::Llama | RmsStyle::T5 => &self.weight * h.to(x.dtype()),
-            RmsStyle::Olmo => (&self.weight * &h).to(x.dtype()),
-            RmsStyle::Gemma => {
+        match self.kind {
+            RmsNormKind::CastThenScale => {
+                let (normed, _variance) = normalize_in_fp32(x);
+                &self.weight * normed.to(x.dtype())
+            }
+            RmsNormKind::ScaleThenCast => {
+                let (normed, _variance) = normalize_in_fp32(x);
+                (&self.weight * &normed).to(x.dtype())
+            }
+            RmsNormKind::ScaleByOnePlusWeight => {
+                let (mut normed, variance) = normalize_in_fp32(x);
                 drop(variance);
-                h = &h * (self.weight.to(DType::F32) + Number);
-                h.to(x.dtype())
+                normed = &normed * (self.weight.to(DType::F32) + Scalar);
+                normed.to(x.dtype())
+            }
+            RmsNormKind::Fp32Variance => {
+                let variance = x.to(DType::F32).then(Tensor::pow).then(Tensor::mean_last_dim);
+                let mut normed = x * (&variance + Scalar).then(Tensor::rsqrt);
+                normed = normed.to(self.dtype());
+                &self.weight * &normed
             }
         }
     }
+}
+
+/// Also returns the variance, which most models hold until they return.
+fn normalize_in_fp32(x: &Tensor) -> (Tensor, Tensor) {
+    let x = x.to(DType::F32);
+    let variance = x.pow().mean_last_dim();
+    let normed = &x * (&variance + Scalar).then(Tensor::rsqrt);
+    (normed, variance)
 }

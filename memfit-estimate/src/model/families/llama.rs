@@ -1,30 +1,45 @@
-//! Llama, and Mistral, which adds a sliding window.
+//! Llama (`modeling_llama.py`), and Mistral (`modeling_mistral.py`), which adds a sliding window.
 
-use crate::Error;
-use crate::model::llama_like::{Biases, Defaults, LlamaLike};
-use crate::model::{Config, Description};
+use crate::error::Error;
+use crate::model::blocks::Activation;
+use crate::model::config::Config;
+use crate::model::decoder::{Decoder, Defaults, GatedMlp, Layer, SelfAttention, Sizes};
+use crate::model::description::Description;
+use crate::nn::Span;
 
 const LLAMA: Defaults = Defaults {
-    vocabulary: 32_000,
-    positions: 2048,
-    heads: 32,
-    kv_heads: None,
-    head_width: None,
-    tied: false,
+    vocab_size: 32_000,
+    max_position_embeddings: 2048,
+    num_attention_heads: 32,
+    num_key_value_heads: None,
+    head_dim: None,
+    tie_word_embeddings: false,
 };
-const MISTRAL: Defaults = Defaults { positions: 131_072, kv_heads: Some(8), ..LLAMA };
+const MISTRAL: Defaults =
+    Defaults { max_position_embeddings: 131_072, num_key_value_heads: Some(8), ..LLAMA };
 
 pub(super) fn llama(config: &Config) -> Result<Description, Error> {
-    let biases = Biases { mlp: config.flag("mlp_bias", false)?, ..Biases::in_attention(config)? };
-    Ok(LlamaLike { biases, ..LlamaLike::read(config, &LLAMA)? }.describe())
+    let sizes = Sizes::read(config, &LLAMA)?;
+    let attention = SelfAttention::read_with_bias(config, sizes)?;
+    let mlp = GatedMlp {
+        bias: config.flag("mlp_bias", false)?,
+        ..GatedMlp::new(sizes, Activation::read(config, "hidden_act", "silu")?)
+    };
+    Ok(Decoder::new(sizes, |_| Layer::new(attention, mlp)).describe())
 }
 
 pub(super) fn mistral(config: &Config) -> Result<Description, Error> {
-    let model = LlamaLike::read(config, &MISTRAL)?;
+    let sizes = Sizes::read(config, &MISTRAL)?;
+    let attention = SelfAttention::read(config, sizes)?;
+    let mlp = GatedMlp::new(sizes, Activation::read(config, "hidden_act", "silu")?);
     let window = config.nullable_size("sliding_window", 4096)?;
     // transformers loads a config with layer types as Ministral, in which only those layers slide.
-    if config.get("layer_types").is_some() {
-        return Ok(model.sliding_by_layer(config, window, |_| true)?.describe());
-    }
-    Ok(model.sliding_everywhere(window).describe())
+    let is_ministral = config.get("layer_types").is_some();
+    let spans = if is_ministral {
+        config.spans(window, |_| true)?
+    } else {
+        vec![Span::new(window); sizes.num_hidden_layers]
+    };
+    let layer = |index: usize| Layer::new(SelfAttention { span: spans[index], ..attention }, mlp);
+    Ok(Decoder { always_makes_full_mask: is_ministral, ..Decoder::new(sizes, layer) }.describe())
 }

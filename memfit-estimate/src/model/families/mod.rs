@@ -1,12 +1,15 @@
 //! The families, by their `model_type`. Each file reads one family's config, with the defaults that
-//! transformers has for it, and holds whatever of its forward pass is its own.
+//! transformers has for it, and holds whatever of its forward pass is its own. Each names the file that it mirrors, in
+//! transformers' `models/`.
 
 mod bert;
 mod gemma;
+mod gemma2;
 mod gpt2;
 mod gpt_neox;
 mod llama;
 mod moe;
+mod multimodal;
 mod olmo2;
 mod opt;
 mod outlined;
@@ -15,9 +18,12 @@ mod qwen;
 mod t5;
 mod vit;
 
-use self::outlined::{deepseek, dense, encoders, gemma4, mamba, multimodal, qwen_next, windowed};
-use super::{Config, Description};
-use crate::Error;
+use self::outlined::{deepseek, dense, encoders, gemma4, mamba, qwen3_next, windowed};
+use super::config::Config;
+use super::description::Description;
+use crate::error::Error;
+use crate::job::{Field, Setting};
+use crate::message::message;
 
 type Describe = fn(&Config) -> Result<Description, Error>;
 
@@ -29,8 +35,8 @@ const FAMILIES: &[(&str, Describe)] = &[
     ("phi3", phi3::phi3),
     ("olmo2", olmo2::olmo2),
     ("gemma", gemma::gemma),
-    ("gemma2", gemma::gemma2),
-    ("gemma3_text", gemma::gemma3_text),
+    ("gemma2", gemma2::gemma2),
+    ("gemma3_text", gemma2::gemma3_text),
     ("gpt2", gpt2::gpt2),
     ("gpt_neox", gpt_neox::gpt_neox),
     ("opt", opt::opt),
@@ -43,6 +49,7 @@ const FAMILIES: &[(&str, Describe)] = &[
     ("t5", t5::t5),
     ("vit", vit::vit),
     ("resnet", super::vision::resnet::transformers),
+    // The rest are outlines: their weights and their cache alone.
     ("deepseek_v2", deepseek::v2),
     ("deepseek_v3", deepseek::v3),
     ("falcon", dense::falcon),
@@ -50,9 +57,9 @@ const FAMILIES: &[(&str, Describe)] = &[
     ("gpt_oss", windowed::gpt_oss),
     ("llama4_text", windowed::llama4_text),
     ("gemma4_text", gemma4::text),
-    ("qwen3_next", qwen_next::next),
-    ("qwen3_5_text", qwen_next::dense),
-    ("qwen3_5_moe_text", qwen_next::sparse),
+    ("qwen3_next", qwen3_next::qwen3_next),
+    ("qwen3_5_text", qwen3_next::qwen3_5),
+    ("qwen3_5_moe_text", qwen3_next::qwen3_5_moe),
     ("mamba", mamba::mamba),
     ("nemotron_h", mamba::nemotron_h),
     ("modernbert", encoders::modernbert),
@@ -73,10 +80,11 @@ pub(super) fn describe(config: &Config) -> Result<(&'static str, Description), E
     let Some(name) = config.text("model_type")? else {
         return Err(match config.get("base_model_name_or_path").and_then(|base| base.as_str()) {
             Some(base) => {
-                let rank = config.optional_size("r")?.map(|rank| format!(" {rank}")).unwrap_or_default();
-                Error::NotAConfig(format!(
-                    "it describes an adapter; give its base model, {base}, with `lora_rank`{rank}"
-                ))
+                let rank = config.optional_size("r")?;
+                Error::NotAConfig(message![
+                    format!("it describes an adapter; give its base model, {base}, with "),
+                    rank.map_or(message![Field::LoraRank], |rank| message![Setting::LoraRank(rank)]),
+                ])
             }
             None => config.missing("model_type"),
         });

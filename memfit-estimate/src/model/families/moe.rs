@@ -1,47 +1,81 @@
-//! Mixtral and Qwen3-MoE: Mistral and Qwen 3 with experts in place of the MLP.
+//! Mixtral (`modeling_mixtral.py`) and Qwen3-MoE (`modeling_qwen3_moe.py`): Mistral and Qwen 3 with experts in place
+//! of the MLP.
 
-use crate::gap::config_field;
-use crate::model::blocks::Routing;
-use crate::model::llama_like::{Biases, Defaults, LlamaLike, Projections};
-use crate::model::{Config, Description, When};
-use crate::{Error, Gap};
+use super::qwen;
+use crate::error::Error;
+use crate::gap::{Gap, config_field};
+use crate::model::blocks::Activation;
+use crate::model::caveat::When;
+use crate::model::config::{Config, ends_period};
+use crate::model::decoder::{Decoder, Defaults, Experts, GatedMlp, Layer, SelfAttention, Sizes};
+use crate::model::description::{Description, Renaming};
+use crate::nn::Span;
 
 const MIXTRAL: Defaults = Defaults {
-    vocabulary: 32_000,
-    positions: 131_072,
-    heads: 32,
-    kv_heads: Some(8),
-    head_width: None,
-    tied: false,
+    vocab_size: 32_000,
+    max_position_embeddings: 131_072,
+    num_attention_heads: 32,
+    num_key_value_heads: Some(8),
+    head_dim: None,
+    tie_word_embeddings: false,
 };
-const QWEN3_MOE: Defaults = Defaults { vocabulary: 151_936, positions: 32_768, kv_heads: Some(4), ..MIXTRAL };
+const QWEN3_MOE: Defaults = Defaults {
+    vocab_size: 151_936,
+    max_position_embeddings: 32_768,
+    num_key_value_heads: Some(4),
+    ..MIXTRAL
+};
+
+const MIXTRAL_CHECKPOINT: &[Renaming] = &[
+    ("mlp.experts.gate_up_proj", &["block_sparse_moe.experts.0.w1", "block_sparse_moe.experts.0.w3"]),
+    ("mlp.experts.down_proj", &["block_sparse_moe.experts.0.w2"]),
+];
 
 pub(super) fn mixtral(config: &Config) -> Result<Description, Error> {
-    let model = LlamaLike::read(config, &MIXTRAL)?;
+    let sizes = Sizes::read(config, &MIXTRAL)?;
     if config.number("router_jitter_noise")? > Some(0.0) {
         config.not_modelled(Gap::more(config_field("router_jitter_noise")), When::Training);
     }
-    let routing = Routing { is_mixtral: true, ..Routing::read(config, 8, 2, model.inner)? };
-    let model = LlamaLike { routing: Some(routing), ..model };
-    Ok(model.sliding_everywhere(config.optional_size("sliding_window")?).describe())
+    let span = Span::new(config.optional_size("sliding_window")?);
+    let attention = SelfAttention { span, ..SelfAttention::read(config, sizes)? };
+    let [num_experts, top_k] = Experts::read_counts(config, 8, 2)?;
+    let experts = Experts {
+        hidden_size: sizes.hidden_size,
+        intermediate_size: sizes.intermediate_size,
+        num_experts,
+        top_k,
+        activation: Activation::read(config, "hidden_act", "silu")?,
+        router_first: true,
+        fp32_routing_weights: true,
+    };
+    let decoder = Decoder::new(sizes, |_| Layer::new(attention, experts));
+    Ok(Description { checkpoint_names: MIXTRAL_CHECKPOINT, ..decoder.describe() })
 }
 
 pub(super) fn qwen3_moe(config: &Config) -> Result<Description, Error> {
-    let model = LlamaLike::read(config, &QWEN3_MOE)?;
-    let (step, listed) =
-        (config.optional_size("decoder_sparse_step")?.unwrap_or(1), config.indices("mlp_only_layers")?);
-    let is_dense = |&layer: &usize| listed.contains(&layer) || !(layer as u64 + 1).is_multiple_of(step);
-    let model = LlamaLike {
-        biases: Biases::in_attention(config)?,
-        projections: Projections::NormedHeads,
-        routing: Some(Routing::read(config, 128, 8, config.size("moe_intermediate_size")?)?),
-        dense_layers: (0..model.slides.len()).filter(is_dense).collect(),
-        ..model
+    let sizes = Sizes::read(config, &QWEN3_MOE)?;
+    let span = Span::new(qwen::sliding_window(config)?);
+    let attention = SelfAttention { span, ..qwen::qwen3_attention(config, sizes)? };
+    let activation = Activation::read(config, "hidden_act", "silu")?;
+    let intermediate_size = config.size("moe_intermediate_size")?;
+    let [num_experts, top_k] = Experts::read_counts(config, 128, 8)?;
+    let experts = Experts {
+        hidden_size: sizes.hidden_size,
+        intermediate_size,
+        num_experts,
+        top_k,
+        activation,
+        router_first: false,
+        fp32_routing_weights: false,
     };
-    let window = if config.flag("use_sliding_window", false)? {
-        config.nullable_size("sliding_window", 4096)?
-    } else {
-        None
+    let sparse_step = config.optional_size("decoder_sparse_step")?.unwrap_or(1);
+    let mlp_only_layers = config.indices("mlp_only_layers")?;
+    let layer = |index: usize| {
+        if ends_period(index, sparse_step) && !mlp_only_layers.contains(&index) {
+            Layer::new(attention, experts)
+        } else {
+            Layer::new(attention, GatedMlp::new(sizes, activation))
+        }
     };
-    Ok(model.sliding_everywhere(window).describe())
+    Ok(Decoder::new(sizes, layer).describe())
 }

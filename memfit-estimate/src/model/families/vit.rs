@@ -1,56 +1,75 @@
-//! The Vision Transformer: patches as tokens, and a class token that the head reads.
+//! The Vision Transformer (`modeling_vit.py`): patches as tokens, and a class token that the head reads.
 
 use std::rc::Rc;
 
+use crate::choice::Head;
+use crate::error::Error;
 use crate::model::blocks::{Activation, Attend, Context, Heads, LayerNorm, Mlp, Scores};
-use crate::model::{Config, Description, Input};
-use crate::step::{Architecture, Linear, Loader, Network, Pass, Transformer};
-use crate::tensor::{Kind, Tensor, Window};
-use crate::{Error, Head};
+use crate::model::config::Config;
+use crate::model::description::{Description, Images, Renaming};
+use crate::nn::{Architecture, Linear, Network, Pass, Scope, Transformer};
+use crate::script::Kind;
+use crate::tensor::{Kernel2d, Tensor};
+
+const CHECKPOINT: &[Renaming] = &[
+    ("layers", &["layers", "encoder.layer"]),
+    ("q_proj", &["q_proj", "attention.query"]),
+    ("k_proj", &["k_proj", "attention.key"]),
+    ("v_proj", &["v_proj", "attention.value"]),
+    ("o_proj", &["o_proj", "output.dense"]),
+    ("mlp.fc1", &["mlp.fc1", "intermediate.dense"]),
+    ("mlp.fc2", &["mlp.fc2", "output.dense"]),
+];
 
 #[derive(Clone, Copy, Debug)]
-struct Spec {
-    channels: u64,
-    patch: u64,
-    patches: u64,
-    hidden: u64,
-    inner: u64,
-    layers: usize,
+struct VitConfig {
+    num_channels: u64,
+    patch_size: u64,
+    num_patches: u64,
+    hidden_size: u64,
+    intermediate_size: u64,
+    num_hidden_layers: usize,
     heads: Heads,
     qkv_bias: bool,
     activation: Activation,
     attention_dropout: f64,
-    dropout: f64,
+    hidden_dropout: f64,
 }
 
 pub(super) fn vit(config: &Config) -> Result<Description, Error> {
-    let (hidden, side, patch) =
-        (config.size("hidden_size")?, config.size_or("image_size", 224)?, config.size_or("patch_size", 16)?);
-    let count = config.size_or("num_attention_heads", 12)?;
+    let hidden_size = config.size("hidden_size")?;
+    let image_size = config.size_or("image_size", 224)?;
+    let patch_size = config.size_or("patch_size", 16)?;
+    let num_heads = config.size_or("num_attention_heads", 12)?;
     let heads = match config.optional_size("head_dim")? {
-        Some(width) => Heads { count, kv_count: count, width },
-        None => Heads::dividing(hidden, count, "num_attention_heads")?,
+        Some(head_dim) => Heads::new(num_heads, head_dim),
+        None => Heads::dividing(hidden_size, num_heads, "num_attention_heads")?,
     };
-    let spec = Spec {
-        channels: config.size_or("num_channels", 3)?,
-        patch,
-        patches: (side / patch).max(1).pow(2),
-        hidden,
-        inner: config.size("intermediate_size")?,
-        layers: config.layers("num_hidden_layers")?,
+    let vit = VitConfig {
+        num_channels: config.size_or("num_channels", 3)?,
+        patch_size,
+        num_patches: (image_size / patch_size).max(1).pow(2),
+        hidden_size,
+        intermediate_size: config.size("intermediate_size")?,
+        num_hidden_layers: config.layers("num_hidden_layers")?,
         heads,
         qkv_bias: config.flag("qkv_bias", true)?,
         activation: Activation::read(config, "hidden_act", "gelu")?,
         attention_dropout: config.share("attention_probs_dropout_prob", 0.0)?,
-        dropout: config.share("hidden_dropout_prob", 0.0)?,
+        hidden_dropout: config.share("hidden_dropout_prob", 0.0)?,
     };
-    let input = Input::Images { channels: spec.channels, size: [side; 2], is_fixed: true };
-    Ok(Description::encoder(input, &[Head::ImageClassification], spec))
+    Ok(Description {
+        images: Some(Images { channels: vit.num_channels, size: [image_size; 2], is_fixed: true }),
+        base_model_prefix: "vit",
+        checkpoint_names: CHECKPOINT,
+        ..Description::transformer(&[Head::ImageClassification], vit)
+    })
 }
 
 struct Vit {
-    spec: Spec,
-    projection: [Tensor; 2],
+    config: VitConfig,
+    projection_weight: Tensor,
+    projection_bias: Tensor,
     cls_token: Tensor,
     position_embeddings: Tensor,
     layers: Vec<Rc<Layer>>,
@@ -58,34 +77,43 @@ struct Vit {
     classifier: Linear,
 }
 
-impl Architecture for Spec {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        let Self { hidden, channels, patch, .. } = *self;
+impl Architecture for VitConfig {
+    fn load(&self, scope: &Scope) -> Box<dyn Network> {
+        let Self { hidden_size, num_channels, patch_size, .. } = *self;
+        let model = scope.base_model();
+        let embeddings = model.at("embeddings");
+        let projection = embeddings.at("patch_embeddings.projection");
         Box::new(Vit {
-            spec: *self,
-            projection: [loader.weight(&[hidden, channels, patch, patch]), loader.weight(&[hidden])],
-            cls_token: loader.weight(&[1, 1, hidden]),
-            position_embeddings: loader.weight(&[1, self.patches + 1, hidden]),
-            layers: loader.layers(self.layers, |loader, _| Layer::load(loader, *self)),
-            layernorm: LayerNorm::load(loader, hidden, true),
-            classifier: loader.linear("classifier", hidden, loader.classes(), true),
+            config: *self,
+            projection_weight: projection
+                .parameter("weight", &[hidden_size, num_channels, patch_size, patch_size]),
+            projection_bias: projection.parameter("bias", &[hidden_size]),
+            cls_token: embeddings.parameter("cls_token", &[1, 1, hidden_size]),
+            position_embeddings: embeddings
+                .parameter("position_embeddings", &[1, self.num_patches + 1, hidden_size]),
+            layers: model.layers("layers", self.num_hidden_layers, |scope, _| Layer::load(scope, self)),
+            layernorm: LayerNorm::load(&model.at("layernorm"), hidden_size),
+            classifier: scope.linear("classifier", hidden_size, scope.classes(), true),
         })
     }
 }
 
 impl Transformer for Vit {
     fn hidden_states(&self, pass: &Pass) -> Tensor {
-        let (Spec { hidden, patch, patches, .. }, batch) = (self.spec, pass.input.shape()[0]);
-        let window = Window { size: patch, stride: patch, padding: 0 };
-        let mut embeddings = pass.input.conv2d(&self.projection[0], Some(&self.projection[1]), window);
-        embeddings = pass.embedded(embeddings.reshape(&[batch, hidden, patches]).t());
-        embeddings = Tensor::join(&[&self.cls_token.expand(&[batch, 1, hidden]), &embeddings], 1);
+        let VitConfig { hidden_size, patch_size, num_patches, .. } = self.config;
+        let pixel_values = &pass.inputs.pixel_values;
+        let batch = pixel_values.shape()[0];
+        let kernel = Kernel2d { size: patch_size, stride: patch_size, padding: 0 };
+        let mut embeddings =
+            pixel_values.conv2d(&self.projection_weight, Some(&self.projection_bias), kernel);
+        embeddings = pass.input_embeddings(embeddings.reshape(&[batch, hidden_size, num_patches]).t());
+        embeddings = Tensor::cat(&[&self.cls_token.expand(&[batch, 1, hidden_size]), &embeddings], 1);
         embeddings = embeddings + &self.position_embeddings;
-        embeddings = embeddings.dropout(self.spec.dropout);
+        embeddings = embeddings.dropout(self.config.hidden_dropout);
         let mut h = embeddings.clone();
-        for (index, layer) in self.layers.iter().cloned().enumerate() {
-            let context = Context::new(pass, index, None, &None).bidirectional();
-            h = pass.layer(&h, move |x| layer.forward(x, &context));
+        for layer in &self.layers {
+            let context = Context::bidirectional(pass, None);
+            h = pass.layer(layer, &h, move |layer, x| layer.forward(x, &context));
         }
         self.layernorm.forward(&h)
     }
@@ -96,50 +124,54 @@ impl Transformer for Vit {
 }
 
 struct Layer {
-    spec: Spec,
+    heads: Heads,
+    hidden_dropout: f64,
     qkv: [Linear; 3],
     attend: Attend,
-    norms: [LayerNorm; 2],
+    layernorm_before: LayerNorm,
+    layernorm_after: LayerNorm,
     mlp: Mlp,
 }
 
 impl Layer {
-    fn load(loader: &mut Loader, spec: Spec) -> Self {
-        let Spec { hidden, inner, activation, .. } = spec;
-        let width = spec.heads.count * spec.heads.width;
-        let names = ["attention.q_proj", "attention.k_proj", "attention.v_proj"];
+    fn load(scope: &Scope, config: &VitConfig) -> Self {
+        let VitConfig { hidden_size, intermediate_size, heads, qkv_bias, .. } = *config;
+        let attention = scope.at("attention");
+        let projection = |name| attention.linear(name, hidden_size, heads.query_size(), qkv_bias);
         Self {
-            spec,
-            qkv: names.map(|name| loader.linear(name, hidden, width, spec.qkv_bias)),
+            heads,
+            hidden_dropout: config.hidden_dropout,
+            qkv: ["q_proj", "k_proj", "v_proj"].map(projection),
             attend: Attend {
-                scores: Scores::Plain,
-                dropout: spec.attention_dropout,
-                output: loader.linear("attention.o_proj", width, hidden, true),
+                scores: Scores::Fp32Softmax,
+                dropout: config.attention_dropout,
+                cache: None,
+                o_proj: attention.linear("o_proj", heads.query_size(), hidden_size, true),
             },
-            norms: [(); 2].map(|()| LayerNorm::load(loader, hidden, true)),
+            layernorm_before: LayerNorm::load(&scope.at("layernorm_before"), hidden_size),
+            layernorm_after: LayerNorm::load(&scope.at("layernorm_after"), hidden_size),
             mlp: Mlp {
-                up: loader.linear("mlp.fc1", hidden, inner, true),
-                activation,
-                down: loader.linear("mlp.fc2", inner, hidden, true),
+                fc1: scope.linear("mlp.fc1", hidden_size, intermediate_size, true),
+                activation: config.activation,
+                fc2: scope.linear("mlp.fc2", intermediate_size, hidden_size, true),
             },
         }
     }
 
     fn forward(&self, x: &Tensor, context: &Context) -> Tensor {
-        let attention = |h: Tensor| {
-            self.attend.forward(
-                self.qkv.each_ref().map(|linear| self.spec.heads.split(&linear.forward(&h))),
-                context,
-            )
-        };
-        let (mut h, _weights) = attention(self.norms[0].forward(x));
-        h = h.dropout(self.spec.dropout);
+        let (mut h, _attention_weights) = self.attention(&self.layernorm_before.forward(x), context);
+        h = h.dropout(self.hidden_dropout);
         h = h + x;
 
         let residual = h.clone();
-        h = self.norms[1].forward(&h);
+        h = self.layernorm_after.forward(&h);
         h = self.mlp.forward(&h);
-        h = h.dropout(self.spec.dropout);
+        h = h.dropout(self.hidden_dropout);
         h + residual
+    }
+
+    fn attention(&self, x: &Tensor, context: &Context) -> (Tensor, Option<Tensor>) {
+        let qkv = self.qkv.each_ref().map(|projection| self.heads.split(&projection.forward(x)));
+        self.attend.forward(qkv, context)
     }
 }

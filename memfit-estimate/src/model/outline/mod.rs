@@ -1,131 +1,146 @@
-//! Models whose weights and cache are described, but not all of their forward pass.
+//! Models whose weights and cache are described, but not their forward pass.
 //!
-//! What is acted out for them is the least that any such pass needs, so their totals are lower bounds.
+//! What is simulated for them is the least that any such pass needs, so their totals are lower bounds. An outline is
+//! a stopgap: a new family gets a real description.
 
 mod parts;
+mod towers;
 
 pub(super) use parts::Parts;
+pub(super) use towers::with_towers;
 
-use super::{Description, Footprint, Input, Memory, Positions};
-use crate::Head;
-use crate::step::{Architecture, Linear, Loader, Network, Pass, Transformer};
-use crate::tensor::{Kind, Tensor};
+use std::rc::Rc;
 
-#[derive(Clone, Debug, Default)]
+use super::blocks::DecoderHead;
+use super::description::Description;
+use super::positions::Positions;
+use crate::choice::Head;
+use crate::nn::{Architecture, CacheLayer, CacheSlot, Linear, Network, Pass, Scope, Transformer};
+use crate::script::Kind;
+use crate::tensor::Tensor;
+
+#[derive(Clone, Debug)]
 pub(super) struct Outline {
-    pub(super) footprint: Footprint,
-    pub(super) layers: Vec<Parts>,
+    pub(super) vocab_size: u64,
+    pub(super) hidden_size: u64,
+    /// The widest MLP that a token goes through. With experts, that is all its active ones.
+    pub(super) intermediate_size: u64,
+    pub(super) num_attention_heads: Option<u64>,
+    pub(super) tie_word_embeddings: bool,
+    /// The path of the list of layers, in the base model.
+    pub(super) layers_name: &'static str,
+    /// Each layer's weights, and what it caches.
+    pub(super) layers: Vec<(Parts, Option<CacheLayer>)>,
     /// All else but the embeddings and the head's last layer.
     pub(super) rest: Parts,
     /// An encoder's heads, each with its weights but for the last layer.
     pub(super) heads: Vec<(Head, Parts)>,
-    pub(super) tied: bool,
+}
+
+/// One with no weights at all, for a model that is known only by its files.
+impl Default for Outline {
+    fn default() -> Self {
+        Self {
+            vocab_size: 0,
+            hidden_size: 0,
+            intermediate_size: 0,
+            num_attention_heads: None,
+            tie_word_embeddings: false,
+            layers_name: "layers",
+            layers: Vec::new(),
+            rest: Parts::default(),
+            heads: Vec::new(),
+        }
+    }
 }
 
 impl Outline {
-    pub(super) fn new([vocabulary, hidden, inner]: [u64; 3], tied: bool, rest: Parts) -> Self {
-        Self {
-            footprint: Footprint { vocabulary, hidden, inner, ..Footprint::default() },
-            rest,
-            tied,
-            ..Self::default()
-        }
-    }
-
-    pub(super) fn push(&mut self, parts: Parts, memory: Option<Memory>) {
-        self.layers.push(parts);
-        self.footprint.layers.extend(memory);
-    }
-
     pub(super) fn decoder(self, positions: Positions) -> Description {
-        Description { is_outline: true, ..Description::new(positions, self.footprint.clone(), self) }
+        Description { is_outline: true, ..Description::decoder(positions, self) }
     }
 
     pub(super) fn encoder(self, positions: Positions) -> Description {
         let heads: Vec<Head> = self.heads.iter().map(|&(head, _)| head).collect();
-        Description { is_outline: true, ..Description::encoder(Input::Tokens(positions), &heads, self) }
+        Description { is_outline: true, text: Some(positions), ..Description::transformer(&heads, self) }
     }
 }
 
-struct Floor {
-    footprint: Footprint,
+struct LoadedOutline {
+    intermediate_size: u64,
     embeddings: Tensor,
-    head: Linear,
-    _linears: Vec<Vec<Linear>>,
+    layers: Vec<Rc<LoadedLayer>>,
+    _other_linears: Vec<Linear>,
+    head: LastLayer,
+}
+
+struct LoadedLayer {
+    _linears: Vec<Linear>,
+    cache: Option<(CacheLayer, CacheSlot)>,
+}
+
+enum LastLayer {
+    /// An encoder's, which has a bias.
+    Classifier(Linear),
+    Other(DecoderHead),
 }
 
 impl Architecture for Outline {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        let Footprint { vocabulary, hidden, .. } = self.footprint;
-        let embeddings = loader.weight(&[vocabulary, hidden]);
-        let mut linears = Vec::new();
-        loader.layers(self.layers.len(), |loader, index| linears.push(self.layers[index].load(loader)));
-        let own = self.heads.iter().find(|(head, _)| *head == loader.job_head()).map(|(_, parts)| parts);
-        linears.extend([&self.rest].into_iter().chain(own).map(|parts| parts.load(loader)));
-        let head = match loader.job_head() {
-            Head::QuestionAnswering => loader.linear("qa_outputs", hidden, 2, true),
-            Head::TextClassification if own.is_some() => {
-                loader.linear("classifier", hidden, loader.classes(), true)
-            }
-            _ => loader.head(&embeddings, self.tied),
+    fn load(&self, scope: &Scope) -> Box<dyn Network> {
+        let Self { vocab_size, hidden_size, intermediate_size, .. } = *self;
+        let is_encoder = !self.heads.is_empty();
+        if !is_encoder {
+            scope.declare_vocabulary(vocab_size, hidden_size);
+            scope.declare_intermediate_size(intermediate_size);
+        }
+        if let Some(count) = self.num_attention_heads {
+            scope.declare_attention_heads(count);
+        }
+
+        let model = scope.base_model();
+        let embeddings = model.embedding("embed_tokens", vocab_size, hidden_size);
+        let layers = model.layers(self.layers_name, self.layers.len(), |scope, index| {
+            let (parts, cache) = &self.layers[index];
+            LoadedLayer { _linears: parts.load(scope), cache: cache.map(|layer| (layer, scope.cache(layer))) }
+        });
+        let mut other_linears = self.rest.load(&model);
+        if let Some((_, parts)) = self.heads.iter().find(|(head, _)| *head == scope.head()) {
+            other_linears.extend(parts.load(scope));
+        }
+        let head = if is_encoder && scope.head() == Head::TextClassification {
+            LastLayer::Classifier(scope.linear("classifier", hidden_size, scope.classes(), true))
+        } else {
+            LastLayer::Other(DecoderHead::load(scope, &embeddings, self.tie_word_embeddings))
         };
-        Box::new(Floor { footprint: self.footprint.clone(), embeddings, head, _linears: linears })
+        Box::new(LoadedOutline { intermediate_size, embeddings, layers, _other_linears: other_linears, head })
     }
 }
 
-impl Transformer for Floor {
+impl Transformer for LoadedOutline {
     fn hidden_states(&self, pass: &Pass) -> Tensor {
-        let h = self.embeddings.embedding(&pass.input);
+        let h = self.embeddings.embedding(&pass.inputs.input_ids);
         let [batch, tokens, _] = h.dims();
-        for (index, &memory) in self.footprint.layers.iter().enumerate() {
-            let (heads, width, window) = match memory {
-                Memory::Keys { heads, width, span } => (heads, width, span.limit()),
-                Memory::Latent(width) => (1, width, None),
-                Memory::State { .. } => continue,
+        for (layer, slot) in self.layers.iter().filter_map(|layer| layer.cache) {
+            let [heads, key_value_dim] = match layer {
+                CacheLayer::KeyValue { heads, key_value_dim, .. } => [heads, key_value_dim],
+                CacheLayer::Latent { dim } => [1, dim],
+                CacheLayer::State { .. } => continue,
             };
-            let new = h.new_empty(&[batch, heads, tokens, width / 2]);
-            pass.cache(index, window).map(|cache| cache.update([&new, &new]));
+            let keys = h.new_empty(&[batch, heads, tokens, key_value_dim / 2]);
+            if let Some(cache) = &pass.cache {
+                let _cached = cache.update(slot, [&keys, &keys]);
+            }
         }
-        // An MLP's input, and its widest tensor before and after the activation.
+        // Any MLP holds these three at once.
         let _normed = h.empty_like();
-        let _inner = [(); 2].map(|()| h.new_empty(&[batch, tokens, self.footprint.inner]));
+        let projected = h.new_empty(&[batch, tokens, self.intermediate_size]);
+        let _activated = projected.empty_like();
         h
     }
 
     fn logits(&self, hidden_states: &Tensor) -> Tensor {
-        self.head.forward(hidden_states).labelled(Kind::Logits)
-    }
-}
-
-/// A language model with encoders for images or sound in front. Only text goes through it.
-#[derive(Debug)]
-struct Multimodal {
-    towers: Parts,
-    text: Box<dyn Architecture>,
-}
-
-pub(super) fn with_towers(text: Description, towers: Parts) -> Description {
-    let architecture = Box::new(Multimodal { towers, text: text.architecture });
-    Description { architecture, is_outline: true, heads: vec![Head::CausalLm], ..text }
-}
-
-struct TextOnly {
-    _towers: Vec<Linear>,
-    text: Box<dyn Network>,
-}
-
-impl Architecture for Multimodal {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        Box::new(TextOnly { _towers: self.towers.load(loader), text: self.text.load(loader) })
-    }
-}
-
-impl Network for TextOnly {
-    fn forward(&self, pass: &Pass) -> Vec<Tensor> {
-        self.text.forward(pass)
-    }
-
-    fn as_transformer(&self) -> Option<&dyn Transformer> {
-        self.text.as_transformer()
+        match &self.head {
+            LastLayer::Classifier(classifier) => classifier.forward(hidden_states).labelled(Kind::Logits),
+            LastLayer::Other(head) => head.forward(hidden_states),
+        }
     }
 }

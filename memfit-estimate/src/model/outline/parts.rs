@@ -1,66 +1,94 @@
 //! A list of weights, for a part of a model whose forward pass is not described.
+//!
+//! Linear layers and experts have their real names, which LoRA targets and a quantization's patterns go by. All other
+//! weights are only counted.
 
+use crate::arithmetic::product;
 use crate::model::blocks::Heads;
-use crate::step::{EXPERTS_DOWN, EXPERTS_UP, Linear, Loader};
-use crate::tensor::product;
+use crate::nn::{Linear, Scope};
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 enum Part {
     Values(u64),
-    Linear { name: &'static str, inputs: u64, outputs: u64, bias: bool },
+    Linear {
+        name: &'static str,
+        in_features: u64,
+        out_features: u64,
+        bias: bool,
+    },
+    /// `[experts, out_features, in_features]`.
     Experts(&'static str, [u64; 3]),
+    Module(&'static str, Parts),
 }
 
 #[derive(Clone, Debug, Default)]
 pub(in crate::model) struct Parts(Vec<Part>);
 
 impl Parts {
+    /// The four projections of attention.
+    pub(in crate::model) fn attention(hidden_size: u64, heads: Heads, bias: bool) -> Self {
+        Self::default()
+            .linear("q_proj", hidden_size, heads.query_size(), bias)
+            .linear("k_proj", hidden_size, heads.kv_size(), bias)
+            .linear("v_proj", hidden_size, heads.kv_size(), bias)
+            .linear("o_proj", heads.query_size(), hidden_size, bias)
+    }
+
+    /// Two linear layers with these `names`.
+    pub(in crate::model) fn mlp(
+        names: [&'static str; 2],
+        hidden_size: u64,
+        intermediate_size: u64,
+        bias: bool,
+    ) -> Self {
+        Self::default().linear(names[0], hidden_size, intermediate_size, bias).linear(
+            names[1],
+            intermediate_size,
+            hidden_size,
+            bias,
+        )
+    }
+
+    pub(in crate::model) fn gated_mlp(hidden_size: u64, intermediate_size: u64, bias: bool) -> Self {
+        let ungated = Self::mlp(["up_proj", "down_proj"], hidden_size, intermediate_size, bias);
+        Self::default().linear("gate_proj", hidden_size, intermediate_size, bias).and(1, &ungated)
+    }
+
+    /// A router, and a gated MLP for each expert.
+    pub(in crate::model) fn routed_experts(
+        num_experts: u64,
+        hidden_size: u64,
+        intermediate_size: u64,
+    ) -> Self {
+        Self::default()
+            .weight(&[num_experts, hidden_size])
+            .experts("experts.gate_up_proj", [num_experts, 2 * intermediate_size, hidden_size])
+            .experts("experts.down_proj", [num_experts, hidden_size, intermediate_size])
+    }
+
     /// A weight that quantization leaves alone: norms, tables, convolutions and routers.
     pub(in crate::model) fn weight(self, shape: &[u64]) -> Self {
         self.with(Part::Values(product(shape)))
     }
 
-    pub(in crate::model) fn linear(self, name: &'static str, inputs: u64, outputs: u64, bias: bool) -> Self {
-        self.with(Part::Linear { name, inputs, outputs, bias })
+    pub(in crate::model) fn linear(
+        self,
+        name: &'static str,
+        in_features: u64,
+        out_features: u64,
+        bias: bool,
+    ) -> Self {
+        self.with(Part::Linear { name, in_features, out_features, bias })
     }
 
-    /// The four projections of attention.
-    pub(in crate::model) fn attention(self, hidden: u64, heads: Heads, bias: bool) -> Self {
-        let (queries, keys) = (heads.count * heads.width, heads.kv_count * heads.width);
-        self.linear("self_attn.q_proj", hidden, queries, bias)
-            .linear("self_attn.k_proj", hidden, keys, bias)
-            .linear("self_attn.v_proj", hidden, keys, bias)
-            .linear("self_attn.o_proj", queries, hidden, bias)
+    /// One parameter of `[experts, out_features, in_features]`.
+    pub(in crate::model) fn experts(self, name: &'static str, shape: [u64; 3]) -> Self {
+        self.with(Part::Experts(name, shape))
     }
 
-    pub(in crate::model) fn mlp(self, hidden: u64, inner: u64, bias: bool) -> Self {
-        self.linear("mlp.up_proj", hidden, inner, bias).linear("mlp.down_proj", inner, hidden, bias)
-    }
-
-    pub(in crate::model) fn gated_mlp(self, hidden: u64, inner: u64, bias: bool) -> Self {
-        self.linear("mlp.gate_proj", hidden, inner, bias).mlp(hidden, inner, bias)
-    }
-
-    /// The gated MLP that every token goes through, beside its routed experts.
-    pub(in crate::model) fn shared_expert(self, hidden: u64, inner: u64, bias: bool) -> Self {
-        self.linear("mlp.shared_expert.gate_proj", hidden, inner, bias)
-            .linear("mlp.shared_expert.up_proj", hidden, inner, bias)
-            .linear("mlp.shared_expert.down_proj", inner, hidden, bias)
-    }
-
-    /// A matrix for each expert.
-    pub(in crate::model) fn stack(self, name: &'static str, count: u64, inputs: u64, outputs: u64) -> Self {
-        self.with(Part::Experts(name, [count, outputs, inputs]))
-    }
-
-    /// A router, and a gated MLP for each expert.
-    pub(in crate::model) fn experts(self, count: u64, hidden: u64, inner: u64) -> Self {
-        self.weight(&[count, hidden]).stack(EXPERTS_UP, count, hidden, 2 * inner).stack(
-            EXPERTS_DOWN,
-            count,
-            inner,
-            hidden,
-        )
+    /// Adds a submodule.
+    pub(in crate::model) fn module(self, name: &'static str, parts: Self) -> Self {
+        self.with(Part::Module(name, parts))
     }
 
     pub(in crate::model) fn when(self, holds: bool, add: impl FnOnce(Self) -> Self) -> Self {
@@ -69,7 +97,9 @@ impl Parts {
 
     /// Adds `other` so many times.
     pub(in crate::model) fn and(mut self, times: usize, other: &Self) -> Self {
-        self.0.extend(other.0.repeat(times));
+        for _ in 0..times {
+            self.0.extend_from_slice(&other.0);
+        }
         self
     }
 
@@ -78,19 +108,19 @@ impl Parts {
         self
     }
 
-    /// The loader keeps all but packed layers alive, so only linear layers are returned.
-    pub(super) fn load(&self, loader: &mut Loader) -> Vec<Linear> {
-        let load = |&part: &Part| match part {
-            Part::Linear { name, inputs, outputs, bias } => Some(loader.linear(name, inputs, outputs, bias)),
-            Part::Values(count) => {
-                loader.weight(&[count]);
-                None
+    /// The scope keeps all but 4-bit layers alive, so only linear layers are returned.
+    pub(super) fn load(&self, scope: &Scope) -> Vec<Linear> {
+        let mut linears = Vec::new();
+        for part in &self.0 {
+            match *part {
+                Part::Values(count) => drop(scope.parameter("other_weights", &[count])),
+                Part::Linear { name, in_features, out_features, bias } => {
+                    linears.push(scope.linear(name, in_features, out_features, bias));
+                }
+                Part::Experts(name, shape) => drop(scope.experts(name, shape)),
+                Part::Module(name, ref parts) => linears.extend(parts.load(&scope.at(name))),
             }
-            Part::Experts(name, shape) => {
-                loader.experts(name, shape);
-                None
-            }
-        };
-        self.0.iter().filter_map(load).collect()
+        }
+        linears
     }
 }

@@ -1,6 +1,7 @@
-//! ConvNeXt. Its norms turn the image channels-last, and it stays so.
+//! ConvNeXt (torchvision's `convnext.py`). Its norms turn the image channels-last, and it stays so.
 
-use super::{Conv, Layer};
+use super::conv::Conv;
+use super::layer::Layer;
 use crate::tensor::Tensor;
 
 /// Each size's first width, and the blocks in each stage.
@@ -15,10 +16,10 @@ pub(super) fn all() -> Vec<(String, Layer)> {
     let network = |width: u64, depths| {
         let stem = Layer::conv(width, 4).stride(4).padding(0);
         let features = Layer::sequence(features(stem, [1, 2, 4, 8].map(|times| times * width), depths, true));
-        Layer::sequence([
-            features,
+        Layer::chain([
+            features.named("features"),
             Layer::average_pool(1),
-            Layer::sequence([norm(), Layer::flatten(), Layer::classifier()]),
+            Layer::sequence([norm(), Layer::flatten(), Layer::classifier()]).named("classifier"),
         ])
     };
     SIZES.map(|(name, width, depths)| (format!("convnext_{name}"), network(width, depths))).into()
@@ -39,8 +40,9 @@ pub(crate) fn features(stem: Conv, widths: [u64; 4], depths: [u64; 4], drops_pat
     layers
 }
 
+/// `LayerNorm2d`.
 fn norm() -> Layer {
-    Layer::sequence([Layer::channels_last(), Layer::layer_norm(), Layer::channels_first()])
+    Layer::chain([Layer::channels_last(), Layer::layer_norm(), Layer::channels_first()])
 }
 
 fn block(width: u64, drops_path: bool) -> Layer {
@@ -53,9 +55,10 @@ fn block(width: u64, drops_path: bool) -> Layer {
         Layer::linear(width),
         Layer::channels_first(),
     ]);
-    let scaled = Layer::new(move |loader, channels| {
-        let (body, scale) = (body.load(loader, channels), loader.weight(&[width, 1, 1]));
-        move |x: &Tensor| &scale * body(x)
+    let scaled = Layer::new(move |scope, channels| {
+        let body = body.load(&scope.at("block"), channels);
+        let layer_scale = scope.parameter("layer_scale", &[width, 1, 1]);
+        move |x: &Tensor| &layer_scale * body(x)
     });
-    Layer::residual(Layer::sequence([scaled, Layer::stochastic_depth(drops_path)]), Layer::sequence([]))
+    Layer::residual(Layer::chain([scaled, Layer::stochastic_depth(drops_path)]), Layer::sequence([]))
 }

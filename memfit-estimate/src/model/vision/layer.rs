@@ -2,15 +2,11 @@
 
 use std::sync::Arc;
 
-use super::Conv;
 use crate::model::blocks::LayerNorm;
-use crate::step::Loader;
-use crate::tensor::{Tensor, Window};
+use crate::nn::{Module, Scope};
+use crate::tensor::{Kernel2d, Tensor};
 
-/// A layer with its weights on the card. As in Python, its input lives until it returns.
-pub(crate) type Module = Box<dyn Fn(&Tensor) -> Tensor>;
-
-type Load = dyn Fn(&mut Loader, &mut u64) -> Module + Send + Sync;
+type Load = dyn Fn(&Scope, &mut u64) -> Module + Send + Sync;
 
 /// A part of an image network, as `torch.nn` would have it. It is cheap to clone, and each use gets its own weights.
 #[derive(Clone)]
@@ -25,9 +21,9 @@ impl std::fmt::Debug for Layer {
 impl Layer {
     /// `load` gets the number of channels that come in, and leaves the number that go out.
     pub(crate) fn new<F: Fn(&Tensor) -> Tensor + 'static>(
-        load: impl Fn(&mut Loader, &mut u64) -> F + Send + Sync + 'static,
+        load: impl Fn(&Scope, &mut u64) -> F + Send + Sync + 'static,
     ) -> Self {
-        Self(Arc::new(move |loader, channels| Box::new(load(loader, channels))))
+        Self(Arc::new(move |scope, channels| Box::new(load(scope, channels))))
     }
 
     /// A layer without weights.
@@ -38,29 +34,42 @@ impl Layer {
     /// The same, for one that needs an image.
     fn on_images(sizes: &[u64], forward: impl Fn(&Tensor) -> Tensor + Copy + Send + Sync + 'static) -> Self {
         let sizes = sizes.to_vec();
-        Self::new(move |loader, _| only_images(loader.are_sizes(&sizes), forward))
+        Self::new(move |scope, _| only_images(scope.check_sizes(&sizes), forward))
     }
 
-    pub(crate) fn load(&self, loader: &mut Loader, channels: &mut u64) -> Module {
-        (self.0)(loader, channels)
+    pub(crate) fn load(&self, scope: &Scope, channels: &mut u64) -> Module {
+        (self.0)(scope, channels)
+    }
+
+    /// This layer as a submodule with a `name`.
+    pub(crate) fn named(self, name: impl ToString) -> Self {
+        let name = name.to_string();
+        Self(Arc::new(move |scope, channels| self.load(&scope.at(&name), channels)))
     }
 
     /// `nn.Sequential`.
     pub fn sequence(layers: impl IntoIterator<Item = Self>) -> Self {
+        Self::chain(layers.into_iter().enumerate().map(|(index, layer)| layer.named(index)))
+    }
+
+    /// A module whose `forward` calls these in turn. Those with weights should be [named](Self::named).
+    pub(crate) fn chain(layers: impl IntoIterator<Item = Self>) -> Self {
         let layers: Vec<Self> = layers.into_iter().collect();
-        Self::new(move |loader, channels| {
-            let modules: Vec<Module> = layers.iter().map(|layer| layer.load(loader, channels)).collect();
+        Self::new(move |scope, channels| {
+            let modules: Vec<Module> = layers.iter().map(|layer| layer.load(scope, channels)).collect();
             move |x: &Tensor| modules.iter().fold(x.clone(), |x, module| module(&x))
         })
     }
 
     /// `body(x) += shortcut(x)`. For a plain residual, the shortcut is an empty sequence.
     pub fn residual(body: Self, shortcut: Self) -> Self {
-        Self::new(move |loader, channels| {
-            let mut beside = *channels;
-            let (body, shortcut) = (body.load(loader, channels), shortcut.load(loader, &mut beside));
+        Self::new(move |scope, channels| {
+            let mut shortcut_channels = *channels;
+            let body = body.load(scope, channels);
+            let shortcut = shortcut.load(scope, &mut shortcut_channels);
             move |x: &Tensor| {
-                let (result, other) = (body(x), shortcut(x));
+                let result = body(x);
+                let other = shortcut(x);
                 let is_alike = x.device().require(
                     result.shape() == other.shape(),
                     "gives a residual's two sides different shapes",
@@ -72,50 +81,48 @@ impl Layer {
 
     /// `torch.cat([x, inner(x)], 1)`: a UNet's skip connection.
     pub fn skip(inner: Self) -> Self {
-        Self::new(move |loader, channels| {
+        Self::new(move |scope, channels| {
             let before = *channels;
-            let inner = inner.load(loader, channels);
+            let inner = inner.load(scope, channels);
             *channels += before;
             only_images(true, move |x: &Tensor| {
                 let result = inner(x);
                 let is_alike = result.shape().get(2..) == x.shape().get(2..);
-                let mend = "gives a skip connection's two sides different sizes; make it a multiple of the total stride";
-                if x.device().require(is_alike, mend) { Tensor::join(&[x, &result], 1) } else { result }
+                let problem = "gives a skip connection's two sides different sizes; make it a multiple of the total stride";
+                if x.device().require(is_alike, problem) { Tensor::cat(&[x, &result], 1) } else { result }
             })
         })
     }
 
-    /// `nn.Conv2d` with a bias, a stride of 1 and padding that keeps the size. Finish it with `into`.
-    pub fn conv(channels: u64, kernel: u64) -> Conv {
-        Conv::new(channels, kernel)
-    }
-
     /// `nn.ConvTranspose2d` that doubles the size.
     pub fn conv_transpose(outputs: u64, kernel: u64) -> Self {
-        Self::new(move |loader, channels| {
-            let is_valid = loader.are_sizes(&[outputs, kernel]);
-            let weight = loader.weight(&[std::mem::replace(channels, outputs), outputs, kernel, kernel]);
-            let bias = loader.weight(&[outputs]);
+        Self::new(move |scope, channels| {
+            let is_valid = scope.check_sizes(&[outputs, kernel]);
+            let inputs = std::mem::replace(channels, outputs);
+            let weight = scope.parameter("weight", &[inputs, outputs, kernel, kernel]);
+            let bias = scope.parameter("bias", &[outputs]);
             only_images(is_valid, move |x: &Tensor| x.conv_transpose2d(&weight, Some(&bias), 2))
         })
     }
 
     /// `nn.BatchNorm2d`, or `nn.SyncBatchNorm` if the job says so.
     pub fn batch_norm() -> Self {
-        Self::new(|loader, &mut channels| {
-            let [weight, bias] = [(); 2].map(|()| loader.weight(&[channels]));
-            let (running, cards) = (loader.running_statistics(channels), loader.cards_for_batch_norm());
+        Self::new(|scope, &mut channels| {
+            let weight = scope.parameter("weight", &[channels]);
+            let bias = scope.parameter("bias", &[channels]);
+            let running = scope.running_statistics(channels);
+            let gpus = scope.batch_norm_gpus();
             only_images(true, move |x: &Tensor| {
                 let _kept = &running;
-                x.batch_norm(&weight, &bias, cards)
+                x.batch_norm(&weight, &bias, gpus)
             })
         })
     }
 
     /// `nn.LayerNorm` over the last dimension.
     pub(crate) fn layer_norm() -> Self {
-        Self::new(|loader, &mut channels| {
-            let norm = LayerNorm::load(loader, channels, true);
+        Self::new(|scope, &mut channels| {
+            let norm = LayerNorm::load(scope, channels);
             move |x: &Tensor| norm.forward(x)
         })
     }
@@ -142,17 +149,17 @@ impl Layer {
 
     /// `nn.MaxPool2d(size)`.
     pub fn max_pool(size: u64) -> Self {
-        Self::on_images(&[size], move |x| x.max_pool(Window { size, stride: size, padding: 0 }))
+        Self::on_images(&[size], move |x| x.max_pool2d(Kernel2d { size, stride: size, padding: 0 }))
     }
 
     /// `nn.AdaptiveAvgPool2d(side)`.
     pub fn average_pool(side: u64) -> Self {
-        Self::on_images(&[side], move |x| x.average_to(side))
+        Self::on_images(&[side], move |x| x.adaptive_avg_pool2d(side))
     }
 
     /// `nn.Upsample(scale_factor=2, mode="bilinear")`.
     pub fn upsample() -> Self {
-        Self::on_images(&[], |x| x.resize(x.image_size().map(|side| side.saturating_mul(2))))
+        Self::on_images(&[], |x| x.interpolate(x.image_size().map(|side| side.saturating_mul(2))))
     }
 
     /// `nn.Flatten()`, for an image that has been pooled to one pixel.
@@ -162,10 +169,10 @@ impl Layer {
 
     /// `nn.Flatten()`, for an image of this height and width.
     pub fn flatten_from(size: [u64; 2]) -> Self {
-        Self::new(move |loader, channels| {
+        Self::new(move |scope, channels| {
             *channels = channels.saturating_mul(size[0].saturating_mul(size[1]));
             let width = *channels;
-            only_images(loader.are_sizes(&size), move |x: &Tensor| {
+            only_images(scope.check_sizes(&size), move |x: &Tensor| {
                 let fits = x.shape()[1].saturating_mul(x.image_size().iter().product()) == width;
                 let shape = [x.shape()[0], width];
                 if x.device().require(fits, "does not come to the size that the network flattens") {
@@ -179,22 +186,23 @@ impl Layer {
 
     /// `nn.Linear`, after a flatten.
     pub fn linear(outputs: u64) -> Self {
-        Self::dense(move |_| outputs, true)
+        Self::dense(move |_| outputs)
     }
 
     /// `nn.Linear` with an output for each class.
     pub fn classifier() -> Self {
-        Self::dense(|loader| loader.classes(), true)
+        Self::dense(|scope| scope.classes())
     }
 
-    pub(crate) fn dense(outputs: impl Fn(&Loader) -> u64 + Send + Sync + 'static, bias: bool) -> Self {
-        Self::new(move |loader, channels| {
-            let (inputs, outputs) = (*channels, outputs(loader));
-            let is_valid = loader.are_sizes(&[outputs]);
-            let linear = loader.linear("linear", std::mem::replace(channels, outputs), outputs, bias);
+    fn dense(outputs: impl Fn(&Scope) -> u64 + Send + Sync + 'static) -> Self {
+        Self::new(move |scope, channels| {
+            let outputs = outputs(scope);
+            let inputs = std::mem::replace(channels, outputs);
+            let is_valid = scope.check_sizes(&[outputs]);
+            let linear = scope.unadapted_linear(inputs, outputs, true);
             move |x: &Tensor| {
                 let fits = x.device().require(
-                    is_valid && x.width() == inputs,
+                    is_valid && x.columns() == inputs,
                     "reaches a linear layer without being flattened",
                 );
                 if fits { linear.forward(x) } else { x.clone() }

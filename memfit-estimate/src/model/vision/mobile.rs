@@ -1,6 +1,7 @@
-//! MobileNet v2 and v3 and EfficientNet, which are all stacks of inverted residual blocks.
+//! MobileNet v2 and v3 and EfficientNet, which are all stacks of inverted residual blocks. After
+//! torchvision's `mobilenetv2.py`, `mobilenetv3.py` and `efficientnet.py`.
 
-use super::Layer;
+use super::layer::Layer;
 use crate::tensor::Tensor;
 
 /// For each stage: the expansion, kernel, stride, channels and blocks.
@@ -25,7 +26,7 @@ const EFFICIENTNET: [[u64; 5]; 7] = [
 /// How B0 to B7 scale the width and the depth.
 const SCALES: [[f64; 2]; 8] =
     [[1.0, 1.0], [1.0, 1.1], [1.1, 1.2], [1.2, 1.4], [1.4, 1.8], [1.6, 2.2], [1.8, 2.6], [2.0, 3.1]];
-/// For each block: the kernel, inner channels, channels, stride, and whether it has squeeze-and-excitation.
+/// For each block: the kernel, expanded channels, channels, stride, and whether it has squeeze-and-excitation.
 #[rustfmt::skip]
 const V3_LARGE: &[[u64; 5]] = &[
     [3, 16, 16, 1, 0], [3, 64, 24, 2, 0], [3, 72, 24, 1, 0], [5, 72, 40, 2, 1], [5, 120, 40, 1, 1],
@@ -51,23 +52,38 @@ fn rounded(channels: f64) -> u64 {
 
 struct Block {
     inputs: u64,
-    inner: u64,
+    expanded: u64,
     outputs: u64,
     kernel: u64,
     stride: u64,
 }
 
 impl Block {
+    /// The convolution that expands the channels, if there is one, and the depthwise one.
+    fn expand_and_filter(&self, activation: Layer) -> Vec<Layer> {
+        let Self { inputs, expanded, kernel, stride, .. } = *self;
+        let expand = (expanded != inputs).then(|| Layer::conv(expanded, 1).normed(Some(activation.clone())));
+        let depthwise =
+            Layer::conv(expanded, kernel).stride(stride).groups(expanded).normed(Some(activation));
+        expand.into_iter().chain([depthwise]).collect()
+    }
+
     /// Expand, filter each channel, excite, and project.
     fn body(&self, activation: Layer, excitation: Option<Layer>) -> Layer {
-        let Self { inputs, inner, outputs, kernel, stride } = *self;
-        let expand = (inner != inputs).then(|| Layer::conv(inner, 1).normed(Some(activation.clone())));
-        let filter = Layer::conv(inner, kernel).stride(stride).groups(inner).normed(Some(activation));
-        Layer::sequence(
-            [expand, Some(filter), excitation, Some(Layer::conv(outputs, 1).normed(None))]
-                .into_iter()
-                .flatten(),
-        )
+        let mut layers = self.expand_and_filter(activation);
+        layers.extend(excitation);
+        layers.push(Layer::conv(self.outputs, 1).normed(None));
+        Layer::sequence(layers).named("block")
+    }
+
+    /// MobileNet v2 has no excitation, and numbers its projection's two layers along with the rest.
+    fn v2_body(&self) -> Layer {
+        let layers = self.expand_and_filter(smooth());
+        let next = layers.len();
+        let project =
+            [Layer::conv(self.outputs, 1).bias(false).named(next), Layer::batch_norm().named(next + 1)];
+        let numbered = layers.into_iter().enumerate().map(|(index, layer)| layer.named(index));
+        Layer::chain(numbered.chain([Layer::chain(project)])).named("conv")
     }
 
     /// `join` is used if the block keeps its input's shape.
@@ -76,10 +92,11 @@ impl Block {
     }
 
     fn excitation(&self, squeezed: u64, activation: Layer, gate: Layer) -> Layer {
-        let [down, up] = [squeezed, self.inner].map(|channels| Layer::conv(channels, 1).into());
-        let scale = Layer::sequence([Layer::average_pool(1), down, activation, up, gate]);
-        Layer::new(move |loader, channels| {
-            let scale = scale.load(loader, channels);
+        let fc1 = Layer::conv(squeezed, 1).named("fc1");
+        let fc2 = Layer::conv(self.expanded, 1).named("fc2");
+        let scale = Layer::chain([Layer::average_pool(1), fc1, activation, fc2, gate]);
+        Layer::new(move |scope, channels| {
+            let scale = scale.load(scope, channels);
             move |x: &Tensor| scale(x) * x
         })
     }
@@ -97,7 +114,7 @@ fn stages(table: [[u64; 5]; 7], mut inputs: u64, [width, depth]: [f64; 2]) -> [V
             let inputs = std::mem::replace(&mut inputs, outputs);
             Block {
                 inputs,
-                inner: inputs * expansion,
+                expanded: inputs * expansion,
                 outputs,
                 kernel,
                 stride: if place == 0 { stride } else { 1 },
@@ -111,7 +128,8 @@ fn network(stem: u64, blocks: impl Iterator<Item = Layer>, last: u64, classifier
     let [stem, last] =
         [Layer::conv(stem, 3).stride(2), Layer::conv(last, 1)].map(|conv| conv.normed(Some(smooth())));
     let features = Layer::sequence([stem].into_iter().chain(blocks).chain([last]));
-    Layer::sequence([features, Layer::average_pool(1), Layer::flatten(), Layer::sequence(classifier)])
+    let classifier = Layer::sequence(classifier).named("classifier");
+    Layer::chain([features.named("features"), Layer::average_pool(1), Layer::flatten(), classifier])
 }
 
 pub(super) fn mobilenets() -> Vec<(String, Layer)> {
@@ -121,23 +139,24 @@ pub(super) fn mobilenets() -> Vec<(String, Layer)> {
 
 fn v2() -> Layer {
     let added = |body: Layer| {
-        Layer::new(move |loader, channels| {
-            let body = body.load(loader, channels);
+        Layer::new(move |scope, channels| {
+            let body = body.load(scope, channels);
             move |x: &Tensor| x + body(x)
         })
     };
     let blocks = stages(MOBILENET_V2, 32, [1.0; 2]).into_iter().flatten();
-    let blocks = blocks.map(|block| block.with_residual(block.body(smooth(), None), added));
+    let blocks = blocks.map(|block| block.with_residual(block.v2_body(), added));
     network(32, blocks, 1280, vec![Layer::dropout(), Layer::classifier()])
 }
 
 /// So many blocks use ReLU before the rest use hard swish.
 fn v3(table: &[[u64; 5]], with_relu: usize, hidden: u64) -> Layer {
     let mut inputs = 16;
-    let blocks = table.iter().enumerate().map(|(place, &[kernel, inner, outputs, stride, excites])| {
-        let block = Block { inputs: std::mem::replace(&mut inputs, outputs), inner, outputs, kernel, stride };
+    let blocks = table.iter().enumerate().map(|(place, &[kernel, expanded, outputs, stride, excites])| {
+        let block =
+            Block { inputs: std::mem::replace(&mut inputs, outputs), expanded, outputs, kernel, stride };
         let excitation = (excites == 1)
-            .then(|| block.excitation(rounded((inner / 4) as f64), Layer::relu(), Layer::gelu()));
+            .then(|| block.excitation(rounded((expanded / 4) as f64), Layer::relu(), Layer::gelu()));
         let activation = if place < with_relu { Layer::relu_in_place() } else { smooth() };
         block.with_residual(block.body(activation, excitation), added_in_place)
     });
@@ -149,9 +168,7 @@ fn v3(table: &[[u64; 5]], with_relu: usize, hidden: u64) -> Layer {
 pub(super) fn efficientnets() -> Vec<(String, Layer)> {
     let block = |block: Block| {
         let body = block.body(smooth(), Some(block.excitation(block.inputs / 4, smooth(), Layer::relu())));
-        block.with_residual(body, |body| {
-            added_in_place(Layer::sequence([body, Layer::stochastic_depth(true)]))
-        })
+        block.with_residual(body, |body| added_in_place(Layer::chain([body, Layer::stochastic_depth(true)])))
     };
     let scaled = |scale: [f64; 2]| {
         let stem = rounded(32.0 * scale[0]);

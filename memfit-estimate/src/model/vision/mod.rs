@@ -18,22 +18,20 @@ mod conv;
 pub(crate) mod convnext;
 mod layer;
 mod mobile;
+mod network;
 pub(super) mod resnet;
 pub(crate) mod swin;
 mod vgg;
 
 pub use conv::Conv;
 pub use layer::Layer;
-pub(crate) use layer::Module;
 
-use super::{Description, Input, Model};
-use crate::Head;
-use crate::error::{Error, plain};
-use crate::step::{Architecture, Loader, Network, Pass};
-use crate::tensor::{Kind, Tensor};
-
-/// What torchvision's networks are made for.
-const IMAGENET: (u64, u64) = (224, 1000);
+use self::network::describe;
+use super::Model;
+use super::description::Description;
+use crate::choice::Head;
+use crate::error::Error;
+use crate::suggest::plain;
 
 /// A network that ends in [`Layer::classifier`], and is trained with cross entropy.
 ///
@@ -41,7 +39,7 @@ const IMAGENET: (u64, u64) = (224, 1000);
 /// If a size is 0 or absurd, or the layers do not go together.
 pub fn classifier(channels: u64, classes: u64, layers: Layer) -> Result<Model, Error> {
     let description = Description { classes, ..describe(channels, layers, Head::ImageClassification) };
-    Model::described("custom", description).checked()
+    Model::described("custom", description)
 }
 
 /// A network whose output is trained towards a target of its own shape, with a mean squared error.
@@ -49,33 +47,10 @@ pub fn classifier(channels: u64, classes: u64, layers: Layer) -> Result<Model, E
 /// # Errors
 /// As [`classifier`].
 pub fn regressor(channels: u64, layers: Layer) -> Result<Model, Error> {
-    Model::described("custom", describe(channels, layers, Head::Maps)).checked()
+    Model::described("custom", describe(channels, layers, Head::Maps))
 }
 
-pub(super) fn describe(channels: u64, layers: Layer, head: Head) -> Description {
-    let input = Input::Images { channels, size: [IMAGENET.0; 2], is_fixed: false };
-    Description { classes: IMAGENET.1, ..Description::convolutional(input, head, Stack { channels, layers }) }
-}
-
-#[derive(Debug)]
-struct Stack {
-    channels: u64,
-    layers: Layer,
-}
-
-impl Architecture for Stack {
-    fn load(&self, loader: &mut Loader) -> Box<dyn Network> {
-        Box::new(self.layers.load(loader, &mut self.channels.clone()))
-    }
-}
-
-impl Network for Module {
-    fn forward(&self, pass: &Pass) -> Vec<Tensor> {
-        vec![self(&pass.input).labelled(Kind::Logits)]
-    }
-}
-
-/// Each of torchvision's networks that is described: its name, its family, and how to make it.
+/// Each of torchvision's networks that is supported: its name, its family, and how to make it.
 fn catalogue() -> impl Iterator<Item = (String, &'static str, Layer)> {
     let families = [
         ("resnet", resnet::all()),
@@ -90,16 +65,21 @@ fn catalogue() -> impl Iterator<Item = (String, &'static str, Layer)> {
         .flat_map(|(family, all)| all.into_iter().map(move |(name, layers)| (name, family, layers)))
 }
 
+/// The family and the description of one of them.
+pub(super) fn torchvision(name: &str) -> Option<(&'static str, Description)> {
+    let (_, family, layers) = catalogue().find(|(known, ..)| plain(known) == plain(name))?;
+    Some((family, describe(3, layers, Head::ImageClassification)))
+}
+
 impl Model {
     /// One of torchvision's classifiers, such as `resnet50`, with 1,000 classes unless the job says otherwise.
     ///
     /// # Errors
     /// [`Error::Unknown`], with the nearest name.
     pub fn torchvision(name: &str) -> Result<Self, Error> {
-        let (_, family, layers) = catalogue()
-            .find(|(own, ..)| plain(own) == plain(name))
-            .ok_or_else(|| Error::unknown("torchvision model", name, Self::torchvision_names()))?;
-        Ok(Self::described(family, describe(3, layers, Head::ImageClassification)))
+        let unknown = || Error::unknown("torchvision model", name, Self::torchvision_names());
+        let (family, description) = torchvision(name).ok_or_else(unknown)?;
+        Self::described(family, description)
     }
 
     /// The names that [`torchvision`](Self::torchvision) knows.

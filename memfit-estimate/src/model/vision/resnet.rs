@@ -1,18 +1,17 @@
-//! ResNet, as torchvision has it with ResNeXt and Wide ResNet, and as transformers has it.
+//! ResNet, as torchvision's `resnet.py` has it with ResNeXt and Wide ResNet, and as transformers'
+//! `modeling_resnet.py` has it.
 
-use super::Layer;
-use crate::model::{Config, Description};
-use crate::tensor::{Tensor, Window};
-use crate::{Error, Head};
+use super::layer::Layer;
+use super::network::describe;
+use crate::choice::Head;
+use crate::error::Error;
+use crate::model::blocks::Activation;
+use crate::model::config::Config;
+use crate::model::description::Description;
+use crate::tensor::{Kernel2d, Tensor};
 
 fn pool() -> Layer {
-    Layer::function(|x| x.max_pool(Window { size: 3, stride: 2, padding: 1 }))
-}
-
-fn shortcut(inputs: u64, outputs: u64, stride: u64) -> Layer {
-    Layer::sequence(
-        (inputs != outputs || stride != 1).then(|| Layer::conv(outputs, 1).stride(stride).normed(None)),
-    )
+    Layer::function(|x| x.max_pool2d(Kernel2d { size: 3, stride: 2, padding: 1 }))
 }
 
 pub(super) fn all() -> Vec<(String, Layer)> {
@@ -34,42 +33,58 @@ pub(super) fn all() -> Vec<(String, Layer)> {
 
 /// A `bottleneck` has so many groups, of such a width in the first stage.
 fn torchvision(depths: [u64; 4], bottleneck: Option<(u64, u64)>) -> Layer {
-    let (relu, norm) = (Layer::relu_in_place, Layer::batch_norm);
+    let relu = Layer::relu_in_place;
+    let norm = |name| Layer::batch_norm().named(name);
     let conv = |channels, kernel| Layer::conv(channels, kernel).bias(false);
-    let mut layers = vec![conv(64, 7).stride(2).into(), norm(), relu(), pool()];
+    let mut layers = vec![conv(64, 7).stride(2).named("conv1"), norm("bn1"), relu(), pool()];
     let mut inputs = 64;
     for (stage, depth) in depths.into_iter().enumerate() {
         let outputs = if bottleneck.is_some() { 256 << stage } else { 64 << stage };
         let blocks = (0..depth).map(|block| {
             let stride = if stage > 0 && block == 0 { 2 } else { 1 };
-            let mut body = match bottleneck {
-                None => vec![conv(outputs, 3).stride(stride).into(), norm(), relu(), conv(outputs, 3).into()],
-                Some((groups, width)) => {
-                    let inner = (groups * width) << stage;
-                    let middle = conv(inner, 3).stride(stride).groups(groups);
-                    vec![
-                        conv(inner, 1).into(),
-                        norm(),
+            let body = match bottleneck {
+                None => Layer::chain([
+                    conv(outputs, 3).stride(stride).named("conv1"),
+                    norm("bn1"),
+                    relu(),
+                    conv(outputs, 3).named("conv2"),
+                    norm("bn2"),
+                ]),
+                Some((groups, width_per_group)) => {
+                    let width = (groups * width_per_group) << stage;
+                    Layer::chain([
+                        conv(width, 1).named("conv1"),
+                        norm("bn1"),
                         relu(),
-                        middle.into(),
-                        norm(),
+                        conv(width, 3).stride(stride).groups(groups).named("conv2"),
+                        norm("bn2"),
                         relu(),
-                        conv(outputs, 1).into(),
-                    ]
+                        conv(outputs, 1).named("conv3"),
+                        norm("bn3"),
+                    ])
                 }
             };
-            body.push(norm());
-            let beside = shortcut(std::mem::replace(&mut inputs, outputs), outputs, stride);
-            Layer::sequence([Layer::residual(Layer::sequence(body), beside), relu()])
+            let changes_shape = std::mem::replace(&mut inputs, outputs) != outputs || stride != 1;
+            let downsample =
+                changes_shape.then(|| conv(outputs, 1).stride(stride).normed(None).named("downsample"));
+            Layer::chain([Layer::residual(body, Layer::chain(downsample)), relu()])
         });
-        layers.push(Layer::sequence(blocks));
+        layers.push(Layer::sequence(blocks).named(format!("layer{}", stage + 1)));
     }
-    Layer::sequence(layers.into_iter().chain([Layer::average_pool(1), Layer::flatten(), Layer::classifier()]))
+    layers.extend([Layer::average_pool(1), Layer::flatten(), Layer::classifier().named("fc")]);
+    Layer::chain(layers)
+}
+
+/// `ResNetConvLayer`, and with no activation `ResNetShortCut`.
+fn conv_layer(channels: u64, kernel: u64, stride: u64, activation: Option<Layer>) -> Layer {
+    let convolution = Layer::conv(channels, kernel).stride(stride).bias(false).named("convolution");
+    Layer::chain([convolution, Layer::batch_norm().named("normalization")].into_iter().chain(activation))
 }
 
 /// Its activations are not in place, and each shortcut comes before its body.
 pub(in crate::model) fn transformers(config: &Config) -> Result<Description, Error> {
-    let (widths, depths) = (config.sizes("hidden_sizes")?, config.sizes("depths")?);
+    let widths = config.sizes("hidden_sizes")?;
+    let depths = config.sizes("depths")?;
     if widths.len() != depths.len()
         || depths.iter().sum::<u64>() > 1024
         || widths.iter().any(|&width| width < 4)
@@ -79,43 +94,44 @@ pub(in crate::model) fn transformers(config: &Config) -> Result<Description, Err
         return Err(Error::Config { field: "depths", problem });
     }
     let is_basic = config.choice("layer_type", &["bottleneck", "basic"])? == "basic";
-    let (early, strides_first) =
-        (config.flag("downsample_in_bottleneck", false)?, config.flag("downsample_in_first_stage", false)?);
-    let activation = crate::model::blocks::Activation::read(config, "hidden_act", "relu")?;
+    let downsample_in_bottleneck = config.flag("downsample_in_bottleneck", false)?;
+    let downsample_in_first_stage = config.flag("downsample_in_first_stage", false)?;
+    let activation = Activation::read(config, "hidden_act", "relu")?;
     let mut inputs = config.size_or("embedding_size", 64)?;
 
-    let stem = Layer::conv(inputs, 7).stride(2).normed(Some(Layer::function(move |x| activation.apply(x))));
+    let stem = conv_layer(inputs, 7, 2, Some(Layer::function(move |x| activation.apply(x))));
     let mut stages = Vec::new();
     for (stage, (outputs, depth)) in widths.into_iter().zip(depths).enumerate() {
         let blocks = (0..depth).map(|block| {
-            let stride = if block == 0 && (stage > 0 || strides_first) { 2 } else { 1 };
-            let inner = |kernel, channels, stride| {
-                Layer::conv(channels, kernel).stride(stride).normed(Some(Layer::relu()))
+            let stride = if block == 0 && (stage > 0 || downsample_in_first_stage) { 2 } else { 1 };
+            let relu = || Some(Layer::relu());
+            let body = if is_basic {
+                Layer::sequence([conv_layer(outputs, 3, stride, relu()), conv_layer(outputs, 3, 1, None)])
+            } else {
+                let [first, second] = if downsample_in_bottleneck { [stride, 1] } else { [1, stride] };
+                Layer::sequence([
+                    conv_layer(outputs / 4, 1, first, relu()),
+                    conv_layer(outputs / 4, 3, second, relu()),
+                    conv_layer(outputs, 1, 1, None),
+                ])
             };
-            let body = Layer::sequence(match is_basic {
-                true => vec![inner(3, outputs, stride), Layer::conv(outputs, 3).normed(None)],
-                false => {
-                    let [first, second] = if early { [stride, 1] } else { [1, stride] };
-                    vec![
-                        inner(1, outputs / 4, first),
-                        inner(3, outputs / 4, second),
-                        Layer::conv(outputs, 1).normed(None),
-                    ]
-                }
-            });
-            let beside = shortcut(std::mem::replace(&mut inputs, outputs), outputs, stride);
-            Layer::new(move |loader, channels| {
-                let (beside, body) =
-                    (beside.load(loader, &mut channels.clone()), body.load(loader, channels));
+            let changes_shape = std::mem::replace(&mut inputs, outputs) != outputs || stride != 1;
+            let shortcut = Layer::chain(changes_shape.then(|| conv_layer(outputs, 1, stride, None)));
+            Layer::new(move |scope, channels| {
+                let shortcut = shortcut.load(&scope.at("shortcut"), &mut channels.clone());
+                let body = body.load(&scope.at("layer"), channels);
                 move |x: &Tensor| {
-                    let (h, residual) = (body(x), beside(x));
+                    let h = body(x);
+                    let residual = shortcut(x);
                     activation.apply(&h.add_in_place(&residual))
                 }
             })
         });
-        stages.push(Layer::sequence(blocks));
+        stages.push(Layer::sequence(blocks).named("layers"));
     }
-    let features = Layer::sequence([Layer::sequence([stem, pool()]), Layer::sequence(stages)]);
-    let layers = Layer::sequence([features, Layer::average_pool(1), Layer::flatten(), Layer::classifier()]);
-    Ok(super::describe(config.size_or("num_channels", 3)?, layers, Head::ImageClassification))
+    let embedder = Layer::chain([stem.named("embedder"), pool()]).named("embedder");
+    let resnet = Layer::chain([embedder, Layer::sequence(stages).named("encoder.stages")]).named("resnet");
+    let classifier = Layer::classifier().named("classifier.1");
+    let layers = Layer::chain([resnet, Layer::average_pool(1), Layer::flatten(), classifier]);
+    Ok(describe(config.size_or("num_channels", 3)?, layers, Head::ImageClassification))
 }

@@ -1,20 +1,29 @@
-//! The Swin Transformer, on `[batch, height, width, channels]`. Its attention is written out, window by window.
+//! The Swin Transformer (torchvision's `swin_transformer.py`), on `[batch, height, width, channels]`.
+//! Its attention is written out, window by window.
 
-use super::{Conv, Layer};
-use crate::step::{Linear, Loader};
-use crate::tensor::{DType, Number, Tensor};
+use super::conv::Conv;
+use super::layer::Layer;
+use crate::nn::{Linear, Scope};
+use crate::tensor::{DType, Scalar, Tensor};
 
 /// Each size's first width, and the blocks in each stage. Heads are 32 wide.
 pub(crate) const SIZES: [(&str, u64, [u64; 4]); 3] =
     [("tiny", 96, [2, 2, 6, 2]), ("small", 96, [2, 2, 18, 2]), ("base", 128, [2, 2, 18, 2])];
-const HEAD_WIDTH: u64 = 32;
+const HEAD_DIM: u64 = 32;
 
 pub(super) fn all() -> Vec<(String, Layer)> {
     let network = |width, depths| {
         let features =
             Layer::sequence(features(Layer::conv(width, 4).stride(4).padding(0), width, depths, 7));
-        let pooled = [Layer::layer_norm(), Layer::channels_first(), Layer::average_pool(1), Layer::flatten()];
-        Layer::sequence([features].into_iter().chain(pooled).chain([Layer::classifier()]))
+        let pooled = [
+            Layer::layer_norm().named("norm"),
+            Layer::channels_first(),
+            Layer::average_pool(1),
+            Layer::flatten(),
+        ];
+        Layer::chain(
+            [features.named("features")].into_iter().chain(pooled).chain([Layer::classifier().named("head")]),
+        )
     };
     SIZES.map(|(name, width, depths)| (format!("swin_{}", &name[..1]), network(width, depths))).into()
 }
@@ -32,16 +41,17 @@ pub(crate) fn features(stem: Conv, width: u64, depths: [u64; 4], window: u64) ->
 }
 
 fn merge_patches() -> Layer {
-    Layer::new(|loader, channels| {
+    Layer::new(|scope, channels| {
         let wide = 4 * *channels;
         *channels *= 2;
-        let reduction = loader.linear("reduction", wide, *channels, false);
-        let norm = Layer::layer_norm().load(loader, &mut wide.clone());
+        let reduction = scope.linear("reduction", wide, *channels, false);
+        let norm = Layer::layer_norm().load(&scope.at("norm"), &mut wide.clone());
         move |x: &Tensor| {
             let [batch, height, width, channels] = x.dims();
             let padded = x.pad_to(&[batch, height.next_multiple_of(2), width.next_multiple_of(2), channels]);
-            let corners = [(); 4].map(|()| padded.every_other(1).every_other(2));
-            let joined = Tensor::join(&corners.each_ref(), 3);
+            let corner = || padded.every_other(1).every_other(2);
+            let corners = [corner(), corner(), corner(), corner()];
+            let joined = Tensor::cat(&corners.each_ref(), 3);
             drop((padded, corners));
             joined.then(&norm).then(|h| reduction.forward(h))
         }
@@ -49,13 +59,17 @@ fn merge_patches() -> Layer {
 }
 
 fn block(width: u64, window: u64, shifts: bool, drops_path: bool) -> Layer {
-    Layer::new(move |loader, channels| {
-        let before_attention = Layer::layer_norm().load(loader, channels);
-        let attention = Attention::load(loader, width, window, shifts);
-        let before_mlp = Layer::layer_norm().load(loader, channels);
-        let mlp = Layer::sequence([Layer::linear(4 * width), Layer::gelu(), Layer::linear(width)])
-            .load(loader, channels);
-        let drop_path = Layer::stochastic_depth(drops_path).load(loader, channels);
+    Layer::new(move |scope, channels| {
+        let before_attention = Layer::layer_norm().load(&scope.at("norm1"), channels);
+        let attention = Attention::load(scope, width, window, shifts);
+        let before_mlp = Layer::layer_norm().load(&scope.at("norm2"), channels);
+        let mlp = Layer::chain([
+            Layer::linear(4 * width).named("mlp.0"),
+            Layer::gelu(),
+            Layer::linear(width).named("mlp.3"),
+        ])
+        .load(scope, channels);
+        let drop_path = Layer::stochastic_depth(drops_path).load(scope, channels);
         move |x: &Tensor| {
             let h = x + before_attention(x).then(|h| attention.forward(h)).then(&drop_path);
             &h + before_mlp(&h).then(&mlp).then(&drop_path)
@@ -74,27 +88,31 @@ struct Attention {
 }
 
 impl Attention {
-    fn load(loader: &mut Loader, width: u64, window: u64, shifts: bool) -> Self {
+    fn load(scope: &Scope, width: u64, window: u64, shifts: bool) -> Self {
         Self {
             window,
             shifts,
-            qkv: loader.linear("attn.qkv", width, 3 * width, true),
-            proj: loader.linear("attn.proj", width, width, true),
-            biases: loader.weight(&[(2 * window - 1).pow(2), width / HEAD_WIDTH]),
-            offsets: loader.buffer_of(&[window.pow(4)], DType::I64),
+            qkv: scope.linear("attn.qkv", width, 3 * width, true),
+            proj: scope.linear("attn.proj", width, width, true),
+            biases: scope
+                .parameter("attn.relative_position_bias_table", &[(2 * window - 1).pow(2), width / HEAD_DIM]),
+            offsets: scope.buffer(&[window.pow(4)], DType::I64),
         }
     }
 
     fn forward(&self, input: &Tensor) -> Tensor {
-        let ([batch, height, width, channels], side) = (input.dims(), self.window);
-        let (heads, tokens) = (channels / HEAD_WIDTH, side * side);
+        let [batch, height, width, channels] = input.dims();
+        let side = self.window;
+        let heads = channels / HEAD_DIM;
+        let tokens = side * side;
         let bias = self
             .biases
-            .gather_rows(&self.offsets)
+            .index_rows(&self.offsets)
             .then(|bias| bias.reshape(&[tokens, tokens, heads]).permute(&[2, 0, 1]).contiguous());
 
         let [down, across] = [height, width].map(|size| size.div_ceil(side));
-        let (padded, windows) = ([batch, down * side, across * side, channels], down * across);
+        let padded = [batch, down * side, across * side, channels];
+        let windows = down * across;
         let shifts = self.shifts && windows > 1;
         let mut x = input.pad_to(&padded);
         if shifts {
@@ -109,10 +127,10 @@ impl Attention {
         let qkv = self
             .qkv
             .forward(&x)
-            .reshape(&[batch * windows, tokens, 3, heads, HEAD_WIDTH])
+            .reshape(&[batch * windows, tokens, 3, heads, HEAD_DIM])
             .permute(&[2, 0, 3, 1, 4]);
-        let [query, key, value] = [(); 3].map(|()| qkv.select(0));
-        let query = query * Number;
+        let [query, key, value] = [qkv.select(0), qkv.select(0), qkv.select(0)];
+        let query = query * Scalar;
         let mut weights = query.matmul(&key.t());
         weights = weights + &bias;
         let mask = shifts.then(|| shift_mask(&x, windows, tokens));

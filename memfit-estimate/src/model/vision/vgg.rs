@@ -1,6 +1,6 @@
-//! VGG, with and without batch norm.
+//! VGG, with and without batch norm (torchvision's `vgg.py`).
 
-use super::Layer;
+use super::layer::Layer;
 
 const WIDTHS: [u64; 5] = [64, 128, 256, 512, 512];
 const DEPTHS: [(u64, [u64; 5]); 4] =
@@ -25,10 +25,10 @@ fn vgg(depths: [u64; 5], has_norm: bool) -> Layer {
     }
     let hidden = || [Layer::linear(4096), Layer::relu_in_place(), Layer::dropout()];
     let classifier = Layer::sequence(hidden().into_iter().chain(hidden()).chain([Layer::classifier()]));
-    Layer::sequence([
-        Layer::sequence(features),
+    Layer::chain([
+        Layer::sequence(features).named("features"),
         Layer::average_pool(7),
         Layer::flatten_from([7, 7]),
-        classifier,
+        classifier.named("classifier"),
     ])
 }

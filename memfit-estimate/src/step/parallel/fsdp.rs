@@ -1,13 +1,16 @@
-//! FSDP 2 (`fully_shard`) on each layer and on the whole.
+//! FSDP 2 (`fully_shard`) on each layer and on the whole, after `torch/distributed/fsdp/_fully_shard/`.
 //!
 //! A unit's weights are gathered into one buffer, and copied out of that, only while the unit runs. Going back,
 //! the next unit's buffer is filled meanwhile, and each unit's gradients are scattered as soon as they are whole.
 
 use std::cell::RefCell;
 
-use super::{Wrapper, sum};
-use crate::step::loader::{Parameter, Parameters};
-use crate::tensor::{DType, Device, Kind, Stream, Tensor};
+use super::Wrapper;
+use crate::allocator::Stream;
+use crate::arithmetic::sum;
+use crate::nn::{LayerHooks, Parameter, Parameters};
+use crate::script::Kind;
+use crate::tensor::{DType, Device, Tensor};
 
 #[derive(Default)]
 struct Unit {
@@ -21,7 +24,7 @@ struct Unit {
 
 pub(super) struct Fsdp {
     device: Device,
-    cards: u64,
+    gpus: u64,
     units: RefCell<Vec<Unit>>,
     /// Each is kept until the next, so that communication overlaps with work.
     last_gathered: RefCell<Option<Tensor>>,
@@ -29,7 +32,7 @@ pub(super) struct Fsdp {
 }
 
 impl Fsdp {
-    pub(super) fn new(device: &Device, cards: u64, parameters: &Parameters) -> Self {
+    pub(super) fn new(device: &Device, gpus: u64, parameters: &Parameters) -> Self {
         let units = parameters
             .by_unit()
             .into_iter()
@@ -37,7 +40,7 @@ impl Fsdp {
             .collect();
         Self {
             device: device.clone(),
-            cards,
+            gpus,
             units: RefCell::new(units),
             last_gathered: None.into(),
             last_scattered: None.into(),
@@ -52,16 +55,16 @@ impl Fsdp {
         if unit.gathered.is_none() && unit.weights.is_empty() {
             let share = sum(unit.parameters.iter().map(sent_bytes));
             let is_cast =
-                unit.parameters.iter().any(|parameter| parameter.own.dtype() != parameter.whole.dtype());
+                unit.parameters.iter().any(|parameter| parameter.shard.dtype() != parameter.whole.dtype());
             let _cast = is_cast.then(|| self.buffer(Stream::Gather, Kind::Temporaries, share));
             unit.gathered =
-                Some(self.buffer(Stream::Gather, Kind::Temporaries, share.saturating_mul(self.cards)));
+                Some(self.buffer(Stream::Gather, Kind::Temporaries, share.saturating_mul(self.gpus)));
         }
     }
 
     fn copy_out(&self, unit: &mut Unit) {
         let whole = |parameter| {
-            self.buffer(Stream::Main, Kind::Weights, sent_bytes(parameter).saturating_mul(self.cards))
+            self.buffer(Stream::Main, Kind::Weights, sent_bytes(parameter).saturating_mul(self.gpus))
         };
         unit.weights = unit.parameters.iter().map(whole).collect();
     }
@@ -70,8 +73,8 @@ impl Fsdp {
         unit.weights.clear();
         self.last_scattered.take();
         let with_grad = || unit.parameters.iter().filter(|parameter| parameter.whole.grad().is_some());
-        let share = sum(with_grad().map(|parameter| parameter.own.bytes()));
-        let all = self.buffer(Stream::Main, Kind::Temporaries, share.saturating_mul(self.cards));
+        let share = sum(with_grad().map(|parameter| parameter.shard.bytes()));
+        let all = self.buffer(Stream::Main, Kind::Temporaries, share.saturating_mul(self.gpus));
         with_grad().for_each(|parameter| parameter.whole.zero_grad());
         // A later micro-batch's share is added to the first one's.
         let own = self.buffer(Stream::Scatter, Kind::Gradients, share);
@@ -82,15 +85,11 @@ impl Fsdp {
 
 /// A card's share of a parameter, in the type that is computed with.
 fn sent_bytes(parameter: &Parameter) -> u64 {
-    parameter.own.numel().saturating_mul(parameter.whole.dtype().bytes())
+    parameter.shard.numel().saturating_mul(parameter.whole.dtype().bytes())
 }
 
-impl Wrapper for Fsdp {
-    fn follows_layers(&self) -> bool {
-        true
-    }
-
-    fn enter(&self, unit: usize) {
+impl LayerHooks for Fsdp {
+    fn before_forward(&self, unit: usize) {
         let unit = &mut self.units.borrow_mut()[unit];
         self.gather(unit);
         self.last_gathered.take();
@@ -99,7 +98,7 @@ impl Wrapper for Fsdp {
     }
 
     /// What is in no layer stays gathered, since the backward pass starts with it.
-    fn leave(&self, unit: usize) {
+    fn after_forward(&self, unit: usize) {
         if unit == 0 {
             drop(self.last_gathered.take())
         } else {
@@ -107,7 +106,7 @@ impl Wrapper for Fsdp {
         }
     }
 
-    fn enter_backward(&self, unit: usize) {
+    fn before_backward(&self, unit: usize) {
         let units = &mut *self.units.borrow_mut();
         if unit > 0 {
             self.gather(&mut units[unit]);
@@ -118,7 +117,7 @@ impl Wrapper for Fsdp {
         self.gather(&mut units[next]);
     }
 
-    fn leave_backward(&self, unit: usize) {
+    fn after_backward(&self, unit: usize) {
         let units = &mut *self.units.borrow_mut();
         if unit > 0 {
             return self.scatter(&mut units[unit]);
@@ -128,6 +127,12 @@ impl Wrapper for Fsdp {
         units.iter_mut().for_each(|unit| unit.gathered = None);
         self.last_scattered.take();
     }
+}
+
+impl Wrapper for Fsdp {
+    fn follows_layers(&self) -> bool {
+        true
+    }
 
     fn optimized(&self) -> Vec<Tensor> {
         let mut all: Vec<Parameter> = self
@@ -135,10 +140,10 @@ impl Wrapper for Fsdp {
             .borrow()
             .iter()
             .flat_map(|unit| unit.parameters.clone())
-            .filter(|it| it.is_trainable)
+            .filter(|it| it.requires_grad)
             .collect();
-        all.sort_by_key(|parameter| parameter.place);
-        all.into_iter().map(|parameter| parameter.own).collect()
+        all.sort_by_key(|parameter| parameter.index);
+        all.into_iter().map(|parameter| parameter.shard).collect()
     }
 
     fn step(&self, update: &dyn Fn(&[Tensor])) {

@@ -2,23 +2,23 @@
 
 mod ddp;
 mod fsdp;
+mod unwrapped;
 mod zero;
 
 use std::rc::Rc;
 
-use super::loader::Parameters;
+use self::ddp::Ddp;
+use self::fsdp::Fsdp;
+use self::unwrapped::Unwrapped;
+use self::zero::{Zero, ZeroStage};
+use crate::choice::Parallel;
+use crate::nn::{LayerHooks, Parameters};
+use crate::plan::Training;
 use crate::tensor::{Device, Tensor};
-use crate::{Job, Parallel};
 
-/// What a wrapper around the model does in a step. A unit is a layer, or 0 for all that is in no layer.
-pub(super) trait Wrapper {
-    /// Before a unit's forward pass, and after it.
-    fn enter(&self, _unit: usize) {}
-    fn leave(&self, _unit: usize) {}
-    /// Before a unit's backward pass, and after it.
-    fn enter_backward(&self, _unit: usize) {}
-    fn leave_backward(&self, _unit: usize) {}
-    /// Whether it wants to hear of the layers.
+/// What a wrapper around the model does in a step.
+pub(super) trait Wrapper: LayerHooks {
+    /// Whether it wants to hear of each layer, and not only of the whole model.
     fn follows_layers(&self) -> bool {
         false
     }
@@ -28,44 +28,29 @@ pub(super) trait Wrapper {
     fn optimized(&self) -> Vec<Tensor>;
     /// Runs `update` on those, and lets go of the gradients.
     fn step(&self, update: &dyn Fn(&[Tensor]));
-    /// The tensors that the optimizer works on in the host's memory.
+    /// This card's share of the weights, if the optimizer works on it in the host's memory.
     fn offloaded(&self) -> Option<Tensor> {
         None
     }
 }
 
-pub(super) fn wrap(device: &Device, job: &Job, parameters: &Parameters) -> Rc<dyn Wrapper> {
-    match job.parallel {
-        Some(Parallel::Ddp) => Rc::new(ddp::Ddp::new(device, Alone::new(parameters))),
-        Some(Parallel::Fsdp) => Rc::new(fsdp::Fsdp::new(device, job.gpus, parameters)),
-        Some(stage @ (Parallel::Zero1 | Parallel::Zero2 | Parallel::Zero3)) => {
-            Rc::new(zero::Zero::new(device, job, stage, parameters))
-        }
-        _ => Rc::new(Alone::new(parameters)),
+/// A model that is not being trained has no wrapper.
+pub(super) fn wrap(
+    device: &Device,
+    training: Option<&Training>,
+    gpus: u64,
+    parameters: &Parameters,
+) -> Rc<dyn Wrapper> {
+    let unwrapped = || Unwrapped::new(parameters);
+    let Some(training) = training else { return Rc::new(unwrapped()) };
+    let zero = |stage| Rc::new(Zero::new(device, stage, gpus, training.offload_optimizer, parameters));
+    match training.parallel {
+        // A plan has tensor parallelism only in serving.
+        None | Some(Parallel::Tensor) => Rc::new(unwrapped()),
+        Some(Parallel::Ddp) => Rc::new(Ddp::new(device, unwrapped())),
+        Some(Parallel::Fsdp) => Rc::new(Fsdp::new(device, gpus, parameters)),
+        Some(Parallel::Zero1) => zero(ZeroStage::OptimizerState),
+        Some(Parallel::Zero2) => zero(ZeroStage::Gradients),
+        Some(Parallel::Zero3) => zero(ZeroStage::Weights),
     }
-}
-
-/// One card, with no wrapper.
-struct Alone(Vec<Tensor>);
-
-impl Alone {
-    fn new(parameters: &Parameters) -> Self {
-        Self(parameters.trainable().map(|parameter| parameter.whole.clone()).collect())
-    }
-}
-
-impl Wrapper for Alone {
-    fn optimized(&self) -> Vec<Tensor> {
-        let used: Vec<Tensor> = self.0.iter().filter(|weight| weight.grad().is_some()).cloned().collect();
-        if used.is_empty() { self.0.clone() } else { used }
-    }
-
-    fn step(&self, update: &dyn Fn(&[Tensor])) {
-        update(&self.optimized());
-        self.0.iter().for_each(Tensor::zero_grad);
-    }
-}
-
-fn sum(sizes: impl Iterator<Item = u64>) -> u64 {
-    sizes.fold(0, u64::saturating_add)
 }

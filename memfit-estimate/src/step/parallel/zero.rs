@@ -1,14 +1,15 @@
-//! DeepSpeed's ZeRO, after the source of release 0.20 with its default settings. None of this is measured.
+//! DeepSpeed's ZeRO, after `runtime/zero/stage_1_and_2.py` and `stage3.py` of release 0.20, with its default settings.
+//! None of this is measured.
 //!
 //! Each card has a share of an fp32 copy of the trained weights, and the optimizer's state for that. Stage 2
 //! also keeps only its share of the gradients, and stage 3 of the weights themselves.
 
 use std::cell::RefCell;
 
-use super::{Wrapper, sum};
-use crate::step::loader::{Parameter, Parameters};
-use crate::tensor::{DType, Device, Kind, Tensor};
-use crate::{Job, Parallel};
+use super::Wrapper;
+use crate::nn::{LayerHooks, Parameter, Parameters};
+use crate::script::Kind;
+use crate::tensor::{DType, Device, Tensor};
 
 /// In elements: `reduce_bucket_size`, `stage3_prefetch_bucket_size` and `sub_group_size`.
 const BUCKET: u64 = 500_000_000;
@@ -17,9 +18,17 @@ const SUB_GROUP: u64 = 1_000_000_000;
 /// More sub-groups than this are taken as larger ones.
 const MOST_SUB_GROUPS: u64 = 1024;
 
+/// The last of the things that are sharded.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ZeroStage {
+    OptimizerState,
+    Gradients,
+    Weights,
+}
+
 pub(super) struct Zero {
     device: Device,
-    stage: Parallel,
+    stage: ZeroStage,
     units: Vec<Vec<Parameter>>,
     /// The type that is computed with.
     dtype: DType,
@@ -28,7 +37,8 @@ pub(super) struct Zero {
     is_offloaded: bool,
     /// The fp32 copy, in the pieces that are updated one at a time.
     masters: Vec<Tensor>,
-    _lasting: Vec<Tensor>,
+    /// Stage 3 keeps its bucket and its share of the gradients throughout.
+    _gradient_buffers: Vec<Tensor>,
     /// What stage 3 has gathered, by unit.
     gathered: RefCell<Vec<Vec<Tensor>>>,
     /// For stages 1 and 2.
@@ -37,17 +47,25 @@ pub(super) struct Zero {
 }
 
 impl Zero {
-    pub(super) fn new(device: &Device, job: &Job, stage: Parallel, parameters: &Parameters) -> Self {
+    pub(super) fn new(
+        device: &Device,
+        stage: ZeroStage,
+        gpus: u64,
+        is_offloaded: bool,
+        parameters: &Parameters,
+    ) -> Self {
         let dtype = parameters.trainable().next().map_or(DType::F32, |parameter| parameter.whole.dtype());
-        let share = sum(parameters.trainable().map(|parameter| parameter.whole.numel())).div_ceil(job.gpus);
-        let (is_third, is_offloaded) = (stage == Parallel::Zero3, job.offload_optimizer);
+        let share = parameters.trainable_count().div_ceil(gpus);
         let on_card = if is_offloaded { 0 } else { share };
-        let piece = if is_third { SUB_GROUP.max(share.div_ceil(MOST_SUB_GROUPS)) } else { share.max(1) };
-        let master = |place| {
-            Tensor::empty(device, &[piece.min(on_card - place * piece)], DType::F32)
-                .labelled(Kind::OptimizerState)
+        let (sub_group, gradient_buffers) = match stage {
+            ZeroStage::OptimizerState | ZeroStage::Gradients => (share.max(1), vec![]),
+            ZeroStage::Weights => (SUB_GROUP.max(share.div_ceil(MOST_SUB_GROUPS)), vec![BUCKET, on_card]),
         };
-        let lasting = [BUCKET, on_card].into_iter().filter(|_| is_third);
+        let master = |index| {
+            let size = sub_group.min(on_card - index * sub_group);
+            Tensor::empty(device, &[size], DType::F32).labelled(Kind::OptimizerState)
+        };
+        let gradients = |size| Tensor::empty(device, &[size], dtype).labelled(Kind::Gradients);
         let units = parameters.by_unit();
         Self {
             device: device.clone(),
@@ -55,10 +73,8 @@ impl Zero {
             dtype,
             share,
             is_offloaded,
-            masters: (0..on_card.div_ceil(piece)).map(master).collect(),
-            _lasting: lasting
-                .map(|count| Tensor::empty(device, &[count], dtype).labelled(Kind::Gradients))
-                .collect(),
+            masters: (0..on_card.div_ceil(sub_group)).map(master).collect(),
+            _gradient_buffers: gradient_buffers.into_iter().map(gradients).collect(),
             gathered: RefCell::new(vec![Vec::new(); units.len()]),
             units,
             bucket: None.into(),
@@ -71,7 +87,7 @@ impl Zero {
     }
 
     fn gather(&self, unit: usize) {
-        if self.stage == Parallel::Zero3 {
+        if self.stage == ZeroStage::Weights {
             let sizes = self.units[unit]
                 .iter()
                 .map(|parameter| parameter.whole.numel())
@@ -84,7 +100,7 @@ impl Zero {
     }
 
     fn reduce(&self, unit: usize) {
-        if self.stage == Parallel::Zero2 && !self.is_offloaded {
+        if self.stage == ZeroStage::Gradients && !self.is_offloaded {
             self.gradients.borrow_mut().get_or_insert_with(|| self.buffer(self.share, Kind::Gradients));
         }
         self.units[unit].iter().for_each(|parameter| parameter.whole.zero_grad());
@@ -92,37 +108,41 @@ impl Zero {
     }
 }
 
-impl Wrapper for Zero {
-    fn follows_layers(&self) -> bool {
-        self.stage != Parallel::Zero1
-    }
-
-    fn enter(&self, unit: usize) {
+impl LayerHooks for Zero {
+    fn before_forward(&self, unit: usize) {
         self.gather(unit);
     }
 
-    fn leave(&self, unit: usize) {
+    fn after_forward(&self, unit: usize) {
         if unit > 0 {
             self.gathered.borrow_mut()[unit].clear();
         }
     }
 
-    fn enter_backward(&self, unit: usize) {
+    fn before_backward(&self, unit: usize) {
         self.gather(unit);
-        if unit == 0 && self.stage == Parallel::Zero2 {
+        if unit == 0 && self.stage == ZeroStage::Gradients {
             self.bucket.replace(Some(self.buffer(BUCKET, Kind::Gradients)));
         }
     }
 
-    fn leave_backward(&self, unit: usize) {
-        match (self.stage, unit) {
-            (Parallel::Zero1, _) => drop(self.buffer(BUCKET, Kind::Gradients)),
-            (_, 0) => {
+    fn after_backward(&self, unit: usize) {
+        match self.stage {
+            ZeroStage::OptimizerState => {
+                let _bucket = self.buffer(BUCKET, Kind::Gradients);
+            }
+            ZeroStage::Gradients | ZeroStage::Weights if unit > 0 => self.reduce(unit),
+            ZeroStage::Gradients | ZeroStage::Weights => {
                 (0..self.units.len()).for_each(|unit| self.reduce(unit));
                 self.bucket.take();
             }
-            _ => self.reduce(unit),
         }
+    }
+}
+
+impl Wrapper for Zero {
+    fn follows_layers(&self) -> bool {
+        self.stage != ZeroStage::OptimizerState
     }
 
     fn optimized(&self) -> Vec<Tensor> {
@@ -131,12 +151,13 @@ impl Wrapper for Zero {
 
     fn step(&self, update: &dyn Fn(&[Tensor])) {
         let mut gradients = self.gradients.take();
-        if self.stage == Parallel::Zero1 {
+        if self.stage == ZeroStage::OptimizerState {
             self.units.iter().flatten().for_each(|parameter| parameter.whole.zero_grad());
             gradients = (!self.is_offloaded).then(|| self.buffer(self.share, Kind::Gradients));
         }
         for master in &self.masters {
-            let _wide = self.buffer(master.numel(), Kind::Gradients).to(DType::F32).labelled(Kind::Gradients);
+            let _fp32_gradients =
+                self.buffer(master.numel(), Kind::Gradients).to(DType::F32).labelled(Kind::Gradients);
             gradients.take();
             update(std::slice::from_ref(master));
         }

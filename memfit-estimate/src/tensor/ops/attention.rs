@@ -1,32 +1,13 @@
 //! `scaled_dot_product_attention`: PyTorch's choice of kernel, and the quadratic fallback.
+//!
+//! After `transformers/attention.cpp` and `transformers/cuda/sdp_utils.cpp`.
 
-use serde::{Deserialize, Serialize};
+use super::{Scalar, flash, memory_efficient};
+use crate::tensor::{AttentionKernel, DType, Tensor};
 
-use super::{Number, flash, memory_efficient};
-use crate::tensor::{DType, Tensor};
-
-/// A kernel behind PyTorch's `scaled_dot_product_attention`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum AttentionKernel {
-    /// Linear in the sequence. Needs compute capability 8, 16-bit inputs and no mask.
-    Flash,
-    /// Linear in the sequence, but for the mask that each layer keeps.
-    MemoryEfficient,
-    /// Plain operators in fp32, which keep a score for each pair of tokens in each head.
-    Quadratic,
-}
-
-impl std::fmt::Display for AttentionKernel {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        self.serialize(f)
-    }
-}
-
-/// Attention over `[batch, heads, tokens, width]`. Keys and values may have fewer heads. A `mask` is boolean
+/// Attention over `[batch, heads, tokens, head_dim]`. Keys and values may have fewer heads. A `mask` is boolean
 /// or a bias to add, and includes any causal pattern; without one, `is_causal` asks for that.
-pub(crate) fn attention(
+pub(crate) fn scaled_dot_product_attention(
     query: &Tensor,
     key: &Tensor,
     value: &Tensor,
@@ -57,13 +38,15 @@ pub(crate) fn attention(
 
 fn choose(inputs: [&Tensor; 3], masked: bool, dropout: bool) -> AttentionKernel {
     let query = inputs[0];
-    let (chip, width, dtype) = (query.device().chip, query.width(), query.dtype);
+    let chip = query.device().chip;
+    let head_dim = query.columns();
+    let dtype = query.dtype;
     let ampere = !chip.predates_ampere();
 
     // Flash attention's backward pass needs more shared memory for these than the smaller chips have.
-    let too_wide_to_train = !chip.is_full_size() && width > 192 && (width <= 224 || dropout);
+    let too_wide_to_train = !chip.is_full_size() && head_dim > 192 && (head_dim <= 224 || dropout);
     let training = inputs.iter().any(|input| input.needs_grad());
-    if ampere && dtype.is_half() && !masked && width <= 256 && !(training && too_wide_to_train) {
+    if ampere && dtype.is_half() && !masked && head_dim <= 256 && !(training && too_wide_to_train) {
         return AttentionKernel::Flash;
     }
     let alignment = match dtype {
@@ -71,7 +54,7 @@ fn choose(inputs: [&Tensor; 3], masked: bool, dropout: bool) -> AttentionKernel 
         DType::F32 => 1,
         _ => 8,
     };
-    if width.is_multiple_of(alignment) && (ampere || dtype != DType::Bf16) {
+    if head_dim.is_multiple_of(alignment) && (ampere || dtype != DType::Bf16) {
         AttentionKernel::MemoryEfficient
     } else {
         AttentionKernel::Quadratic
@@ -81,18 +64,19 @@ fn choose(inputs: [&Tensor; 3], masked: bool, dropout: bool) -> AttentionKernel 
 fn quadratic(inputs: [&Tensor; 3], mut bias: Option<Tensor>, is_causal: bool, dropout: f64) -> Tensor {
     let dtype = inputs[0].dtype;
     let [query, key, value] = inputs.map(|input| input.to(DType::F32));
-    let ([_, heads, queries, _], [_, key_heads, keys, _]) = (query.dims(), key.dims());
+    let [_, heads, queries, _] = query.dims();
+    let [_, kv_heads, keys, _] = key.dims();
 
-    let scaled_query = &query * Number;
+    let scaled_query = &query * Scalar;
     if is_causal && bias.is_none() && queries > 1 {
         let triangle = Tensor::empty(query.device(), &[queries, keys], DType::Bool).then(Tensor::empty_like);
         bias.replace(triangle.empty_like_as(DType::F32));
     }
-    let [all_keys, all_values] = [&key, &value].map(|input| match heads / key_heads {
+    let [all_keys, all_values] = [&key, &value].map(|input| match heads / kv_heads {
         1 => input.clone(),
-        group => input.repeat_heads(group).contiguous(),
+        group => input.repeat_kv(group).contiguous(),
     });
-    let scaled_keys = all_keys.t() * Number;
+    let scaled_keys = all_keys.t() * Scalar;
     let mut weights = scaled_query.matmul(&scaled_keys);
     drop(scaled_keys);
     weights = bias.iter().fold(weights, |scores, bias| scores.add_in_place(bias));

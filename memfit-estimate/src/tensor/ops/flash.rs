@@ -1,7 +1,7 @@
-//! Flash attention. PyTorch's kernel is a copy of FlashAttention 2's.
+//! Flash attention. PyTorch's kernel is a copy of FlashAttention 2's: `transformers/cuda/flash_attn/flash_api.cpp`.
 
 use crate::tensor::autograd::Op;
-use crate::tensor::device::Storage;
+use crate::tensor::storage::Storage;
 use crate::tensor::{AttentionKernel, DType, Tensor};
 
 const FLOAT: u64 = 4;
@@ -11,7 +11,7 @@ const FLOAT: u64 = 4;
 pub(crate) fn flash_attention_2(inputs: [&Tensor; 3], is_padded: bool, dropout: f64) -> Tensor {
     let device = inputs[0].device();
     device.note_kernel(AttentionKernel::Flash);
-    let repacked = |x: &Tensor| {
+    let copy_if_padded = |x: &Tensor| {
         if is_padded {
             Op::new([x]).finish(x.empty_like(), |grad, _| [Some(grad.empty_like())])
         } else {
@@ -19,22 +19,23 @@ pub(crate) fn flash_attention_2(inputs: [&Tensor; 3], is_padded: bool, dropout: 
         }
     };
     let inputs = inputs.map(Tensor::autocast_down);
-    let packed = inputs.each_ref().map(repacked);
-    attention(packed.each_ref(), dropout > 0.0 && device.is_training()).then(repacked)
+    let unpadded = inputs.each_ref().map(copy_if_padded);
+    attention(unpadded.each_ref(), dropout > 0.0 && device.is_training()).then(copy_if_padded)
 }
 
 /// Pads heads to the multiple of 8 that the kernel needs, and cuts the result back.
 pub(super) fn attention(inputs: [&Tensor; 3], dropout: bool) -> Tensor {
-    let width = inputs[0].width();
-    let padded = width.next_multiple_of(8);
-    let inputs = inputs.map(|input| if padded == width { input.clone() } else { input.pad(padded) });
-    forward(inputs.each_ref(), dropout).slice(3, width)
+    let head_dim = inputs[0].columns();
+    let padded = head_dim.next_multiple_of(8);
+    let inputs = inputs.map(|input| if padded == head_dim { input.clone() } else { input.pad(padded) });
+    forward(inputs.each_ref(), dropout).slice(3, head_dim)
 }
 
 /// Saves its inputs, its output and one number for each query and head.
 fn forward(inputs: [&Tensor; 3], dropout: bool) -> Tensor {
     let [query, key, _] = inputs;
-    let (device, [batch, heads, queries, _]) = (query.device(), query.dims());
+    let device = query.device();
+    let [batch, heads, queries, _] = query.dims();
     let mut op = Op::new(inputs);
     inputs.into_iter().for_each(|input| op.save(input));
 
@@ -47,34 +48,39 @@ fn forward(inputs: [&Tensor; 3], dropout: bool) -> Tensor {
 }
 
 fn backward(grad: &Tensor, saved: &[Tensor]) -> [Option<Tensor>; 3] {
-    let (query, key, output) = (&saved[0], &saved[1], &saved[3]);
-    let (device, [batch, heads, queries, width], [_, key_heads, keys, _]) =
-        (grad.device(), query.dims(), key.dims());
-    let _packed = [grad, output].map(|tensor| tensor.transpose(1, 2).contiguous());
+    let [query, key, output] = [&saved[0], &saved[1], &saved[3]];
+    let device = grad.device();
+    let [batch, heads, queries, head_dim] = query.dims();
+    let [_, kv_heads, keys, _] = key.dims();
+    let _contiguous = [grad, output].map(|tensor| tensor.transpose(1, 2).contiguous());
     let grads = [0, 1, 2].map(|input| Some(saved[input].transpose(1, 2).empty_like().transpose(1, 2)));
 
     let rows = queries.next_multiple_of(128);
     let _row_sums = device.workspace(&[batch, heads, rows, FLOAT]);
-    let _query_accumulator = device.workspace(&[batch, heads, rows, tile_width(width), FLOAT]);
+    let _query_accumulator = device.workspace(&[batch, heads, rows, rounded_head_dim(head_dim), FLOAT]);
     // With grouped queries, each query head writes its own key and value gradient before they are summed.
-    let _ungrouped =
-        (key_heads != heads).then(|| [(); 2].map(|()| key.new_empty(&[batch, keys, heads, width])));
+    let expanded = || (kv_heads != heads).then(|| key.new_empty(&[batch, keys, heads, head_dim]));
+    let _key_gradient_expanded = expanded();
+    let _value_gradient_expanded = expanded();
     grads
 }
 
-/// The head width that the kernel is compiled for.
-fn tile_width(width: u64) -> u64 {
-    if width <= 192 { width.next_multiple_of(32) } else { 256 }
+/// The head size that the kernel is compiled for.
+fn rounded_head_dim(head_dim: u64) -> u64 {
+    if head_dim <= 192 { head_dim.next_multiple_of(32) } else { 256 }
 }
 
 /// Too few queries to fill the card make the kernel split the keys, with an fp32 result for each part.
 fn split_buffers(query: &Tensor, key: &Tensor) -> Option<[Storage; 2]> {
-    let (device, [batch, mut heads, mut queries, width], [_, key_heads, keys, _]) =
-        (query.device(), query.dims(), key.dims());
+    let device = query.device();
+    let [batch, mut heads, mut queries, head_dim] = query.dims();
+    let [_, kv_heads, keys, _] = key.dims();
+    // For a lone token, each group of query heads stands in for the tokens.
     if queries == 1 {
-        (heads, queries) = (key_heads, heads / key_heads);
+        queries = heads / kv_heads;
+        heads = kv_heads;
     }
-    let keys_per_tile = match width {
+    let keys_per_tile = match head_dim {
         ..=64 => 256,
         65..=128 => 128,
         _ => 64,
@@ -82,11 +88,14 @@ fn split_buffers(query: &Tensor, key: &Tensor) -> Option<[Storage; 2]> {
     let jobs = (batch * heads).saturating_mul(queries.div_ceil(64));
     let parts = parts(jobs, 2 * device.chip.multiprocessors, keys.div_ceil(keys_per_tile));
     (parts > 1).then(|| {
-        [1, tile_width(width)].map(|width| device.workspace(&[parts, batch, heads, queries, width, FLOAT]))
+        let log_sum_exps = device.workspace(&[parts, batch, heads, queries, FLOAT]);
+        let outputs = device.workspace(&[parts, batch, heads, queries, rounded_head_dim(head_dim), FLOAT]);
+        [log_sum_exps, outputs]
     })
 }
 
-/// The fewest parts that keep the card's `places` for jobs within 85% of as busy as any number would.
+/// The fewest parts that keep the card's `places` for jobs within 85% of as busy as any number would:
+/// `num_splits_heuristic`.
 fn parts(jobs: u64, places: u64, tiles: u64) -> u64 {
     if jobs as f32 >= 0.8 * places as f32 {
         return 1;

@@ -3,6 +3,8 @@
 //! Each keeps its input's order in memory, channels first or last, and copies what comes in the other.
 //! Convolutions are cuDNN's, without its workspace: that depends on the algorithm, and PyTorch falls back
 //! to a leaner one when memory is short.
+//!
+//! After `Convolution.cpp`, `cudnn/ConvShared.cpp`, `Normalization.cpp` and `cuda/DilatedMaxPool2d.cu`.
 
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
@@ -10,7 +12,7 @@ use crate::tensor::{DType, Tensor};
 
 /// How a square kernel slides over an image.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Window {
+pub(crate) struct Kernel2d {
     pub(crate) size: u64,
     pub(crate) stride: u64,
     pub(crate) padding: u64,
@@ -24,7 +26,7 @@ impl Tensor {
         Self::with_layout(self.device(), layout, dtype)
     }
 
-    /// This tensor, or a copy of it, packed in the order that `like` has.
+    /// This tensor, or a copy of it, contiguous in the order that `like` has.
     fn ordered_like(&self, like: &Layout) -> Self {
         let layout = Layout::image(self.dims(), like.has_channels_last());
         if self.layout.same_order_as(&layout) {
@@ -37,17 +39,17 @@ impl Tensor {
         [self.shape()[2], self.shape()[3]]
     }
 
-    fn size_after(&self, window: Window) -> [u64; 2] {
+    fn size_after(&self, kernel: Kernel2d) -> [u64; 2] {
         self.image_size().map(|side| {
-            let room = (side + 2 * window.padding).checked_sub(window.size);
+            let room = (side + 2 * kernel.padding).checked_sub(kernel.size);
             self.device().require(room.is_some(), "is too small for this network; give a larger one");
-            room.unwrap_or(0) / window.stride + 1
+            room.unwrap_or(0) / kernel.stride + 1
         })
     }
 
     /// `F.conv2d`, with a weight of `[outputs, inputs / groups, size, size]`.
-    pub(crate) fn conv2d(&self, weight: &Self, bias: Option<&Self>, window: Window) -> Self {
-        self.convolve(weight, bias, weight.shape()[0], self.size_after(window))
+    pub(crate) fn conv2d(&self, weight: &Self, bias: Option<&Self>, kernel: Kernel2d) -> Self {
+        self.convolve(weight, bias, weight.shape()[0], self.size_after(kernel))
     }
 
     /// `F.conv_transpose2d` that enlarges by `factor`, with a weight of `[inputs, outputs, size, size]`.
@@ -68,34 +70,35 @@ impl Tensor {
         op.save(&input);
         op.save(&weight);
         let output = self.device().no_grad(|| {
-            let packed = input.ordered_like(&input.layout);
-            let output = packed.new_image(channels, size, input.dtype);
-            weight.ordered_like(&input.layout);
+            let contiguous_input = input.ordered_like(&input.layout);
+            let output = contiguous_input.new_image(channels, size, input.dtype);
+            let _contiguous_weight = weight.ordered_like(&input.layout);
             output
         });
 
         let [for_input, for_weight, for_bias] = op.needs();
         op.finish(output, move |grad, saved| {
-            let (input, weight) = (saved[0].ordered_like(&saved[0].layout), &saved[1]);
-            let packed = grad.ordered_like(&input.layout);
-            let order = input.layout.has_channels_last();
+            let input = saved[0].ordered_like(&saved[0].layout);
+            let weight = &saved[1];
+            let contiguous_grad = grad.ordered_like(&input.layout);
+            let channels_last = input.layout.has_channels_last();
             let of_weight = || {
                 for_weight.then(|| {
-                    Self::with_layout(grad.device(), Layout::image(weight.dims(), order), grad.dtype)
+                    Self::with_layout(grad.device(), Layout::image(weight.dims(), channels_last), grad.dtype)
                 })
             };
             // PyTorch has a kernel of its own for these, which starts with the weight.
-            let is_depthwise = !order && weight.shape()[1] == 1 && input.shape()[1] > 1;
+            let is_depthwise = !channels_last && weight.shape()[1] == 1 && input.shape()[1] > 1;
             let early = is_depthwise.then(of_weight);
             let of_input = for_input.then(|| {
                 let gradient = input.empty_like();
-                weight.ordered_like(&input.layout);
+                let _contiguous_weight = weight.ordered_like(&input.layout);
                 gradient
             });
             let of_weight = early.unwrap_or_else(of_weight);
-            drop(packed);
+            drop(contiguous_grad);
             let sum = || {
-                if order {
+                if channels_last {
                     grad.permute(&[0, 2, 3, 1]).sum_to(&[channels])
                 } else {
                     grad.new_empty(&[channels])
@@ -108,47 +111,51 @@ impl Tensor {
     /// `F.batch_norm`. The input is saved, with each channel's mean and deviation. Synchronized over several
     /// `cards`, it also gathers theirs.
     pub(crate) fn batch_norm(&self, weight: &Self, bias: &Self, cards: u64) -> Self {
-        let (device, channels) = (self.device(), self.shape()[1]);
+        let device = self.device();
+        let channels = self.shape()[1];
         let floats = |count| Self::empty(device, &[count], DType::F32);
         let mut op = Op::new([self, weight, bias]);
         op.save(self);
-        let statistics = || [(); 2].map(|()| floats(channels));
+        let mean_and_invstd = || [floats(channels), floats(channels)];
         let (output, saved) = if cards > 1 && device.is_training() {
-            let _own = (statistics(), floats(2 * channels + 1));
+            let _local_statistics = mean_and_invstd();
+            let _combined = floats(2 * channels + 1);
             let _gathered = floats(cards.saturating_mul(2 * channels + 1));
-            let saved = statistics();
+            let saved = mean_and_invstd();
             op.save(&floats(cards));
             (self.new_image(channels, self.image_size(), self.dtype), saved)
         } else {
-            (self.new_image(channels, self.image_size(), self.dtype), statistics())
+            (self.new_image(channels, self.image_size(), self.dtype), mean_and_invstd())
         };
         saved.iter().for_each(|statistic| op.save(statistic));
         let dtype = weight.dtype;
         op.finish(output, move |grad, saved| {
-            let _packed = grad.ordered_like(&saved[0].layout);
+            let _contiguous = grad.ordered_like(&saved[0].layout);
             let vector = || Some(Self::empty(grad.device(), &[channels], dtype));
             [Some(saved[0].empty_like()), vector(), vector()]
         })
     }
 
     /// `F.max_pool2d`. It saves its input, and where each maximum was as a 64-bit index.
-    pub(crate) fn max_pool(&self, window: Window) -> Self {
-        let (channels, size) = (self.shape()[1], self.size_after(window));
+    pub(crate) fn max_pool2d(&self, kernel: Kernel2d) -> Self {
+        let channels = self.shape()[1];
+        let size = self.size_after(kernel);
         let mut op = Op::new([self]);
         op.save(self);
-        let [output, places] = [self.dtype, DType::I64].map(|dtype| self.new_image(channels, size, dtype));
-        op.save(&places);
+        let [output, indices] = [self.dtype, DType::I64].map(|dtype| self.new_image(channels, size, dtype));
+        op.save(&indices);
         op.finish(output, |grad, saved| {
             let gradient = saved[0].empty_like();
-            grad.ordered_like(&saved[0].layout);
+            let _contiguous = grad.ordered_like(&saved[0].layout);
             [Some(gradient)]
         })
     }
 
     /// `F.adaptive_avg_pool2d`. To one pixel it is a mean, whose gradient is broadcast and takes no room.
-    pub(crate) fn average_to(&self, side: u64) -> Self {
+    pub(crate) fn adaptive_avg_pool2d(&self, side: u64) -> Self {
         let mut op = Op::new([self]);
-        let (output, before) = (self.new_image(self.shape()[1], [side; 2], self.dtype), self.layout);
+        let output = self.new_image(self.shape()[1], [side; 2], self.dtype);
+        let before = self.layout.clone();
         if side == 1 {
             return op.finish(output, move |grad, _| [Some(grad.empty_like().expand(before.shape()))]);
         }
@@ -157,12 +164,12 @@ impl Tensor {
     }
 
     /// Bilinear `F.interpolate`, which autocast runs in 32 bits.
-    pub(crate) fn resize(&self, size: [u64; 2]) -> Self {
+    pub(crate) fn interpolate(&self, size: [u64; 2]) -> Self {
         let input = self.autocast_up();
         let [_, channels, height, width] = input.dims();
         Op::new([&input]).finish(input.new_image(channels, size, input.dtype), move |grad, _| {
             let gradient = grad.new_image(channels, [height, width], grad.dtype);
-            grad.ordered_like(&grad.layout);
+            let _contiguous = grad.ordered_like(&grad.layout);
             [Some(gradient)]
         })
     }
@@ -174,13 +181,13 @@ impl Tensor {
     }
 
     /// `F.mse_loss`, which autocast runs in 32 bits.
-    pub(crate) fn squared_error(&self, target: &Self) -> Self {
+    pub(crate) fn mse_loss(&self, target: &Self) -> Self {
         let input = self.autocast_up();
         let mut op = Op::new([&input]);
         op.save(&input);
         op.save(target);
         let loss = input.new_empty(&[]);
-        input.empty_like();
+        let _squared_errors = input.empty_like();
         op.finish(loss, |_, saved| [Some(saved[0].new_empty(saved[0].shape()))])
     }
 }

@@ -1,4 +1,4 @@
-//! Matrix products, with cuBLAS's workspace.
+//! Matrix products, with cuBLAS's workspace: `Linear.cpp`, `LinearAlgebra.cpp` and `cuda/Blas.cpp`.
 
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
@@ -21,9 +21,9 @@ impl Tensor {
         match bias {
             // The order of the two views is the order in which their gradients are handled.
             Some(bias) if input.shape().len() > 2 => {
-                input.flatten_rows().product(&weight.t(), Some(&bias)).unflatten_rows(&input)
+                input.flatten_rows().mm(&weight.t(), Some(&bias)).unflatten_rows(&input)
             }
-            _ => input.times_matrix(&weight.t(), bias.as_ref()),
+            _ => input.matmul_2d(&weight.t(), bias.as_ref()),
         }
     }
 
@@ -32,37 +32,38 @@ impl Tensor {
         let rows = self.flatten_rows();
         let weight = weight.autocast_down();
         let rows = rows.autocast_down();
-        rows.product(&weight, bias.map(Self::autocast_down).as_ref()).unflatten_rows(self)
+        rows.mm(&weight, bias.map(Self::autocast_down).as_ref()).unflatten_rows(self)
     }
 
     /// `grouped_mm`: each of these rows times one of `[experts, outputs, inputs]`. Autocast has no say.
-    pub(crate) fn grouped_linear(&self, weights: &Self) -> Self {
+    pub(crate) fn grouped_mm(&self, weights: &Self) -> Self {
         let input = self.to(weights.dtype);
         let mut op = Op::new([&input, weights]);
         let [for_input, for_weights] = op.needs();
         if for_weights {
             op.save(&input);
         }
-        let product = |like: &Self, shape: &[u64]| {
+        let grouped_mm = |like: &Self, shape: &[u64]| {
             let result = like.new_empty(shape);
-            like.device().workspace(&[workspace_bytes(like.device().chip)]);
+            like.device().borrow_workspace(&[workspace_bytes(like.device().chip)]);
             result
         };
         op.save(weights);
-        let (rows, stack) = (input.layout, weights.layout);
-        op.finish(product(&input, &[input.rows(), weights.shape()[1]]), move |grad, _| {
-            let of_weights = for_weights.then(|| product(grad, stack.shape()));
-            [for_input.then(|| product(grad, rows.shape())), of_weights]
+        let input_layout = input.layout.clone();
+        let weights_layout = weights.layout.clone();
+        op.finish(grouped_mm(&input, &[input.rows(), weights.shape()[1]]), move |grad, _| {
+            let of_weights = for_weights.then(|| grouped_mm(grad, weights_layout.shape()));
+            [for_input.then(|| grouped_mm(grad, input_layout.shape())), of_weights]
         })
     }
 
     /// `torch.baddbmm` onto this frozen weight, of two thin factors.
-    pub(crate) fn plus_product(&self, up: &Self, down: &Self) -> Self {
+    pub(crate) fn baddbmm(&self, up: &Self, down: &Self) -> Self {
         let mut op = Op::new([up, down]);
         op.save(up);
         op.save(down);
         let sum = self.empty_like();
-        self.device().workspace(&[workspace_bytes(self.device().chip)]);
+        self.device().borrow_workspace(&[workspace_bytes(self.device().chip)]);
         op.finish(sum, |_, saved| [0, 1].map(|which| Some(saved[which].empty_like())))
     }
 
@@ -73,20 +74,20 @@ impl Tensor {
         let left = self.autocast_down();
         let [batch, heads, rows, inner] = left.dims();
         let left_stack = left.reshape(&[batch * heads, rows, inner]);
-        let right_stack = right.reshape(&[batch * heads, inner, right.width()]);
-        left_stack.product(&right_stack, None).reshape(&[batch, heads, rows, right.width()])
+        let right_stack = right.reshape(&[batch * heads, inner, right.columns()]);
+        left_stack.mm(&right_stack, None).reshape(&[batch, heads, rows, right.columns()])
     }
 
     /// The product of this tensor's rows with a matrix, as it is: autocast has no say.
-    pub(crate) fn times_matrix(&self, matrix: &Self, bias: Option<&Self>) -> Self {
+    pub(crate) fn matmul_2d(&self, matrix: &Self, bias: Option<&Self>) -> Self {
         if self.shape().len() == 2 {
-            return self.product(matrix, bias);
+            return self.mm(matrix, bias);
         }
-        self.flatten_rows().product(matrix, bias).unflatten_rows(self)
+        self.flatten_rows().mm(matrix, bias).unflatten_rows(self)
     }
 
     /// `mm`, `bmm` or `addmm`. Each factor is saved only if the other needs a gradient.
-    pub(crate) fn product(&self, right: &Self, bias: Option<&Self>) -> Self {
+    pub(crate) fn mm(&self, right: &Self, bias: Option<&Self>) -> Self {
         let mut op = Op::with_optional([bias, Some(self), Some(right)]);
         let [_, for_left, for_right] = op.needs();
         if for_right {
@@ -95,11 +96,11 @@ impl Tensor {
         if for_left {
             op.save(right);
         }
-        let output = self.new_empty(self.layout.narrow(self.last_dim(), right.width()).shape());
+        let output = self.with_columns(right.columns());
         let biased = bias.is_some();
         call_blas(&[self, right], biased && right.shape().iter().all(|&size| size > 1));
 
-        let (left, right) = (self.layout, right.layout);
+        let [left, right] = [self.layout.clone(), right.layout.clone()];
         op.finish(output, move |grad, saved| {
             let of_left = || for_left.then(|| grad.factor_gradient(&left, &saved[saved.len() - 1]));
             let of_right = || for_right.then(|| grad.factor_gradient(&right, &saved[0]));
@@ -128,7 +129,9 @@ impl Tensor {
 /// because neither its rows nor its columns are contiguous.
 fn call_blas(operands: &[&Tensor; 2], biased: bool) {
     let _copies = operands.map(|operand| {
-        let (shape, strides, last) = (operand.shape(), operand.layout.strides(), operand.last_dim());
+        let shape = operand.shape();
+        let strides = operand.layout.strides();
+        let last = operand.last_dim();
         let readable = |inner: usize, outer: usize| {
             (strides[inner] == 1 || shape[inner] == 1)
                 && (strides[outer] >= shape[inner] || shape[outer] == 1)
@@ -136,5 +139,5 @@ fn call_blas(operands: &[&Tensor; 2], biased: bool) {
         (!readable(last, last - 1) && !readable(last - 1, last)).then(|| operand.new_empty(shape))
     });
     let device = operands[0].device();
-    device.workspace(&[if biased { BIASED_WORKSPACE } else { workspace_bytes(device.chip) }]);
+    device.borrow_workspace(&[if biased { BIASED_WORKSPACE } else { workspace_bytes(device.chip) }]);
 }

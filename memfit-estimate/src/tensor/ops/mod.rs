@@ -1,4 +1,7 @@
 //! The operators. Each allocates what PyTorch's CUDA kernel does, in the same order.
+//!
+//! What an operator saves, and what its backward pass computes, is in PyTorch's `tools/autograd/derivatives.yaml`.
+//! Other paths here are under `aten/src/ATen/native/`.
 
 mod attention;
 mod chunked_loss;
@@ -8,15 +11,14 @@ mod in_place;
 mod index;
 mod matmul;
 mod memory_efficient;
-mod nf4;
 mod nn;
 mod pointwise;
+mod quantized;
 mod reduce;
 mod view;
 
-pub use attention::AttentionKernel;
-pub(crate) use attention::attention;
+pub(crate) use attention::scaled_dot_product_attention;
 pub(crate) use flash::flash_attention_2;
-pub(crate) use image::Window;
-pub(crate) use nf4::Nf4;
-pub(crate) use pointwise::Number;
+pub(crate) use image::Kernel2d;
+pub(crate) use pointwise::Scalar;
+pub(crate) use quantized::{Bnb4Bit, Bnb4BitWeight};

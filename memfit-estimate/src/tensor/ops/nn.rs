@@ -1,4 +1,6 @@
 //! The fused kernels of `torch.nn.functional`, other than attention.
+//!
+//! After `cuda/`: `Embedding.cu`, `layer_norm_kernel.cu`, `Dropout.cu`, `SoftMax.cu` and `Loss.cu`.
 
 use crate::tensor::autograd::Op;
 use crate::tensor::{DType, Tensor};
@@ -8,8 +10,9 @@ impl Tensor {
     pub(crate) fn embedding(&self, indices: &Self) -> Self {
         let mut op = Op::new([self]);
         op.save(indices);
-        let ([batch, tokens], table) = (indices.dims(), self.dims());
-        op.finish(self.new_empty(&[batch, tokens, self.width()]), move |grad, _| {
+        let [batch, tokens] = indices.dims();
+        let table = self.dims();
+        op.finish(self.new_empty(&[batch, tokens, self.columns()]), move |grad, _| {
             [Some(embedding_gradient(grad, table))]
         })
     }
@@ -19,15 +22,16 @@ impl Tensor {
         let input = self.autocast_up();
         let mut op = Op::with_optional([Some(&input), weight, bias]);
         op.save(&input);
-        let _packed = input.contiguous();
+        let _contiguous = input.contiguous();
         let output = input.new_empty(input.shape());
-        for statistic in &[(); 2].map(|()| Self::empty(self.device(), &[input.rows()], DType::F32)) {
-            op.save(statistic);
-        }
+        let mean = Self::empty(self.device(), &[input.rows()], DType::F32);
+        let rstd = mean.empty_like();
+        op.save(&mean);
+        op.save(&rstd);
         let [for_input, for_weight, for_bias] = op.needs();
         op.finish(output, move |grad, saved| {
-            let _packed = [grad.contiguous(), saved[0].contiguous()];
-            let vector = |needed: bool| needed.then(|| grad.new_empty(&[grad.width()]));
+            let _contiguous = [grad.contiguous(), saved[0].contiguous()];
+            let vector = |needed: bool| needed.then(|| grad.new_empty(&[grad.columns()]));
             [for_input.then(|| grad.new_empty(grad.shape())), vector(for_weight), vector(for_bias)]
         })
     }
@@ -74,30 +78,39 @@ impl Tensor {
         let mut likelihood = Op::new([&scores]);
         likelihood.save(&scores);
         likelihood.save(labels);
-        let [loss, total_weight] = [(); 2].map(|()| scores.new_empty(&[]));
+        let loss = scores.new_empty(&[]);
+        let total_weight = scores.new_empty(&[]);
         likelihood.save(&total_weight);
         likelihood.finish(loss, |_, saved| [Some(saved[0].empty_like())])
     }
 }
 
 /// The dense gradient of an embedding table. For many indices the kernel sorts them and sums runs of
-/// equal ones in fp32, in a buffer that it sizes for the worst case.
+/// equal ones in fp32, in a buffer that it sizes for the worst case (`cuda/EmbeddingBackwardKernel.cu`).
 fn embedding_gradient(grad: &Tensor, table: [u64; 2]) -> Tensor {
     const MOST_WITHOUT_SORTING: u64 = 3072;
     const ROWS_PER_PARTIAL_SUM: u64 = 10;
 
-    let (device, count, [entries, width]) = (grad.device(), grad.rows(), table);
-    let _packed = grad.contiguous();
+    let device = grad.device();
+    let count = grad.rows();
+    let [num_embeddings, embedding_dim] = table;
+    let _contiguous = grad.contiguous();
     if count <= MOST_WITHOUT_SORTING {
         return grad.new_empty(&table);
     }
     let indices = |count: u64| device.workspace(&[count, DType::I64.bytes()]);
-    let _sorted = [indices(count), indices(count)];
-    drop([indices(count), indices(2 * count)]);
+    let _sorted_indices = indices(count);
+    let _original_indices = indices(count);
+    let range = indices(count);
+    let sort_workspace = indices(2 * count);
+    drop((range, sort_workspace));
     let result = grad.new_empty(&table);
-    let distinct = count.min(entries);
+    let distinct = count.min(num_embeddings);
     let partial_sums = count / ROWS_PER_PARTIAL_SUM + distinct;
-    let _offsets = [indices(count), indices(distinct), indices(distinct), indices(partial_sums)];
-    device.workspace(&[partial_sums, width, DType::F32.bytes()]);
+    let _segment_offsets = indices(count);
+    let _partials_per_segment = indices(distinct);
+    let _partials_per_segment_offset = indices(distinct);
+    let _partial_segment_offset = indices(partial_sums);
+    device.borrow_workspace(&[partial_sums, embedding_dim, DType::F32.bytes()]);
     result
 }

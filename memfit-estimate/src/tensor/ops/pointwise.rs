@@ -2,25 +2,21 @@
 
 use std::ops::{Add, Mul};
 
+use crate::tensor::Tensor;
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
-use crate::tensor::{DType, Tensor};
 
 /// A Python number in a formula. Its value makes no difference to memory.
 #[derive(Clone, Copy)]
-pub(crate) struct Number;
+pub(crate) struct Scalar;
 
 impl Tensor {
-    pub(crate) fn promoted_with(&self, other: &Self) -> DType {
-        if self.dtype == other.dtype { self.dtype } else { DType::F32 }
-    }
-
     /// The result of a pointwise operator on two tensors, off the tape.
     pub(crate) fn broadcast_with(&self, other: &Self) -> Self {
         Self::with_layout(
             self.device(),
-            Layout::pointwise([&self.layout, &other.layout]),
-            self.promoted_with(other),
+            Layout::shared_pointwise([&self.layout, &other.layout]),
+            self.dtype.promote(other.dtype),
         )
     }
 
@@ -46,16 +42,16 @@ impl Tensor {
         })
     }
 
-    fn plus_number(&self, _: &Number) -> Self {
+    fn plus_scalar(&self, _: &Scalar) -> Self {
         self.copied_into(self.empty_like())
     }
 
-    fn times_number(&self, _: &Number) -> Self {
+    fn times_scalar(&self, _: &Scalar) -> Self {
         Op::new([self]).finish(self.empty_like(), |grad, _| [Some(grad.empty_like())])
     }
 
     pub(crate) fn neg(&self) -> Self {
-        self * Number
+        self * Scalar
     }
 
     /// To the power of a number.
@@ -65,14 +61,14 @@ impl Tensor {
         op.save(&base);
         op.finish(base.empty_like(), |grad, saved| {
             let lower_power = saved[0].empty_like();
-            [Some(grad * (&lower_power * Number))]
+            [Some(grad * (&lower_power * Scalar))]
         })
     }
 
     pub(crate) fn rsqrt(&self) -> Self {
         self.autocast_up().saving_output(|grad, output| {
             let cube = output.empty_like();
-            grad * Number * cube
+            grad * Scalar * cube
         })
     }
 
@@ -125,5 +121,5 @@ macro_rules! operator {
 
 operator!(Add::add(Tensor, &Tensor) = plus);
 operator!(Mul::mul(Tensor, &Tensor) = times);
-operator!(Add::add(Number) = plus_number);
-operator!(Mul::mul(Number) = times_number);
+operator!(Add::add(Scalar) = plus_scalar);
+operator!(Mul::mul(Scalar) = times_scalar);

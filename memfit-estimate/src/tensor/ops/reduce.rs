@@ -1,21 +1,22 @@
-//! Sums and means, with the staging buffer that CUDA's reduction kernel takes for tall inputs.
+//! Sums and means, with the staging buffer that CUDA's reduction kernel takes for tall inputs
+//! (`cuda/Reduce.cuh`).
 
 use crate::tensor::autograd::Op;
 use crate::tensor::{Chip, DType, Tensor};
 
 impl Tensor {
     /// The mean over the last dimension, which stays as one of size 1.
-    pub(crate) fn mean_of_rows(&self) -> Self {
-        let before = self.layout;
-        let output = self.new_empty(before.narrow(self.last_dim(), 1).shape());
+    pub(crate) fn mean_last_dim(&self) -> Self {
+        let before = self.layout.clone();
+        let output = self.with_columns(1);
         // The derivative is divided first and broadcast after, so it is no larger than the mean.
         Op::new([self]).finish(output, move |grad, _| [Some(grad.empty_like().expand(before.shape()))])
     }
 
     /// The sum over one dimension, which autocast takes in 32 bits. Its gradient is a view.
-    pub(crate) fn sum_over(&self, dim: usize) -> Self {
-        let (before, dtype) =
-            (self.layout, if self.device().is_autocasting() { DType::F32 } else { self.dtype });
+    pub(crate) fn sum(&self, dim: usize) -> Self {
+        let before = self.layout.clone();
+        let dtype = if self.device().is_autocasting() { DType::F32 } else { self.dtype };
         Op::new([self])
             .finish(Self::empty(self.device(), before.select(dim).shape(), dtype), move |grad, _| {
                 [Some(grad.reshape(before.narrow(dim, 1).shape()).expand(before.shape()))]
@@ -25,7 +26,7 @@ impl Tensor {
     /// Reduces to `shape`, over the dimensions that broadcasting would add. Off the tape.
     pub(crate) fn sum_to(&self, shape: &[u64]) -> Self {
         let output = self.new_empty(shape);
-        if output.width() > 1 {
+        if output.columns() > 1 {
             let columns = output.numel();
             let mut rows = self.numel() / columns;
             // The kernel indexes with 32 bits, so it takes a larger input in halves.
@@ -33,7 +34,7 @@ impl Tensor {
                 rows = rows.div_ceil(2);
             }
             let device = self.device();
-            device.workspace(&[staging_bytes(device.chip, rows, columns)]);
+            device.borrow_workspace(&[staging_bytes(device.chip, rows, columns)]);
         }
         output
     }
@@ -50,7 +51,8 @@ fn staging_bytes(chip: Chip, rows: u64, columns: u64) -> u64 {
     let lanes = 1 << columns.trailing_zeros().min(2);
     let threads = THREADS / lanes;
     let capped_power_of_two = |n: u64| 1 << n.clamp(1, threads).ilog2();
-    let (across, down): (u64, u64) = (capped_power_of_two(columns / lanes), capped_power_of_two(rows));
+    let across: u64 = capped_power_of_two(columns / lanes);
+    let down: u64 = capped_power_of_two(rows);
     let height = down.min(threads / across.min(WARP));
     let width = across.min(threads / height);
 

@@ -1,4 +1,8 @@
 //! Operators that rearrange a tensor. Views are free going forward, but often not going back.
+//!
+//! After `TensorShape.cpp`.
+
+use std::rc::Rc;
 
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
@@ -6,28 +10,42 @@ use crate::tensor::{DType, Tensor};
 
 impl Tensor {
     /// The same memory under another layout, off the tape.
-    pub(super) fn alias(&self, layout: Layout) -> Self {
-        Self { storage: self.storage.clone(), layout, dtype: self.dtype, is_view: true, origin: None }
+    pub(super) fn alias(&self, layout: impl Into<Rc<Layout>>) -> Self {
+        Self {
+            storage: self.storage.clone(),
+            layout: layout.into(),
+            dtype: self.dtype,
+            is_view: true,
+            origin: None,
+        }
     }
 
     /// A view if the strides allow it, and otherwise a copy.
     pub(crate) fn reshape(&self, shape: &[u64]) -> Self {
-        let output = match self.layout.view(shape) {
+        let before = self.layout.clone();
+        let output = self.reshaped(Rc::new(Layout::contiguous(shape)));
+        Op::new([self]).finish(output, move |grad, _| [Some(grad.reshaped(Layout::standard_like(before)))])
+    }
+
+    /// The same off the tape, for the `standard` layout of the new shape.
+    fn reshaped(&self, standard: Rc<Layout>) -> Self {
+        if self.layout.is_contiguous() {
+            return self.alias(standard);
+        }
+        match self.layout.view(standard.shape()) {
             Some(layout) => self.alias(layout),
-            None => self.new_empty(shape),
-        };
-        let before = self.layout;
-        Op::new([self]).finish(output, move |grad, _| [Some(grad.reshape(before.shape()))])
+            None => Self::with_layout(self.device(), standard, self.dtype),
+        }
     }
 
     /// This tensor as a matrix, with all dimensions but the last as its rows.
     pub(crate) fn flatten_rows(&self) -> Self {
-        self.reshape(&[self.rows(), self.width()])
+        self.reshape(&[self.rows(), self.columns()])
     }
 
     /// Undoes [`Self::flatten_rows`] of `like`, keeping this tensor's width.
     pub(crate) fn unflatten_rows(&self, like: &Self) -> Self {
-        self.reshape(like.layout.narrow(like.last_dim(), self.width()).shape())
+        self.reshape(like.layout.narrow(like.last_dim(), self.columns()).shape())
     }
 
     pub(crate) fn transpose(&self, a: usize, b: usize) -> Self {
@@ -44,7 +62,8 @@ impl Tensor {
 
     /// Swaps the last two dimensions.
     pub(crate) fn t(&self) -> Self {
-        self.transpose(self.last_dim() - 1, self.last_dim())
+        let output = self.alias(self.layout.transpose(self.last_dim() - 1, self.last_dim()));
+        Op::new([self]).finish(output, |grad, _| [Some(grad.t())])
     }
 
     pub(crate) fn expand(&self, shape: &[u64]) -> Self {
@@ -66,21 +85,22 @@ impl Tensor {
     }
 
     fn part(&self, layout: Layout) -> Self {
-        let whole = self.layout;
+        let whole = self.layout.clone();
         Op::new([self]).finish(self.alias(layout), move |grad, _| [Some(grad.new_empty(whole.shape()))])
     }
 
     /// Equal parts of the last dimension. Their gradients are joined in one go.
     pub(crate) fn chunk<const PARTS: usize>(&self) -> [Self; PARTS] {
-        let whole = self.layout;
-        let part = whole.narrow(self.last_dim(), self.width() / PARTS as u64);
+        let whole = self.layout.clone();
+        let part = whole.narrow(self.last_dim(), self.columns() / PARTS as u64);
         let parts: [Self; PARTS] = std::array::from_fn(|_| self.alias(part));
         Op::new([self]).finish_many(parts, move |grads, _| [Some(grads[0].new_empty(whole.shape()))])
     }
 
     /// Parts of the first dimension, of `size` each but for the last.
     pub(crate) fn split(&self, size: u64) -> Vec<Self> {
-        let (whole, all) = (self.layout, self.shape()[0]);
+        let whole = self.layout.clone();
+        let all = self.shape()[0];
         let parts: Vec<Self> = (0..all.div_ceil(size))
             .map(|part| self.alias(whole.narrow(0, size.min(all - part * size))))
             .collect();
@@ -88,8 +108,8 @@ impl Tensor {
     }
 
     /// `torch.cat` of any number of matrices, along their rows.
-    pub(crate) fn stack_rows(parts: &[Self]) -> Self {
-        let all = parts[0].new_empty(&[parts.iter().map(Self::rows).sum(), parts[0].width()]);
+    pub(crate) fn cat_rows(parts: &[Self]) -> Self {
+        let all = parts[0].new_empty(&[parts.iter().map(Self::rows).sum(), parts[0].columns()]);
         parts.iter().fold(all, |all, part| {
             let rows = part.rows();
             Op::new([&all, part])
@@ -97,20 +117,23 @@ impl Tensor {
         })
     }
 
-    /// This tensor and `other`, joined along the last dimension.
-    pub(crate) fn cat(&self, other: &Self) -> Self {
-        Self::join(&[self, other], self.last_dim())
+    /// `torch.cat` of `earlier` entries of a dimension, which need no gradient, and this tensor.
+    pub(crate) fn cat_after(&self, earlier: u64, dim: usize) -> Self {
+        let size = self.shape()[dim];
+        let output = self.new_empty(self.layout.narrow(dim, earlier.saturating_add(size)).shape());
+        Op::new([self]).finish(output, move |grad, _| [Some(grad.alias(grad.layout.narrow(dim, size)))])
     }
 
     /// `torch.cat`. Images keep their channels last only if all have them so.
-    pub(crate) fn join<const N: usize>(parts: &[&Self; N], dim: usize) -> Self {
-        let (first, sizes) = (parts[0], parts.map(|part| part.shape()[dim]));
+    pub(crate) fn cat<const N: usize>(parts: &[&Self; N], dim: usize) -> Self {
+        let first = parts[0];
+        let sizes = parts.map(|part| part.shape()[dim]);
         let joined = first.layout.narrow(dim, sizes.iter().sum());
         let layout = match joined.shape().try_into() {
             Ok(shape) => Layout::image(shape, parts.iter().all(|part| part.layout.has_channels_last())),
             Err(_) => Layout::contiguous(joined.shape()),
         };
-        let output = Self::with_layout(first.device(), layout, first.promoted_with(parts[N - 1]));
+        let output = Self::with_layout(first.device(), layout, first.dtype.promote(parts[N - 1].dtype));
         Op::new(*parts)
             .finish(output, move |grad, _| sizes.map(|size| Some(grad.alias(grad.layout.narrow(dim, size)))))
     }
@@ -122,7 +145,7 @@ impl Tensor {
 
     /// `F.pad`, which copies even if there is nothing to add.
     pub(crate) fn pad_to(&self, shape: &[u64]) -> Self {
-        let before = self.layout;
+        let before = self.layout.clone();
         let resized =
             |x: &Self, shape: &[u64]| if x.shape() == shape { x.empty_like() } else { x.new_empty(shape) };
         Op::new([self]).finish(resized(self, shape), move |grad, _| [Some(resized(grad, before.shape()))])
@@ -153,14 +176,14 @@ impl Tensor {
         Op::new([self]).finish(output, |grad, _| [Some(grad.clone())])
     }
 
-    /// Repeats each head of `[batch, heads, tokens, width]`, for grouped-query attention.
-    pub(crate) fn repeat_heads(&self, times: u64) -> Self {
+    /// Repeats each head of `[batch, heads, tokens, head_dim]`, for grouped-query attention.
+    pub(crate) fn repeat_kv(&self, times: u64) -> Self {
         if times == 1 {
             return self.clone();
         }
-        let [batch, heads, tokens, width] = self.dims();
-        self.reshape(&[batch, heads, 1, tokens, width])
-            .expand(&[batch, heads, times, tokens, width])
-            .reshape(&[batch, heads * times, tokens, width])
+        let [batch, heads, tokens, head_dim] = self.dims();
+        self.reshape(&[batch, heads, 1, tokens, head_dim])
+            .expand(&[batch, heads, times, tokens, head_dim])
+            .reshape(&[batch, heads * times, tokens, head_dim])
     }
 }

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
 
-use super::entries;
-use crate::gauge::{bytes_field, field};
-use crate::{Process, Reading};
+use crate::device::Process;
+use crate::kernel_file::{bytes_field, entries, field};
+use crate::reading::Reading;
 
 /// The processes that we may inspect and that have this card open, with what they hold in `region`.
 pub(super) fn processes(root: &Path, pci_id: &str, region: &str) -> Vec<Process> {

@@ -6,35 +6,42 @@ use std::fs;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::{Answer, Driver, Meter, Places, UNNAMED, entries};
-use crate::gauge::{Gauge, bytes_field, field};
-use crate::{Error, Gpu, Kind, Process, Reading, Usage, Vendor};
+use super::{Answer, Meter, Paths};
+use crate::device::{Driver, Gpu, Kind, Process, UNNAMED, Usage, Vendor};
+use crate::kernel_file::{KernelFile, bytes_field, entries, field};
+use crate::reading::{Error, Reading};
 
 const SOURCE: &str = "amdgpu sysfs";
 /// The error for a file's mode. A cgroup that withholds a device gives another.
 const EACCES: i32 = 13;
 
-pub(super) fn list(places: &Places) -> Answer {
+pub(super) fn list(paths: &Paths) -> Answer {
     let number = |name: &str| name.strip_prefix("card")?.parse().ok();
     let mut numbers: Vec<u32> =
-        entries(&places.root.join("sys/class/drm")).filter_map(|(name, _)| number(&name)).collect();
+        entries(&paths.root.join("sys/class/drm")).filter_map(|(name, _)| number(&name)).collect();
     numbers.sort_unstable();
     let cards: Vec<Gpu> = numbers
         .into_iter()
-        .filter_map(|number| Some(Card::open(&places.root, number)?.describe(number)))
+        .filter_map(|number| Some(Card::open(&paths.root, number)?.describe(number)))
         .collect();
     if cards.is_empty() { Err(Error::Unavailable("no card uses it".to_owned())) } else { Ok(cards) }
 }
 
-pub(super) fn open(places: &Places, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
-    let card = Card::open(&places.root, gpu.address.card);
+pub(super) fn open(paths: &Paths, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
+    let card = Card::open(&paths.root, gpu.address.card);
     Ok(Box::new(card.ok_or_else(|| Error::Failed(format!("{} is gone", gpu.name)))?))
 }
 
 /// The card's own memory (VRAM), or the host's RAM as the card may map it (GTT).
 struct Pool {
-    total: Gauge,
-    used: Gauge,
+    total: KernelFile,
+    used: KernelFile,
+}
+
+struct Figures {
+    total: u64,
+    used: u64,
+    free: u64,
 }
 
 struct Card {
@@ -51,11 +58,12 @@ impl Card {
     fn open(root: &Path, number: u32) -> Option<Self> {
         let folder = root.join(format!("sys/class/drm/card{number}/device"));
         let pool = |name: &str| {
-            let [total, used] =
-                ["total", "used"].map(|figure| Gauge::open(folder.join(format!("mem_info_{name}_{figure}"))));
+            let [total, used] = ["total", "used"]
+                .map(|figure| KernelFile::open(folder.join(format!("mem_info_{name}_{figure}"))));
             Pool { total, used }
         };
-        let (mut vram, mut gtt) = (pool("vram"), pool("gtt"));
+        let mut vram = pool("vram");
+        let mut gtt = pool("gtt");
         let uevent = fs::read_to_string(folder.join("uevent")).unwrap_or_default();
         if !uevent.lines().any(|line| line == "DRIVER=amdgpu") {
             return None;
@@ -74,7 +82,7 @@ impl Card {
         };
         let name = text("product_name")
             .unwrap_or_else(|| format!("{UNNAMED} AMD GPU {}", text("device").unwrap_or_default()));
-        let mut gpu = Gpu::unread(
+        let mut gpu = Gpu::unmeasured(
             Driver::Amdgpu,
             number,
             name,
@@ -91,16 +99,17 @@ impl Card {
         gpu.kind = if self.shares_host_memory { Kind::Unified } else { Kind::Discrete };
 
         let figures = self.figures();
-        [gpu.total, gpu.used, gpu.free] =
-            [0, 1, 2].map(|which| Reading::from_result(figures.as_ref().map(|all| all[which]), SOURCE));
+        gpu.total = Reading::from_result(figures.as_ref().map(|figures| figures.total), SOURCE);
+        gpu.used = Reading::from_result(figures.as_ref().map(|figures| figures.used), SOURCE);
+        gpu.free = Reading::from_result(figures.as_ref().map(|figures| figures.free), SOURCE);
         gpu.processes = self.processes();
         gpu
     }
 
-    /// Total, used and free.
-    fn figures(&mut self) -> Result<[u64; 3], Error> {
-        let (total, used) = (self.pool.total.number()?, self.pool.used.number()?);
-        Ok([total, used, total.saturating_sub(used)])
+    fn figures(&mut self) -> Result<Figures, Error> {
+        let total = self.pool.total.number()?;
+        let used = self.pool.used.number()?;
+        Ok(Figures { total, used, free: total.saturating_sub(used) })
     }
 
     /// `/sys` shows all of the host's cards, even where a container or Slurm grants only some.
@@ -114,12 +123,12 @@ impl Card {
     fn rocm_node(&self) -> Option<u64> {
         entries(&self.root.join("sys/class/kfd/kfd/topology/nodes")).find_map(|(node, path)| {
             let properties = fs::read_to_string(path.join("properties")).ok()?;
-            let (domain, location) =
-                (bytes_field(&properties, "domain").unwrap_or(0), bytes_field(&properties, "location_id")?);
+            let domain = bytes_field(&properties, "domain").unwrap_or(0);
+            let location = bytes_field(&properties, "location_id")?;
             let pci_id =
                 format!("{domain:04x}:{:02x}:{:02x}.{}", location >> 8, (location >> 3) & 31, location & 7);
             let is_gpu = field(&properties, "simd_count") != Some("0");
-            node.parse().ok().filter(|_| is_gpu && self.pci_id == Some(pci_id))
+            if is_gpu && self.pci_id == Some(pci_id) { node.parse().ok() } else { None }
         })
     }
 }
@@ -136,7 +145,7 @@ fn is_apu(folder: &Path) -> bool {
 
 impl Meter for Card {
     fn usage(&mut self) -> Result<Usage, Error> {
-        let [_, used, free] = self.figures()?;
+        let Figures { used, free, .. } = self.figures()?;
         Ok(Usage { used_bytes: Some(used), free_bytes: Some(free) })
     }
 

@@ -3,7 +3,8 @@
 use std::fs;
 use std::path::Path;
 
-use crate::{Driver, Error, Gpu, Kind, Vendor};
+use crate::device::{Driver, Gpu, Kind, Vendor};
+use crate::reading::Error;
 
 /// Each chip's name in the device tree, with its compute capability.
 const CHIPS: [(&str, (u8, u8)); 4] =
@@ -23,6 +24,6 @@ pub(super) fn gpu(root: &Path, why_no_nvml: &Error) -> Gpu {
     Gpu {
         kind: Kind::Unified,
         compute_capability: CHIPS.iter().find(|(chip, _)| compatible.contains(chip)).map(|&(_, it)| it),
-        ..Gpu::unread(Driver::Nvml, 0, name, Vendor::Nvidia, why_no_nvml)
+        ..Gpu::unmeasured(Driver::Nvml, 0, name, Vendor::Nvidia, why_no_nvml)
     }
 }

@@ -7,18 +7,19 @@ use nvml_wrapper::enum_wrappers::device::Clock;
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 
-use super::{Answer, Driver, Meter, Places, UNLOADABLE, UNNAMED};
-use crate::{Error, Gpu, Kind, Process, Reading, Usage, Vendor};
+use super::{Answer, Meter, Paths, UNLOADABLE};
+use crate::device::{Driver, Gpu, Kind, Process, UNNAMED, Usage, Vendor};
+use crate::reading::{Error, Reading};
 
 const SOURCE: &str = "NVML";
 /// The compute capabilities of the chips that share the host's memory: each Jetson, and the GB10.
 const UNIFIED_CHIPS: [(u8, u8); 6] = [(5, 3), (6, 2), (7, 2), (8, 7), (11, 0), (12, 1)];
 
-pub(super) fn list(places: &Places) -> Answer {
-    let is_jetson = jetson::is_here(&places.root);
-    let nvml = match load(places) {
+pub(super) fn list(paths: &Paths) -> Answer {
+    let is_jetson = jetson::is_here(&paths.root);
+    let nvml = match load(paths) {
         Err(reason @ Error::Unavailable(_)) if is_jetson => {
-            return Ok(vec![jetson::gpu(&places.root, &reason)]);
+            return Ok(vec![jetson::gpu(&paths.root, &reason)]);
         }
         loaded => loaded?,
     };
@@ -31,7 +32,7 @@ pub(super) fn list(places: &Places) -> Answer {
                 gpus.push(Gpu {
                     hidden_because: Some(error.to_string()),
                     is_locked: true,
-                    ..unread(number, &error)
+                    ..unmeasured(number, &error)
                 });
             }
         }
@@ -39,16 +40,20 @@ pub(super) fn list(places: &Places) -> Answer {
     Ok(gpus)
 }
 
-pub(super) fn open(places: &Places, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
-    let (card, slice, is_unified) = (gpu.address.card, gpu.address.slice, gpu.kind == Kind::Unified);
-    let meter = OpenDevice { nvml: load(places)?, card, slice, is_unified };
+pub(super) fn open(paths: &Paths, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
+    let meter = OpenDevice {
+        nvml: load(paths)?,
+        card: gpu.address.card,
+        slice: gpu.address.slice,
+        is_unified: gpu.kind == Kind::Unified,
+    };
     meter.device()?;
     Ok(Box::new(meter))
 }
 
-fn load(places: &Places) -> Result<Nvml, Error> {
+fn load(paths: &Paths) -> Result<Nvml, Error> {
     let mut builder = Nvml::builder();
-    if let Some(library) = &places.nvml_library {
+    if let Some(library) = &paths.nvml_library {
         builder.lib_path(library.as_os_str());
     }
     builder.init().map_err(|error| match error {
@@ -57,10 +62,10 @@ fn load(places: &Places) -> Result<Nvml, Error> {
     })
 }
 
-/// NVML's error in plain words, with the mend for the common ones.
+/// NVML's error in plain words, with the fix for the common ones.
 fn explain(error: NvmlError) -> Error {
-    let (unavailable, failed) =
-        (|text: &str| Error::Unavailable(text.into()), |text: &str| Error::Failed(text.into()));
+    let unavailable = |text: &str| Error::Unavailable(text.into());
+    let failed = |text: &str| Error::Failed(text.into());
     match error {
         NvmlError::LibloadingError(error) if error.to_string().contains("No such file") || cfg!(windows) => {
             unavailable("no NVIDIA driver is installed")
@@ -81,8 +86,8 @@ fn explain(error: NvmlError) -> Error {
     }
 }
 
-fn unread(number: u32, reason: &Error) -> Gpu {
-    Gpu::unread(Driver::Nvml, number, format!("{UNNAMED} NVIDIA GPU {number}"), Vendor::Nvidia, reason)
+fn unmeasured(number: u32, reason: &Error) -> Gpu {
+    Gpu::unmeasured(Driver::Nvml, number, format!("{UNNAMED} NVIDIA GPU {number}"), Vendor::Nvidia, reason)
 }
 
 fn card_and_slices(device: &Device, number: u32, is_jetson: bool) -> Vec<Gpu> {
@@ -99,7 +104,7 @@ fn card_and_slices(device: &Device, number: u32, is_jetson: bool) -> Vec<Gpu> {
     if healthy && card.compute_capability.map_or(is_jetson, |capability| UNIFIED_CHIPS.contains(&capability))
     {
         card.kind = Kind::Unified;
-        card.free = Reading::absent("the host's figure holds, since only that counts the file cache as room");
+        card.free = Reading::absent("it shares the host's RAM, so see the host's available memory");
     }
     if !device.mig_mode().is_ok_and(|mode| mode.current == 1) {
         return vec![card];
@@ -129,7 +134,7 @@ fn describe(device: &Device, number: u32) -> Gpu {
         _ => Ok(memory),
     });
     let too_old = explain(NvmlError::FunctionNotFound);
-    let mut gpu = unread(number, memory.as_ref().err().unwrap_or(&too_old));
+    let mut gpu = unmeasured(number, memory.as_ref().err().unwrap_or(&too_old));
     if let Ok(memory) = memory {
         [gpu.total, gpu.used, gpu.free] =
             [memory.total, memory.used, memory.free].map(|bytes| Reading::measured(bytes, SOURCE));
@@ -145,7 +150,7 @@ fn processes(device: &Device) -> Result<Vec<Process>, Error> {
     let process = |(pid, bytes): (u32, Option<u64>)| Process {
         pid,
         used: Reading::from_result(
-            bytes.ok_or("the driver gives no bytes by process, as under WSL and Windows"),
+            bytes.ok_or("the driver does not report memory per process, as under WSL and Windows"),
             SOURCE,
         ),
     };

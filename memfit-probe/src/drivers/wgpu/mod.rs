@@ -11,8 +11,9 @@ use wgpu::{
     Adapter, AdapterInfo, Backend, Backends, DeviceType, Instance, InstanceDescriptor, InstanceFlags,
 };
 
-use super::{Answer, Driver, Meter, Places};
-use crate::{Error, Gpu, Kind, Process, Reading, Usage, Vendor};
+use super::{Answer, Meter, Paths};
+use crate::device::{Driver, Gpu, Kind, Process, Usage, Vendor};
+use crate::reading::{Error, Reading};
 
 /// An adapter's device-local memory.
 #[derive(Clone, Copy)]
@@ -34,7 +35,7 @@ trait Native: Send {
     }
 }
 
-pub(super) fn list(_: &Places) -> Answer {
+pub(super) fn list(_: &Paths) -> Answer {
     let gpus: Vec<Gpu> =
         (0..).zip(adapters()).map(|(number, (info, native))| describe(number, &info, &*native)).collect();
     if gpus.is_empty() {
@@ -44,7 +45,7 @@ pub(super) fn list(_: &Places) -> Answer {
     }
 }
 
-pub(super) fn open(_: &Places, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
+pub(super) fn open(_: &Paths, gpu: &Gpu) -> Result<Box<dyn Meter>, Error> {
     match adapters().into_iter().nth(gpu.address.card as usize) {
         Some((info, native)) if info.name == gpu.name => Ok(Box::new(native)),
         _ => Err(Error::Failed(format!("{} is gone", gpu.name))),
@@ -61,12 +62,12 @@ fn adapters() -> Vec<(AdapterInfo, Box<dyn Native>)> {
     let adapters = pollster::block_on(Instance::new(descriptor).enumerate_adapters(Backends::PRIMARY));
     let infos: Vec<AdapterInfo> = adapters.iter().map(Adapter::get_info).collect();
     // Windows shows a card through both of its backends, and only Vulkan's has an id of its own.
-    let is_double = |info: &AdapterInfo| {
+    let is_duplicate = |info: &AdapterInfo| {
         let same_chip = |other: &AdapterInfo| (other.vendor, other.device) == (info.vendor, info.device);
         info.backend == Backend::Dx12
             && infos.iter().any(|other| other.backend == Backend::Vulkan && same_chip(other))
     };
-    let singles = infos.iter().zip(adapters).filter(|(info, _)| !is_double(info));
+    let singles = infos.iter().zip(adapters).filter(|(info, _)| !is_duplicate(info));
     singles.filter_map(|(info, adapter)| Some((info.clone(), native(adapter, info.backend)?))).collect()
 }
 
@@ -94,7 +95,7 @@ fn describe(number: u32, info: &AdapterInfo, native: &dyn Native) -> Gpu {
         _ if info.vendor == 0x106b || info.name.starts_with("Apple") => Vendor::Apple,
         _ => Vendor::Other,
     };
-    let mut gpu = Gpu::unread(Driver::Wgpu, number, info.name.clone(), vendor, &own_use_only());
+    let mut gpu = Gpu::unmeasured(Driver::Wgpu, number, info.name.clone(), vendor, &own_use_only());
     gpu.kind = match info.device_type {
         DeviceType::DiscreteGpu => Kind::Discrete,
         DeviceType::IntegratedGpu => Kind::Unified,
@@ -106,13 +107,14 @@ fn describe(number: u32, info: &AdapterInfo, native: &dyn Native) -> Gpu {
         format!("GPU-{}-{}-{}-{}-{}", &hex[..8], &hex[8..12], &hex[12..16], &hex[16..20], &hex[20..])
     });
     // For DX12, wgpu looks this up by the chip's type, so that twin cards get the same one.
-    gpu.pci_id =
-        Some(info.device_pci_bus_id.clone()).filter(|id| !id.is_empty() && info.backend == Backend::Vulkan);
+    if info.backend == Backend::Vulkan && !info.device_pci_bus_id.is_empty() {
+        gpu.pci_id = Some(info.device_pci_bus_id.clone());
+    }
 
-    let ([total, free], memory) =
-        (native.sources(), native.memory().ok_or("the adapter reports no memory of its own"));
-    gpu.total = Reading::from_result(memory.map(|memory| memory.total), total);
-    gpu.free = Reading::from_result(memory.and_then(|memory| memory.free), free);
+    let [total_source, free_source] = native.sources();
+    let memory = native.memory().ok_or("the adapter reports no memory of its own");
+    gpu.total = Reading::from_result(memory.map(|memory| memory.total), total_source);
+    gpu.free = Reading::from_result(memory.and_then(|memory| memory.free), free_source);
     gpu
 }
 

@@ -12,8 +12,7 @@ pub(super) struct Vulkan {
     _adapter: Adapter,
     instance: ash::Instance,
     device: vk::PhysicalDevice,
-    /// Whether the calls of Vulkan 1.1 may be made.
-    is_modern: bool,
+    has_vulkan_1_1: bool,
     has_budget: bool,
 }
 
@@ -21,14 +20,16 @@ impl Vulkan {
     pub(super) fn new(adapter: Adapter) -> Option<Self> {
         // SAFETY: nothing is destroyed through the raw adapter, and it outlives the copied handles.
         let raw = unsafe { adapter.as_hal::<api::Vulkan>() }?;
-        let (shared, capabilities) = (raw.shared_instance(), raw.physical_device_capabilities());
-        let is_modern =
+        let shared = raw.shared_instance();
+        let capabilities = raw.physical_device_capabilities();
+        let has_vulkan_1_1 =
             shared.instance_api_version().min(capabilities.properties().api_version) >= vk::API_VERSION_1_1;
         // wgpu hides the extension on AMD's RADV driver, which has a fault in it.
-        let has_budget = is_modern && capabilities.supports_extension(ash::ext::memory_budget::NAME);
-        let (instance, device) = (shared.raw_instance().clone(), raw.raw_physical_device());
+        let has_budget = has_vulkan_1_1 && capabilities.supports_extension(ash::ext::memory_budget::NAME);
+        let instance = shared.raw_instance().clone();
+        let device = raw.raw_physical_device();
         drop(raw);
-        Some(Self { _adapter: adapter, instance, device, is_modern, has_budget })
+        Some(Self { _adapter: adapter, instance, device, has_vulkan_1_1, has_budget })
     }
 }
 
@@ -58,7 +59,7 @@ impl Native for Vulkan {
     }
 
     fn uuid(&self) -> Option<[u8; 16]> {
-        self.is_modern.then(|| {
+        self.has_vulkan_1_1.then(|| {
             let mut ids = vk::PhysicalDeviceIDProperties::default();
             let mut chain = vk::PhysicalDeviceProperties2::default().push_next(&mut ids);
             // SAFETY: the handles are valid, and the call and the chained struct are part of Vulkan 1.1.

@@ -59,7 +59,7 @@ def _guarded(system: Any, endpoint: str | None) -> Any:
         endpoint = endpoint or os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
     url = endpoint or _HOSTS[system.type_name]
     url = url if "://" in url else f"https://{url}"
-    return system if hosts.is_open_url(url) else fs.PyFileSystem(_Handler(system, url))
+    return system if hosts.is_allowed_url(url) else fs.PyFileSystem(_Handler(system, url))
 
 
 class _Handler(_Base):  # type: ignore[misc]
@@ -98,7 +98,7 @@ class _Handler(_Base):  # type: ignore[misc]
         return self._holder(path).open_input_file(path)
 
     def create_dir(self, path: str, recursive: bool = True) -> None:
-        hosts.tell_url(self._url)
+        hosts.note_blocked_url(self._url)
         self._local.create_dir(path)
 
     def open_output_stream(self, path: str, metadata: Any = None) -> Any:
@@ -114,6 +114,6 @@ class _Handler(_Base):  # type: ignore[misc]
     move = copy_file
 
     def _delete(self, *args: Any, **kwargs: Any) -> None:
-        hosts.tell_url(self._url)
+        hosts.note_blocked_url(self._url)
 
     delete_file = delete_dir = delete_dir_contents = delete_root_dir_contents = _delete

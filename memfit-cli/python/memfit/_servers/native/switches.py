@@ -56,9 +56,9 @@ def _in_mode(
 ) -> Callable[..., Any]:
     @functools.wraps(start)
     def start_in_mode(*args: Any, **given: Any) -> Any:
-        if (harmless := mode(given)) and not hosts.is_open_url(url(given)):
+        if (harmless := mode(given)) and not hosts.is_allowed_url(url(given)):
             if given.get("mode") not in ("offline", "disabled", "local"):
-                hosts.tell_url(url(given))
+                hosts.note_blocked_url(url(given))
             given["mode"] = harmless
         return start(*args, **given)
 

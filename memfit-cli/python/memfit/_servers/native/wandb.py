@@ -1,7 +1,7 @@
 """W&B sends through wandb-core, a Go program.
 
 That program is told that every run is offline. The Python side still takes the run to be online, so
-artifacts can be used. Its calls to the public API are passed on only if they ask.
+artifacts can be used. Its calls to the public API are passed on only if they read.
 """
 
 from __future__ import annotations
@@ -25,9 +25,9 @@ def keep_runs_offline(module: Any) -> None:
 
     def offline_proto(self: Any) -> Any:
         proto = to_proto(self)
-        if not hosts.is_open_url(self.base_url):
+        if not hosts.is_allowed_url(self.base_url):
             if not self._offline:
-                hosts.tell_url(self.base_url)
+                hosts.note_blocked_url(self.base_url)
             proto._offline.value = True
             if hasattr(proto, "x_skip_transaction_log"):
                 proto.x_skip_transaction_log.value = False
@@ -41,7 +41,7 @@ def name_runs(module: Any) -> None:
     set_run = module.Run._set_run_obj
 
     def set_named_run(self: Any, record: Any) -> None:
-        if not self._settings._offline and not hosts.is_open_url(self._settings.base_url):
+        if not self._settings._offline and not hosts.is_allowed_url(self._settings.base_url):
             record.display_name = record.display_name or f"memfit-{record.run_id}"
             record.project = record.project or "uncategorized"
             with suppress(Exception):
@@ -52,7 +52,7 @@ def name_runs(module: Any) -> None:
     module.Run._set_run_obj = set_named_run
 
 
-def hold_api_writes(module: Any) -> None:
+def block_api_writes(module: Any) -> None:
     """wandb/sdk/lib/service/service_connection.py. Older versions call the API through requests."""
     connection = module.ServiceConnection
     if not hasattr(connection, "api_init_request"):
@@ -60,21 +60,21 @@ def hold_api_writes(module: Any) -> None:
     start, send, send_async = connection.api_init_request, connection.api_request, connection.api_request_async
     open_apis = set()
 
-    def holds(request: Any) -> bool:
+    def is_blocked(request: Any) -> bool:
         kinds = [field.name for field, _ in request.ListFields() if field.name != "api_id"]
-        if kinds == ["graphql_request"] and verbs.graphql_asks(request.graphql_request.query):
+        if kinds == ["graphql_request"] and verbs.is_graphql_read(request.graphql_request.query):
             return False
         return getattr(request, "api_id", None) not in open_apis and not all(k.startswith(_ASKING) for k in kinds)
 
     def api_init_request(self: Any, settings: Any) -> Any:
         settings._offline.value = settings.mode.value in ("offline", "dryrun")
         response = start(self, settings)
-        if hosts.is_open_url(settings.base_url.value):
+        if hosts.is_allowed_url(settings.base_url.value):
             open_apis.add(getattr(response, "api_id", None))
         return response
 
     def api_request(self: Any, api_request: Any, *args: Any, **kwargs: Any) -> Any:
-        if not holds(api_request):
+        if not is_blocked(api_request):
             return send(self, api_request, *args, **kwargs)
         response = module.wandb_api_pb2.ApiResponse()
         if api_request.HasField("graphql_request"):
@@ -82,17 +82,19 @@ def hold_api_writes(module: Any) -> None:
         return response
 
     async def api_request_async(self: Any, api_request: Any) -> Any:
-        if holds(api_request):
+        if is_blocked(api_request):
             raise module.WandbApiFailedError("memfit does not send this request in a trial")
         return await send_async(self, api_request)
 
     connection.api_request, connection.api_request_async = api_request, api_request_async
     if publish := getattr(connection, "api_publish", None):
-        connection.api_publish = lambda self, api_request: None if holds(api_request) else publish(self, api_request)
+        connection.api_publish = lambda self, api_request: (
+            None if is_blocked(api_request) else publish(self, api_request)
+        )
     connection.api_init_request = api_init_request  # Last, so that a fault above leaves the API offline.
 
 
-def pretend_artifacts(wandb: Any) -> None:
+def mock_artifacts(wandb: Any) -> None:
     """wandb/sdk/artifacts/artifact.py: an offline run never finishes logging an artifact, so we do."""
     artifact_class, run_class = wandb.Artifact, wandb.sdk.wandb_run.Run
     log, use = run_class._log_artifact, run_class.use_artifact
@@ -100,12 +102,12 @@ def pretend_artifacts(wandb: Any) -> None:
     update = artifact_class._update
     logged: dict[str, Any] = {}
 
-    def is_open() -> bool:
-        return hosts.is_open_url((wandb.run or wandb.setup()).settings.base_url)
+    def is_allowed() -> bool:
+        return hosts.is_allowed_url((wandb.run or wandb.setup()).settings.base_url)
 
     def log_artifact(self: Any, *args: Any, **kwargs: Any) -> Any:
         artifact = log(self, *args, **kwargs)
-        if not hosts.is_open_url(self.settings.base_url) and artifact.is_draft():
+        if not hosts.is_allowed_url(self.settings.base_url) and artifact.is_draft():
             logged[artifact.name] = artifact
             artifact._memfit_run = self.entity, self.project
         return artifact
@@ -139,5 +141,5 @@ def pretend_artifacts(wandb: Any) -> None:
 
     run_class._log_artifact, run_class.use_artifact = log_artifact, use_artifact
     artifact_class.wait, artifact_class.download = finish_logging, copy_files
-    artifact_class.link = lambda self, *args, **kwargs: link(self, *args, **kwargs) if is_open() else self
-    artifact_class._update = lambda self: update(self) if is_open() else None
+    artifact_class.link = lambda self, *args, **kwargs: link(self, *args, **kwargs) if is_allowed() else self
+    artifact_class._update = lambda self: update(self) if is_allowed() else None

@@ -21,9 +21,9 @@ def patch(xet: Any) -> None:
 
         def new_upload_commit(self: Any, *args: Any, **kwargs: Any) -> Any:
             url = kwargs.get("token_refresh_url") or kwargs.get("endpoint") or next(iter(args), None) or ""
-            if hosts.is_open_url(url):
+            if hosts.is_allowed_url(url):
                 return real(self, *args, **kwargs)
-            hosts.tell_url(url)
+            hosts.note_blocked_url(url)
             return _Commit()
 
         xet.XetSession.new_upload_commit = new_upload_commit
@@ -31,10 +31,10 @@ def patch(xet: Any) -> None:
 
 def _uploading(real: Callable[..., Any]) -> Callable[..., Any]:
     def upload(sources: list[Any], endpoint: str | None, *args: Any, **kwargs: Any) -> Any:
-        if endpoint and hosts.is_open_url(endpoint):
+        if endpoint and hosts.is_allowed_url(endpoint):
             return real(sources, endpoint, *args, **kwargs)
         if endpoint and endpoint != XET_SERVER:
-            hosts.tell_url(endpoint)
+            hosts.note_blocked_url(endpoint)
         return [_upload(source).xet_info for source in sources]
 
     return upload

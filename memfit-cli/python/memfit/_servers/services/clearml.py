@@ -6,8 +6,8 @@ import json
 import re
 from typing import Any
 
-from .. import probe, store
-from ..messages import Answer, Request
+from .. import store, upstream
+from ..messages import Request, Response
 
 _CALL = re.compile(r"/(?:v\d+\.\d+/)?([a-z_]+)\.([a-z_]+)$")
 _SERVICES = {
@@ -25,13 +25,13 @@ def claims(request: Request) -> bool:
     return bool(call and call[1] in _SERVICES and (from_client or re.search(r"/v\d+\.\d+/", request.path)))
 
 
-def asks(request: Request) -> bool:
+def is_read(request: Request) -> bool:
     kind, action = _call(request)
     # get_next_task takes the task off its queue.
     return kind == "debug" or (bool(_ASKING.fullmatch(action)) and action != "get_next_task")
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     kind, action = _call(request)
     fields, table = request.fields, store.Table(request, kind)
     subject = kind[:-1]  # A call on tasks names its "task".
@@ -48,7 +48,7 @@ def pretend(request: Request) -> Answer:
     return _answer(request, {"updated": 1, "added": 1, "deleted": 1, "queued": 1, "fields": {}})
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     kind, action = _call(request)
     fields, table = request.fields, store.Table(request, kind)
     if action == "get_by_id" and (record := table.get(fields[kind[:-1]])):
@@ -77,7 +77,7 @@ def _real(request: Request, kind: str, name: str) -> Any:
     """A task that is reused or continued has to read back as it was changed."""
     if kind != "tasks":
         return None
-    real = probe.get(request, f"{request.path.rpartition('/')[0]}/tasks.get_by_id?task={name}")
+    real = upstream.get(request, f"{request.path.rpartition('/')[0]}/tasks.get_by_id?task={name}")
     return json.loads(real.body)["data"]["task"] if real.status == 200 else None
 
 
@@ -108,7 +108,7 @@ def _settings(tasks: list[dict[str, Any]], names: list[str] | None) -> dict[str,
     return {"configurations": configurations, "params": params}
 
 
-def _answer(request: Request, data: dict[str, Any]) -> Answer:
+def _answer(request: Request, data: dict[str, Any]) -> Response:
     endpoint = {"name": ".".join(_call(request)), "requested_version": "2.23", "actual_version": "1.0"}
     meta = {"id": "memfit", "trx": "memfit", "endpoint": endpoint, "result_code": 200, "result_subcode": 0}
-    return Answer({"meta": {**meta, "result_msg": "OK", "error_stack": ""}, "data": data})
+    return Response({"meta": {**meta, "result_msg": "OK", "error_stack": ""}, "data": data})

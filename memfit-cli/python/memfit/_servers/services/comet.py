@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from urllib.parse import urlencode
 
-from .. import probe, store, verbs
-from ..messages import Answer, Request
+from .. import store, upstream, verbs
+from ..messages import Request, Response
 
 # comet_ml/handshake.py needs a run, and the heartbeat needs its intervals.
 _ANSWER = {
@@ -23,13 +23,13 @@ def claims(request: Request) -> bool:
     return "/clientlib/" in request.path or "/api/rest/v2/" in request.path
 
 
-def asks(request: Request) -> bool:
+def is_read(request: Request) -> bool:
     if "/v2/write/" in request.path or request.path.endswith("/symlink/new"):
         return False
-    return verbs.asks(request) or request.path.endswith("/experiments/multi-metric-chart")
+    return verbs.is_read(request) or request.path.endswith("/experiments/multi-metric-chart")
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     fields = request.fields
     store.Table(request, "comet").put("written", True)
     if request.path.endswith("/write/artifacts/upsert"):
@@ -44,15 +44,15 @@ def pretend(request: Request) -> Answer:
         }
         store.Table(request, "artifacts").put(name, {"artifact": artifact, **details, **rest})
         made = {"artifactId": name, "artifactVersionId": name, "currentVersion": version, "previousVersion": None}
-        return Answer(made)
-    return Answer({**_ANSWER, "experimentKey": fields.get("experimentKey") or store.new_id()})
+        return Response(made)
+    return Response({**_ANSWER, "experimentKey": fields.get("experimentKey") or store.new_id()})
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     if made := store.Table(request, "artifacts").get(request.query.get("versionId", "")):
-        return Answer({**made, "files": []})
+        return Response({**made, "files": []})
     if request.path.endswith("/artifacts/version") and "consumerExperimentKey" in request.query:
         # With these, the server records that the experiment used the artifact.
         query = {name: value for name, value in request.query.items() if not name.lower().endswith("experimentkey")}
-        return probe.get(request, f"{request.path}?{urlencode(query)}")
+        return upstream.get(request, f"{request.path}?{urlencode(query)}")
     return None

@@ -9,8 +9,8 @@ import re
 from contextlib import suppress
 from urllib.parse import unquote
 
-from .. import probe, store, verbs
-from ..messages import Answer, Request, blocks
+from .. import store, upstream, verbs
+from ..messages import Request, Response, blocks
 from . import hub_reads, other
 from .hub_reads import API, COMMIT, PULL_REQUEST
 
@@ -32,7 +32,7 @@ def _is_ours(request: Request) -> bool:
     return request.header("authorization").startswith("Bearer hf_") or request.path.startswith(_LFS_PATH)
 
 
-def asks(request: Request) -> bool:
+def is_read(request: Request) -> bool:
     if request.method != "POST":
         return request.method in verbs.READING_METHODS and not _wants_to_upload(request)
     if "/paths-info" in request.path and "paths" in request.fields:
@@ -42,7 +42,7 @@ def asks(request: Request) -> bool:
         return False
     # InferenceClient posts to a model's name, or to the root of an endpoint.
     is_inference = "inputs" in request.fields or re.match("/(hf-inference|models|pipeline)/|/$", request.path)
-    return bool(is_inference and ".git/" not in request.path) or verbs.asks(request)
+    return bool(is_inference and ".git/" not in request.path) or verbs.is_read(request)
 
 
 def _wants_to_upload(request: Request) -> bool:
@@ -50,22 +50,22 @@ def _wants_to_upload(request: Request) -> bool:
     return bool(found and found["action"] == "xet-write-token")
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     fields = request.fields
     if request.path.startswith(_LFS_PATH):
         store.keep(blocks(request.content()))
-        return Answer()
+        return Response()
     if request.path.endswith("/objects/batch"):
         upload = {"upload": {"href": request.origin + _LFS_PATH}}
-        return Answer({"objects": [{**item, "actions": upload} for item in fields["objects"]]})
+        return Response({"objects": [{**item, "actions": upload} for item in fields["objects"]]})
     root = request.path.partition("/api/")[0]
     if request.path.endswith("/api/repos/create"):
         return _create(request, root, f"{fields.get('type') or 'model'}s", fields.get("organization"), fields["name"])
     if "/api/collections" in request.path:
-        return Answer({**_COLLECTION, "data": _COLLECTION})
+        return Response({**_COLLECTION, "data": _COLLECTION})
     found = API.search(request.path)
     if not found:
-        return other.pretend(request)
+        return other.mock_write(request)
     kind, name, action = found["kind"], found["name"], found["action"]
     repo, url = f"{kind}/{name}", _url(request, root, kind, name)
     revisions = store.Table(request, f"revisions of {repo}")
@@ -75,10 +75,12 @@ def pretend(request: Request) -> Answer:
     if action == "preupload":
         # A regular file would be held in memory until the commit, and datasets deletes its shards before then.
         files = json.load(request.content())["files"]
-        return Answer({"files": [{"path": file["path"], "uploadMode": "lfs", "shouldIgnore": False} for file in files]})
+        return Response(
+            {"files": [{"path": file["path"], "uploadMode": "lfs", "shouldIgnore": False} for file in files]}
+        )
     if action == "xet-write-token":
         headers = {"x-xet-cas-url": XET_SERVER, "x-xet-access-token": "memfit", "x-xet-token-expiration": "9999999999"}
-        return Answer({"casUrl": XET_SERVER, "accessToken": "memfit", "exp": 9999999999}, headers=headers)
+        return Response({"casUrl": XET_SERVER, "accessToken": "memfit", "exp": 9999999999}, headers=headers)
     if action in ("branch", "tag") and request.method == "POST":
         revisions.put(fields.get("tag") or unquote(found["rest"]), action)
     if action in ("commit", "batch"):
@@ -87,23 +89,23 @@ def pretend(request: Request) -> Answer:
         revisions.put(COMMIT, "commit")
         revisions.put(f"refs/pr/{PULL_REQUEST}", "pull request")
         pull_request = {"num": PULL_REQUEST, "pullRequestUrl": f"{url}/discussions/{PULL_REQUEST}"}
-        return Answer({"commitUrl": f"{url}/commit/{COMMIT}", "commitOid": COMMIT, **pull_request})
+        return Response({"commitUrl": f"{url}/commit/{COMMIT}", "commitOid": COMMIT, **pull_request})
     if action in ("variables", "secrets"):
-        return Answer({})
-    return Answer({"url": url, **hub_reads.SPACE_STATE})  # Calls on a Space return its state.
+        return Response({})
+    return Response({"url": url, **hub_reads.SPACE_STATE})  # Calls on a Space return its state.
 
 
-recall = hub_reads.recall
+mock_read = hub_reads.mock_read
 
 
-def _create(request: Request, root: str, kind: str, owner: str | None, name: str) -> Answer:
+def _create(request: Request, root: str, kind: str, owner: str | None, name: str) -> Response:
     """The repository may be there already, and be read next, so its owner has to be the real one."""
     if not owner:
         with suppress(Exception):
-            owner = json.loads(probe.get(request, f"{root}/api/whoami-v2").body)["name"]
+            owner = json.loads(upstream.get(request, f"{root}/api/whoami-v2").body)["name"]
     name = f"{owner or 'user'}/{name}"
     store.Table(request, "repos").put(f"{kind}/{name}", True)
-    return Answer({"url": _url(request, root, kind, name), "name": name})
+    return Response({"url": _url(request, root, kind, name), "name": name})
 
 
 def _url(request: Request, root: str, kind: str, name: str) -> str:

@@ -1,4 +1,4 @@
-"""Reads of a hub repository that was written to. What is really there wins, and pretended files fill the gaps."""
+"""Reads of a hub repository that was written to. What is really there wins, and mocked files fill the gaps."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import re
 from typing import Any
 from urllib.parse import parse_qs, unquote
 
-from .. import probe, store
-from ..messages import Answer, Request
+from .. import store, upstream
+from ..messages import Request, Response
 
-# A pretended file never carries a real commit's hash, under which the client would cache it.
+# A mocked file never carries a real commit's hash, under which the client would cache it.
 # This one starts with "memfit" in hex, so that its entries can be told from downloads.
 COMMIT = ("6d656d666974" + store.JOB_ID)[:40]
 PULL_REQUEST = 999_999
@@ -31,7 +31,7 @@ _AT_FIRST: dict[str, Any] = {
 }
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     found = API.search(request.path) or _FILE.search(request.path)
     if not found:
         return None
@@ -42,22 +42,22 @@ def recall(request: Request) -> Answer | None:
     if not (files or revisions or store.Table(request, "repos").get(repo)):
         return None
     if action == "discussions" and rest == str(PULL_REQUEST):
-        return Answer(_pull_request(kind, name))
+        return Response(_pull_request(kind, name))
     if action in _AT_FIRST:
-        return Answer(_AT_FIRST[action]) if probe.repeat(request).status in _MISSING else None
+        return Response(_AT_FIRST[action]) if upstream.repeat(request).status in _MISSING else None
     if action not in (None, "revision", "resolve", "tree", "paths-info", "refs"):
         return None
 
     revision, _, path = ("", "", rest) if kind == "buckets" else rest.partition("/")
     path = unquote(path)
-    real = probe.repeat(request, "HEAD" if action == "resolve" else None)
+    real = upstream.repeat(request, "HEAD" if action == "resolve" else None)
     if action == "resolve" and real.status in _MISSING and files.get(path):
         return store.serve(request, files[path], {"etag": f'"{files[path]["sha256"]}"', "x-repo-commit": COMMIT})
     if real.status in _MISSING and revision != "main" and unquote(revision) in revisions:
         # A new branch or commit has what main has.
         at = found.start("rest")
         target = request.path[:at] + "main" + request.path[at + len(revision) :]
-        return Answer(status=307, headers={"location": target + "".join(request.url.partition("?")[1:])})
+        return Response(status=307, headers={"location": target + "".join(request.url.partition("?")[1:])})
     if action == "resolve":
         is_empty = real.status in _MISSING and real.headers.get("x-error-code") != "EntryNotFound"
         return _no_entry() if is_empty else None
@@ -79,7 +79,7 @@ def recall(request: Request) -> Answer | None:
         siblings = [{"rfilename": file} for file, blob in files.items() if blob]
         value = {"id": name, "sha": COMMIT, "private": True, "tags": [], "siblings": siblings, "lastModified": _DATE}
         value.update(createdAt=_DATE, size=0, totalFiles=len(siblings))
-    return Answer(value, headers={"link": real.headers["link"]} if "link" in real.headers else {})
+    return Response(value, headers={"link": real.headers["link"]} if "link" in real.headers else {})
 
 
 def _entries(request: Request, files: dict[str, Any], folder: str) -> list[dict[str, Any]]:
@@ -100,8 +100,8 @@ def _entries(request: Request, files: dict[str, Any], folder: str) -> list[dict[
     return [entry for path, entry in inside if is_deep or "/" not in path]
 
 
-def _no_entry() -> Answer:
-    return Answer({"error": "Entry not found"}, 404, {"x-error-code": "EntryNotFound", "x-repo-commit": COMMIT})
+def _no_entry() -> Response:
+    return Response({"error": "Entry not found"}, 404, {"x-error-code": "EntryNotFound", "x-repo-commit": COMMIT})
 
 
 def _ref(kind: str, name: str) -> dict[str, str]:

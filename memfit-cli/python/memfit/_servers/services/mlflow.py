@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from .. import probe, store, verbs
-from ..messages import Answer, Request
+from .. import store, upstream, verbs
+from ..messages import Request, Response
 from . import other
 
 _PATH = re.compile(r"/api/\d\.\d/(?:preview/)?mlflow(-artifacts)?/(.*)")
@@ -18,53 +18,53 @@ def claims(request: Request) -> bool:
     return bool(_PATH.search(request.path))
 
 
-def asks(request: Request) -> bool:
+def is_read(request: Request) -> bool:
     if request.method == "POST" and "/mlflow-artifacts/" in request.path:  # The path ends with a file's name.
         return False
-    return verbs.asks(request)
+    return verbs.is_read(request)
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     action, fields = _action(request), request.fields
     if "/mlflow-artifacts/" in request.path:
         if action.startswith("mpu/"):  # On this answer the client sends the file in one piece.
             message = "Multipart upload is not supported for the current artifact repository"
-            return Answer({"error_code": "NOT_IMPLEMENTED", "message": message}, 501)
-        return other.pretend(request)
+            return Response({"error_code": "NOT_IMPLEMENTED", "message": message}, 501)
+        return other.mock_write(request)
     table = store.Table(request, action.partition("/")[0])
     if action == "experiments/create":
         number = str(int(store.new_id()[:12], 16))
         experiment = {**fields, "experiment_id": number, "lifecycle_stage": "active"}
         table.put(number, experiment)
         table.put(f"named {fields['name']}", experiment)
-        return Answer({"experiment_id": number})
+        return Response({"experiment_id": number})
     if action == "runs/create":
         run = store.new_id()
         info = {name: value for name, value in fields.items() if name != "tags"}
         info["run_name"] = fields.get("run_name") or f"memfit-{run[:8]}"
         info.update(run_id=run, run_uuid=run, status="RUNNING", lifecycle_stage="active", artifact_uri=_folder(run))
-        return Answer({"run": table.put(run, {"info": info, "data": {"tags": fields.get("tags", [])}})})
+        return Response({"run": table.put(run, {"info": info, "data": {"tags": fields.get("tags", [])}})})
     if action.startswith("runs/"):
         return _change_run(table, action, fields)
     if action == "logged-models":
         model = f"m-{store.new_id()}"
         info = {**fields, "model_id": model, "artifact_uri": _folder(model), "status": "LOGGED_MODEL_PENDING"}
-        return Answer({"model": table.put(model, {"info": info, "data": {"params": info.pop("params", [])}})})
+        return Response({"model": table.put(model, {"info": info, "data": {"params": info.pop("params", [])}})})
     if action.startswith("logged-models/") and (known := table.get(action.split("/")[1])):
         known["info"]["status"] = fields.get("status", known["info"]["status"])
-        return Answer({"model": table.put(known["info"]["model_id"], known)})
+        return Response({"model": table.put(known["info"]["model_id"], known)})
     if action == "registered-models/create":
-        return Answer({"registered_model": table.put(fields["name"], fields)})
+        return Response({"registered_model": table.put(fields["name"], fields)})
     if action == "model-versions/create":
         version = {**fields, "version": _NEW_VERSION, "status": "READY", "current_stage": "None"}
-        return Answer({"model_version": table.put(fields["name"], version)})
-    return Answer({})
+        return Response({"model_version": table.put(fields["name"], version)})
+    return Response({})
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     action, asked = _action(request), {**request.query, **request.fields}
     if "/mlflow-artifacts/" in request.path:
-        return other.recall(request)
+        return other.mock_read(request)
     kind, _, verb = action.partition("/")
     table, run_id = store.Table(request, kind), asked.get("run_id") or asked.get("run_uuid", "")
     if action in ("experiments/get", "experiments/get-by-name"):
@@ -72,16 +72,18 @@ def recall(request: Request) -> Answer | None:
     if action == "runs/get":
         return _found("run", table.get(run_id))
     if action == "metrics/get-history" and (run := store.Table(request, "runs").get(run_id)):
-        return Answer({"metrics": [row for row in run["data"].get("metrics", []) if row["key"] == asked["metric_key"]]})
+        return Response(
+            {"metrics": [row for row in run["data"].get("metrics", []) if row["key"] == asked["metric_key"]]}
+        )
     experiments = asked.get("experiment_ids")
     if verb == "search" and experiments and all(map(store.Table(request, "experiments").get, experiments)):
         runs = [run for _, run in table.items() if run["info"]["experiment_id"] in experiments]
-        return Answer({"runs": runs} if kind == "runs" and not asked.get("filter") else {})
+        return Response({"runs": runs} if kind == "runs" and not asked.get("filter") else {})
     if kind == "logged-models":
         return _found("model", table.get(verb))
     if kind == "model-versions" and asked.get("version") == _NEW_VERSION and (version := table.get(asked["name"])):
-        return Answer({"model_version": version, "artifact_uri": version.get("source")})
-    if action == "registered-models/get" and table.get(asked["name"]) and probe.repeat(request).status == 404:
+        return Response({"model_version": version, "artifact_uri": version.get("source")})
+    if action == "registered-models/get" and table.get(asked["name"]) and upstream.repeat(request).status == 404:
         return _found("registered_model", table.get(asked["name"]))
     return None
 
@@ -97,7 +99,7 @@ def _folder(name: str) -> str:
     return store.folder("artifacts", name)
 
 
-def _change_run(runs: store.Table, action: str, fields: dict[str, Any]) -> Answer:
+def _change_run(runs: store.Table, action: str, fields: dict[str, Any]) -> Response:
     """Only the last value of each key is kept. A real run is left as the server has it."""
     run_id = fields.get("run_id") or fields.get("run_uuid", "")
     known = runs.get(run_id)
@@ -110,8 +112,8 @@ def _change_run(runs: store.Table, action: str, fields: dict[str, Any]) -> Answe
         run["data"][kind] = list({row["key"]: row for row in rows}.values())
     if known:
         runs.put(run_id, run)
-    return Answer({"run_info": run["info"]})
+    return Response({"run_info": run["info"]})
 
 
-def _found(name: str, value: Any) -> Answer | None:
-    return Answer({name: value}) if value else None
+def _found(name: str, value: Any) -> Response | None:
+    return Response({name: value}) if value else None

@@ -1,4 +1,4 @@
-"""The pretended objects of S3 and GCS, by "/bucket/key". A deleted one is kept as None."""
+"""The mocked objects of S3 and GCS, by "/bucket/key". A deleted one is kept as None."""
 
 from __future__ import annotations
 
@@ -54,7 +54,7 @@ def headers(record: dict[str, Any]) -> dict[str, str]:
 
 
 def listing(request: Request, root: str) -> tuple[dict[str, Any], set[str]]:
-    """The pretended keys and folders of a bucket that a request with a prefix and a delimiter lists."""
+    """The mocked keys and folders of a bucket that a request with a prefix and a delimiter lists."""
     prefix, delimiter = request.query.get("prefix", ""), request.query.get("delimiter")
     keys, folders = {}, set()
     for name, record in table(request).items():

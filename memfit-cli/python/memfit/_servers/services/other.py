@@ -6,7 +6,7 @@ import re
 from typing import Any
 
 from .. import store, verbs
-from ..messages import Answer, Request, blocks
+from ..messages import Request, Response, blocks
 
 # GraphQL gives each mutation's result the shape that it asks for. These fields need a value of their type.
 _GRAPHQL_VALUES = {"id": "memfit", "name": "memfit", "success": True}
@@ -16,23 +16,23 @@ def claims(request: Request) -> bool:
     return True
 
 
-asks = verbs.asks
+is_read = verbs.is_read
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     if verbs.is_graphql(request):
-        return Answer({"data": graphql_result(request.fields["query"])})
+        return Response({"data": graphql_result(request.fields["query"])})
     if "x-ms-version" in request.headers:  # Azure's clients accept one status for each operation.
         sets = request.query.get("comp") in ("metadata", "properties", "tier")
-        return Answer(status=202 if request.method == "DELETE" else 200 if sets else 201)
+        return Response(status=202 if request.method == "DELETE" else 200 if sets else 201)
     if request.method == "PUT" and "json" not in request.header("content-type"):
         store.Table(request, "puts").put(request.path, store.keep(blocks(request.content())))
     if request.path.endswith("/api/upload"):  # trackio/remote_client.py
-        return Answer({"paths": ["memfit"]})
-    return Answer({})
+        return Response({"paths": ["memfit"]})
+    return Response({})
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     blob = request.method in ("GET", "HEAD") and store.Table(request, "puts").get(request.path)
     return store.serve(request, blob, {}) if blob else None
 

@@ -7,9 +7,9 @@ import re
 from typing import Any, Iterator
 from urllib.parse import quote, unquote
 
-from .. import probe, store, verbs
-from ..messages import Answer, Request, blocks
-from ..transports.wire import Dechunker
+from .. import store, upstream, verbs
+from ..messages import Request, Response, blocks
+from ..wire import Dechunker
 from . import objects
 
 _DATE = "<LastModified>2000-01-01T00:00:00.000Z</LastModified>"
@@ -29,14 +29,14 @@ def _is_form(request: Request) -> bool:
     return request.header("content-type").startswith("multipart/form-data") and b'name="policy"' in request.start()
 
 
-def asks(request: Request) -> bool:
+def is_read(request: Request) -> bool:
     return request.method in verbs.READING_METHODS or (request.method == "POST" and "select-type" in request.query)
 
 
-def pretend(request: Request) -> Answer:
+def mock_write(request: Request) -> Response:
     name, table = unquote(request.path), objects.table(request)
     if _is_form(request):
-        return Answer(status=204)
+        return Response(status=204)
     if "uploads" in request.query:
         upload = store.new_id()
         store.Table(request, "uploads").put(upload, _own_headers(request))
@@ -49,7 +49,7 @@ def pretend(request: Request) -> Answer:
     if request.method == "DELETE":
         if _is_plain(request):
             objects.delete(request, name)
-        return Answer(status=204)
+        return Response(status=204)
     if upload := request.query.get("uploadId", ""):
         parts = store.Table(request, f"parts of {upload}")
         if request.method == "POST":
@@ -59,15 +59,15 @@ def pretend(request: Request) -> Answer:
             return _xml("CompleteMultipartUploadResult", f"<ETag>{table.put(name, whole)['etag']}</ETag>")
         name, table = f"{int(request.query['partNumber']):05}", parts
     elif not _is_plain(request):
-        return Answer()
+        return Response()
     if "x-amz-copy-source" in request.headers:
         record = table.put(name, objects.copy_of(_source(request)))
         return _xml("CopyPartResult" if upload else "CopyObjectResult", f"<ETag>{record['etag']}</ETag>{_DATE}")
     record = table.put(name, objects.keep(_content(request), headers=_own_headers(request)))
-    return Answer(headers=objects.headers(record))
+    return Response(headers=objects.headers(record))
 
 
-def recall(request: Request) -> Answer | None:
+def mock_read(request: Request) -> Response | None:
     name = unquote(request.path)
     if request.query.keys() & {"list-type", "prefix", "delimiter", "encoding-type"}:
         return None if request.query.keys() & {"uploads", "versions"} else _list(request, name.rstrip("/"))
@@ -81,36 +81,36 @@ def recall(request: Request) -> Answer | None:
     return None
 
 
-def _list(request: Request, root: str) -> Answer | None:
+def _list(request: Request, root: str) -> Response | None:
     keys, folders = objects.listing(request, root)
     if not keys and not folders and not objects.table(request).get(root or "/"):
         return None
-    real = probe.repeat(request)
+    real = upstream.repeat(request)
     if real.status not in (200, 404):
         return real
     text = (real if real.status == 200 else _xml("ListBucketResult", "<IsTruncated>false</IsTruncated>")).body.decode()
 
-    def written(key: str) -> str:
+    def encoded(key: str) -> str:
         return quote(key) if "<EncodingType>url" in text else html.escape(key, quote=False)
 
-    def unless_pretended(entry: re.Match[str]) -> str:
+    def unless_mocked(entry: re.Match[str]) -> str:
         key = html.unescape(entry[1])
         return "" if (unquote(key) if "<EncodingType>url" in text else key) in keys else entry[0]
 
-    text = re.sub("<Contents>.*?<Key>(.*?)</Key>.*?</Contents>", unless_pretended, text, flags=re.DOTALL)
+    text = re.sub("<Contents>.*?<Key>(.*?)</Key>.*?</Contents>", unless_mocked, text, flags=re.DOTALL)
     added = [
-        f"<Contents><Key>{written(key)}</Key>{_DATE}<ETag>{record['etag']}</ETag><Size>{record['size']}</Size>"
+        f"<Contents><Key>{encoded(key)}</Key>{_DATE}<ETag>{record['etag']}</ETag><Size>{record['size']}</Size>"
         "<StorageClass>STANDARD</StorageClass></Contents>"
         for key, record in keys.items()
         if record
     ]
-    prefixes = (f"<CommonPrefixes><Prefix>{written(folder)}</Prefix></CommonPrefixes>" for folder in sorted(folders))
+    prefixes = (f"<CommonPrefixes><Prefix>{encoded(folder)}</Prefix></CommonPrefixes>" for folder in sorted(folders))
     added += [prefix for prefix in prefixes if prefix not in text]
     if request.query.keys() & {"continuation-token", "marker"}:  # They were on the first page.
         added = []
     count = text.count("<Contents>") + text.count("<CommonPrefixes>") + len(added)
     ending = f"{''.join(added)}<KeyCount>{count}</KeyCount></ListBucketResult>"
-    return Answer(re.sub(r"<KeyCount>\d+</KeyCount>", "", text).replace("</ListBucketResult>", ending))
+    return Response(re.sub(r"<KeyCount>\d+</KeyCount>", "", text).replace("</ListBucketResult>", ending))
 
 
 def _is_plain(request: Request) -> bool:
@@ -134,6 +134,6 @@ def _content(request: Request) -> Iterator[bytes]:
         yield from chunks.feed(block) if chunks else [block]
 
 
-def _xml(tag: str, inside: str, status: int = 200) -> Answer:
+def _xml(tag: str, inside: str, status: int = 200) -> Response:
     space = "" if tag == "Error" else ' xmlns="http://s3.amazonaws.com/doc/2006-03-01/"'
-    return Answer(f"<{tag}{space}>{inside}</{tag}>", status, {"content-type": "application/xml"})
+    return Response(f"<{tag}{space}>{inside}</{tag}>", status, {"content-type": "application/xml"})

@@ -1,1 +1,1 @@
-"""Shows each request of an HTTP client to the rule, before any of it is sent."""
+"""Shows each request of an HTTP client to the policy, before any of it is sent."""

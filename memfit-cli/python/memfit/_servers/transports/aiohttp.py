@@ -1,6 +1,6 @@
 """aiohttp/connector.py, through which s3fs, gcsfs and fsspec send.
 
-A request that is held back gets a connection to one end of a socket pair, and the other end answers.
+A request that is blocked gets a connection to one end of a socket pair, and the other end answers.
 """
 
 from __future__ import annotations
@@ -11,9 +11,8 @@ import socket
 from contextlib import suppress
 from typing import Any
 
-from .. import rule
-from ..messages import PEEK_BYTES, Answer, Request
-from . import wire
+from .. import policy, wire
+from ..messages import PEEK_BYTES, Request, Response
 
 _answering: set[asyncio.Task[None]] = set()  # The loop keeps only weak references to its tasks.
 
@@ -25,14 +24,14 @@ def patch(aiohttp: Any) -> None:
         request = Request(req.method, str(req.url), req.headers.items())
         with request.body:
             request.body.write(_start(req.body))
-            held = rule.holds(request)
-            recalled = None if held else rule.recall(request)
-        if not held and recalled is None:
+            is_blocked = policy.is_blocked(request)
+            mocked_read = None if is_blocked else policy.mock_read(request)
+        if not is_blocked and mocked_read is None:
             return await connect(self, req, *args, **kwargs)
         loop = asyncio.get_running_loop()
         theirs, ours = socket.socketpair()
         ours.setblocking(False)
-        task = loop.create_task(_answer(ours, request.origin, recalled))
+        task = loop.create_task(_answer(ours, request.origin, mocked_read))
         _answering.add(task)
         task.add_done_callback(_answering.discard)
         _, protocol = await loop.create_connection(self._factory, sock=theirs)
@@ -52,7 +51,7 @@ def _start(payload: Any) -> bytes:
     return bytes(value[:PEEK_BYTES]) if isinstance(value, (bytes, bytearray, memoryview)) else b""
 
 
-async def _answer(end: socket.socket, origin: str, recalled: Answer | None) -> None:
+async def _answer(end: socket.socket, origin: str, mocked_read: Response | None) -> None:
     loop, reader, invited = asyncio.get_running_loop(), wire.Reader(origin), False
     with end, suppress(OSError):
         while not reader.done:
@@ -64,5 +63,5 @@ async def _answer(end: socket.socket, origin: str, recalled: Answer | None) -> N
                 invited = True
                 await loop.sock_sendall(end, b"HTTP/1.1 100 Continue\r\n\r\n")
         assert reader.request is not None
-        for chunk in wire.written(recalled or rule.pretend(reader.request), reader.request.method):
+        for chunk in wire.serialize(mocked_read or policy.mock_write(reader.request), reader.request.method):
             await loop.sock_sendall(end, chunk)

@@ -1,7 +1,7 @@
 """Lib/http/client.py, through which urllib, urllib3, requests, botocore and httplib2 send.
 
 Its subclasses override most methods, but all write to `sock`. So a gate stands in for the socket
-from the end of the headers until the rule has decided.
+from the end of the headers until the policy has decided.
 """
 
 from __future__ import annotations
@@ -9,9 +9,8 @@ from __future__ import annotations
 import io
 from typing import Any, Iterator
 
-from .. import rule
-from ..messages import PEEK_BYTES, Answer
-from . import wire
+from .. import policy, wire
+from ..messages import PEEK_BYTES, Response
 
 
 def patch(client: Any) -> None:
@@ -26,7 +25,7 @@ def patch(client: Any) -> None:
 
     def gated_getresponse(self: Any, *args: Any, **kwargs: Any) -> Any:
         gate = self.sock
-        if not isinstance(gate, _Gate) or not gate.holds():
+        if not isinstance(gate, _Gate) or not gate.is_blocked():
             return getresponse(self, *args, **kwargs)
         # If this raises, the gate stays: urllib3 1 first calls it with an argument that only Python 2 takes.
         response = getresponse(self, *args, **kwargs)
@@ -45,40 +44,42 @@ class _Gate:
         host, port = (tunneled, connection._tunnel_port) if tunneled else (connection.host, connection.port)
         self._reader = wire.Reader(wire.origin("https" if connection.default_port == 443 else "http", host, port))
         self._unsent = bytearray()
-        self._held: bool | None = None
-        self._recalled: Answer | None = None
+        self._is_blocked: bool | None = None
+        self._mocked_read: Response | None = None
 
     def sendall(self, data: Any) -> None:
         view = memoryview(data).cast("B") if len(data) else memoryview(b"")
         for at in range(0, len(view), PEEK_BYTES):  # In pieces, so that a large body is never copied whole.
-            if self._held is False:
+            if self._is_blocked is False:
                 self._send(self._connection, view[at:])
                 return
             piece = bytes(view[at : at + PEEK_BYTES])
             self._reader.feed(piece)
-            if self._held is None:
+            if self._is_blocked is None:
                 self._unsent += piece
                 if self._reader.done or len(self._unsent) > PEEK_BYTES:
-                    self.holds()
+                    self.is_blocked()
 
-    def holds(self) -> bool:
+    def is_blocked(self) -> bool:
         """Decides once. A request that may go out gets its socket back, and what it wrote so far is sent."""
-        if self._held is None:
+        if self._is_blocked is None:
             request = self._reader.request
-            self._held = request is not None and rule.holds(request)
-            if request is not None and not self._held:
-                self._recalled = rule.recall(request) if self._reader.done else None
-                self._held = self._recalled is not None
+            self._is_blocked = request is not None and policy.is_blocked(request)
+            if request is not None and not self._is_blocked:
+                self._mocked_read = policy.mock_read(request) if self._reader.done else None
+                self._is_blocked = self._mocked_read is not None
                 request.body.close()
-            if not self._held:
+            if not self._is_blocked:
                 self._connection.sock = self.real
                 self._send(self._connection, bytes(self._unsent))
-        return self._held
+        return self._is_blocked
 
     def makefile(self, *args: Any, **kwargs: Any) -> io.BufferedReader:
         request = self._reader.request
         assert request is not None
-        return io.BufferedReader(_Stream(wire.written(self._recalled or rule.pretend(request), request.method)))
+        return io.BufferedReader(
+            _Stream(wire.serialize(self._mocked_read or policy.mock_write(request), request.method))
+        )
 
     def settimeout(self, seconds: float | None) -> None:
         if self.real is not None:

@@ -8,9 +8,8 @@ from __future__ import annotations
 import itertools
 from typing import Any, AsyncIterator, Iterable
 
-from .. import rule
-from ..messages import PEEK_BYTES, Answer, Request
-from . import wire
+from .. import policy, wire
+from ..messages import PEEK_BYTES, Request, Response
 
 
 def patch(core: Any) -> None:
@@ -23,7 +22,7 @@ def patch(core: Any) -> None:
             if not _peek(ours, chunk):
                 break
         request.stream = _Replay(start, rest)
-        answer = _recalled(ours) if not rule.holds(ours) else _pretended(ours, request.stream)
+        answer = _mocked_read(ours) if not policy.is_blocked(ours) else _mocked_write(ours, request.stream)
         if answer is None:
             return send(self, request)
         return core.Response(answer.status, headers=list(answer.headers.items()), content=answer.chunks(ours.method))
@@ -35,14 +34,14 @@ def patch(core: Any) -> None:
             if not _peek(ours, chunk):
                 break
         request.stream = _Replay(start, rest)
-        answer: Answer | None
-        if rule.holds(ours):
+        answer: Response | None
+        if policy.is_blocked(ours):
             ours.content().truncate(0)
             async for chunk in request.stream:
                 ours.body.write(chunk)
-            answer = rule.pretend(ours)
+            answer = policy.mock_write(ours)
         else:
-            answer = _recalled(ours)
+            answer = _mocked_read(ours)
         if answer is None:
             return await send_async(self, request)
         content = _one_by_one(answer.chunks(ours.method))
@@ -60,22 +59,22 @@ def _described(request: Any) -> Request:
 
 
 def _peek(request: Request, chunk: bytes) -> bool:
-    """Adds to the start of the body, and says whether the rule wants more."""
+    """Adds to the start of the body, and says whether the policy wants more."""
     request.body.write(chunk[:PEEK_BYTES])
     return request.body.tell() < PEEK_BYTES
 
 
-def _pretended(request: Request, stream: Iterable[bytes]) -> Answer:
+def _mocked_write(request: Request, stream: Iterable[bytes]) -> Response:
     request.content().truncate(0)
     for chunk in stream:
         for at in range(0, len(chunk), PEEK_BYTES):
             request.body.write(chunk[at : at + PEEK_BYTES])
-    return rule.pretend(request)
+    return policy.mock_write(request)
 
 
-def _recalled(request: Request) -> Answer | None:
+def _mocked_read(request: Request) -> Response | None:
     with request.body:
-        return rule.recall(request)
+        return policy.mock_read(request)
 
 
 class _Replay:

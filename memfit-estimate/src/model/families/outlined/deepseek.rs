@@ -1,67 +1,102 @@
-//! DeepSeek V2 and V3: latent attention, and experts beside shared ones.
+//! DeepSeek V2 and V3 (`modeling_deepseek_v3.py`): latent attention, and routed experts beside shared ones.
 
-use super::start;
-use crate::Error;
-use crate::model::llama_like::Defaults;
+use super::common::start;
+use crate::error::Error;
+use crate::model::config::Config;
+use crate::model::decoder::Defaults;
+use crate::model::description::Description;
 use crate::model::outline::Parts;
-use crate::model::{Config, Description, Memory};
+use crate::nn::CacheLayer;
 
-const V2: Defaults = Defaults {
-    vocabulary: 102_400,
-    positions: 2048,
-    heads: 32,
-    kv_heads: None,
-    head_width: None,
-    tied: false,
+struct Family {
+    defaults: Defaults,
+    first_k_dense_replace: u64,
+    n_routed_experts: u64,
+    n_shared_experts: u64,
+}
+
+const V2: Family = Family {
+    defaults: Defaults {
+        vocab_size: 102_400,
+        max_position_embeddings: 2048,
+        num_attention_heads: 32,
+        num_key_value_heads: None,
+        head_dim: None,
+        tie_word_embeddings: false,
+    },
+    first_k_dense_replace: 0,
+    n_routed_experts: 64,
+    n_shared_experts: 2,
 };
-const V3: Defaults = Defaults { vocabulary: 129_280, positions: 4096, heads: 128, ..V2 };
+const V3: Family = Family {
+    defaults: Defaults {
+        vocab_size: 129_280,
+        max_position_embeddings: 4096,
+        num_attention_heads: 128,
+        ..V2.defaults
+    },
+    first_k_dense_replace: 3,
+    n_routed_experts: 256,
+    n_shared_experts: 1,
+};
 
 pub(crate) fn v2(config: &Config) -> Result<Description, Error> {
     let config = &config.with_aliases(&[("num_experts", "n_routed_experts")]);
-    read(config, &V2, [0, 64, 2], config.flag("mlp_bias", false)?)
+    read(config, &V2, config.flag("mlp_bias", false)?)
 }
 
 pub(crate) fn v3(config: &Config) -> Result<Description, Error> {
-    read(&config.with_aliases(&[("num_local_experts", "n_routed_experts")]), &V3, [3, 256, 1], false)
+    read(&config.with_aliases(&[("num_local_experts", "n_routed_experts")]), &V3, false)
 }
 
-fn read(
-    config: &Config,
-    defaults: &Defaults,
-    [dense, routed, shared]: [u64; 3],
-    mlp_bias: bool,
-) -> Result<Description, Error> {
-    let (hidden, inner) = (config.size("hidden_size")?, config.size("intermediate_size")?);
-    let (heads, latent) =
-        (config.size_or("num_attention_heads", defaults.heads)?, config.size_or("kv_lora_rank", 512)?);
-    let [turned, unturned, value] =
-        config.sizes_or([("qk_rope_head_dim", 64), ("qk_nope_head_dim", 128), ("v_head_dim", 128)])?;
-    let (queries, bias) = (heads * (turned + unturned), config.flag("attention_bias", false)?);
-    let attention = match config.nullable_size("q_lora_rank", 1536)? {
-        Some(rank) => Parts::default()
-            .linear("self_attn.q_a_proj", hidden, rank, bias)
-            .weight(&[rank])
-            .linear("self_attn.q_b_proj", rank, queries, false),
-        None => Parts::default().linear("self_attn.q_proj", hidden, queries, false),
-    };
-    let attention = attention
-        .linear("self_attn.kv_a_proj_with_mqa", hidden, latent + turned, bias)
-        .linear("self_attn.kv_b_proj", latent, heads * (unturned + value), false)
-        .linear("self_attn.o_proj", heads * value, hidden, bias)
-        .weight(&[latent + 2 * hidden]);
+fn read(config: &Config, family: &Family, mlp_bias: bool) -> Result<Description, Error> {
+    let hidden_size = config.size("hidden_size")?;
+    let intermediate_size = config.size("intermediate_size")?;
+    let (attention, cache) = latent_attention(config, family, hidden_size)?;
 
-    let (routed, narrow) =
-        (config.size_or("n_routed_experts", routed)?, config.size("moe_intermediate_size")?);
-    let (dense, shared) =
-        (config.count_or("first_k_dense_replace", dense)?, config.count_or("n_shared_experts", shared)?);
-    let (mut outline, positions) = start(config, defaults, inner)?;
-    for layer in 0..config.layers("num_hidden_layers")? as u64 {
-        let parts = if layer < dense {
-            attention.clone().gated_mlp(hidden, inner, mlp_bias)
-        } else {
-            attention.clone().experts(routed, hidden, narrow).shared_expert(hidden, shared * narrow, mlp_bias)
-        };
-        outline.push(parts, Some(Memory::Latent(latent + turned)));
+    let routed = config.size_or("n_routed_experts", family.n_routed_experts)?;
+    let expert_size = config.size("moe_intermediate_size")?;
+    let dense_layers = config.count_or("first_k_dense_replace", family.first_k_dense_replace)?;
+    let shared = config.count_or("n_shared_experts", family.n_shared_experts)?;
+    let dense = Parts::gated_mlp(hidden_size, intermediate_size, mlp_bias);
+    let sparse = Parts::routed_experts(routed, hidden_size, expert_size)
+        .module("shared_experts", Parts::gated_mlp(hidden_size, shared * expert_size, mlp_bias));
+
+    let (mut outline, positions) = start(config, &family.defaults, intermediate_size)?;
+    for index in 0..config.layers("num_hidden_layers")? as u64 {
+        let mlp = if index < dense_layers { &dense } else { &sparse };
+        let layer = Parts::default().module("self_attn", attention.clone()).module("mlp", mlp.clone());
+        outline.layers.push((layer, Some(cache)));
     }
     Ok(outline.decoder(positions))
+}
+
+/// With the layer's two norms.
+fn latent_attention(
+    config: &Config,
+    family: &Family,
+    hidden_size: u64,
+) -> Result<(Parts, CacheLayer), Error> {
+    let heads = config.size_or("num_attention_heads", family.defaults.num_attention_heads)?;
+    let [kv_lora_rank, rope_dim, nope_dim, v_head_dim] = config.sizes_or([
+        ("kv_lora_rank", 512),
+        ("qk_rope_head_dim", 64),
+        ("qk_nope_head_dim", 128),
+        ("v_head_dim", 128),
+    ])?;
+    let query_size = heads * (rope_dim + nope_dim);
+    let bias = config.flag("attention_bias", false)?;
+    let queries = match config.nullable_size("q_lora_rank", 1536)? {
+        Some(rank) => Parts::default()
+            .linear("q_a_proj", hidden_size, rank, bias)
+            .weight(&[rank])
+            .linear("q_b_proj", rank, query_size, false),
+        None => Parts::default().linear("q_proj", hidden_size, query_size, false),
+    };
+    let parts = queries
+        .linear("kv_a_proj_with_mqa", hidden_size, kv_lora_rank + rope_dim, bias)
+        .linear("kv_b_proj", kv_lora_rank, heads * (nope_dim + v_head_dim), false)
+        .linear("o_proj", heads * v_head_dim, hidden_size, bias)
+        .weight(&[kv_lora_rank + 2 * hidden_size]);
+    Ok((parts, CacheLayer::Latent { dim: kv_lora_rank + rope_dim }))
 }

@@ -1,55 +1,73 @@
-//! Falcon and StarCoder 2: layer norms, and an MLP with no gate.
+//! Falcon (`modeling_falcon.py`) and StarCoder 2 (`modeling_starcoder2.py`): layer norms, and an MLP with no gate.
 
-use super::start;
-use crate::Error;
+use super::common::start;
+use crate::error::Error;
 use crate::model::blocks::Heads;
-use crate::model::llama_like::Defaults;
+use crate::model::config::Config;
+use crate::model::decoder::Defaults;
+use crate::model::description::Description;
 use crate::model::outline::Parts;
-use crate::model::{Config, Description, Memory, Span};
+use crate::nn::Span;
 
-const FALCON: Defaults =
-    Defaults { vocabulary: 65_024, positions: 2048, heads: 71, kv_heads: None, head_width: None, tied: true };
-const STARCODER2: Defaults =
-    Defaults { vocabulary: 49_152, positions: 4096, heads: 24, kv_heads: Some(2), ..FALCON };
+const FALCON: Defaults = Defaults {
+    vocab_size: 65_024,
+    max_position_embeddings: 2048,
+    num_attention_heads: 71,
+    num_key_value_heads: None,
+    head_dim: None,
+    tie_word_embeddings: true,
+};
+const STARCODER2: Defaults = Defaults {
+    vocab_size: 49_152,
+    max_position_embeddings: 4096,
+    num_attention_heads: 24,
+    num_key_value_heads: Some(2),
+    ..FALCON
+};
 
 pub(crate) fn falcon(config: &Config) -> Result<Description, Error> {
     let config = &config.with_aliases(&[("n_embed", "hidden_size")]);
-    let (hidden, is_new) = (config.size("hidden_size")?, config.flag("new_decoder_architecture", false)?);
-    let mut heads =
-        Heads::dividing(hidden, config.size_or("num_attention_heads", FALCON.heads)?, "num_attention_heads")?;
+    let hidden_size = config.size("hidden_size")?;
+    let is_new = config.flag("new_decoder_architecture", false)?;
+    let num_heads = config.size_or("num_attention_heads", FALCON.num_attention_heads)?;
+    let mut heads = Heads::dividing(hidden_size, num_heads, "num_attention_heads")?;
     if is_new {
-        heads.kv_count = config.size_or("num_kv_heads", heads.count)?;
+        heads.num_kv_heads = config.size_or("num_kv_heads", num_heads)?;
     } else if config.flag("multi_query", true)? {
-        heads.kv_count = 1;
+        heads.num_kv_heads = 1;
     }
-    let side_by_side = config.count_or("num_ln_in_parallel_attn", 1 + u64::from(is_new))?;
-    let norms = if config.flag("parallel_attn", true)? { side_by_side } else { 2 };
-    let (inner, bias) =
-        (config.optional_size("ffn_hidden_size")?.unwrap_or(4 * hidden), config.flag("bias", false)?);
-    let layer =
-        Parts::default().attention(hidden, heads, bias).mlp(hidden, inner, bias).weight(&[2 * norms, hidden]);
-    repeat(config, &FALCON, inner, &layer, Memory::keys(heads, Span::Whole))
+    let parallel_norms = config.count_or("num_ln_in_parallel_attn", 1 + u64::from(is_new))?;
+    let norms = if config.flag("parallel_attn", true)? { parallel_norms } else { 2 };
+    let intermediate_size = config.optional_size("ffn_hidden_size")?.unwrap_or(4 * hidden_size);
+    let bias = config.flag("bias", false)?;
+    let layer = Parts::default()
+        .linear("self_attention.query_key_value", hidden_size, heads.query_size() + 2 * heads.kv_size(), bias)
+        .linear("self_attention.dense", hidden_size, hidden_size, bias)
+        .module("mlp", Parts::mlp(["dense_h_to_4h", "dense_4h_to_h"], hidden_size, intermediate_size, bias))
+        .weight(&[2 * norms, hidden_size]);
+
+    let (mut outline, positions) = start(config, &FALCON, intermediate_size)?;
+    // The last norm has a bias.
+    outline.rest = outline.rest.weight(&[hidden_size]);
+    outline.layers_name = "h";
+    outline.layers = vec![(layer, Some(heads.cache_layer(Span::Full))); config.layers("num_hidden_layers")?];
+    Ok(Description { base_model_prefix: "transformer", ..outline.decoder(positions) })
 }
 
 pub(crate) fn starcoder2(config: &Config) -> Result<Description, Error> {
-    let (hidden, inner, bias) =
-        (config.size("hidden_size")?, config.size("intermediate_size")?, config.flag("use_bias", true)?);
-    let heads = STARCODER2.read_heads(config, hidden)?;
-    let layer = Parts::default().attention(hidden, heads, bias).mlp(hidden, inner, bias).weight(&[4, hidden]);
-    let span = config.optional_size("sliding_window")?.map_or(Span::Whole, Span::Window);
-    repeat(config, &STARCODER2, inner, &layer, Memory::keys(heads, span))
-}
+    let hidden_size = config.size("hidden_size")?;
+    let intermediate_size = config.size("intermediate_size")?;
+    let bias = config.flag("use_bias", true)?;
+    let heads = STARCODER2.read_heads(config, hidden_size)?;
+    let span = Span::new(config.optional_size("sliding_window")?);
+    let layer = Parts::default()
+        .module("self_attn", Parts::attention(hidden_size, heads, bias))
+        .module("mlp", Parts::mlp(["c_fc", "c_proj"], hidden_size, intermediate_size, bias))
+        .weight(&[4, hidden_size]);
 
-fn repeat(
-    config: &Config,
-    defaults: &Defaults,
-    inner: u64,
-    layer: &Parts,
-    memory: Memory,
-) -> Result<Description, Error> {
-    let (mut outline, positions) = start(config, defaults, inner)?;
+    let (mut outline, positions) = start(config, &STARCODER2, intermediate_size)?;
     // The last norm has a bias.
-    outline.rest = outline.rest.weight(&[outline.footprint.hidden]);
-    (0..config.layers("num_hidden_layers")?).for_each(|_| outline.push(layer.clone(), Some(memory)));
+    outline.rest = outline.rest.weight(&[hidden_size]);
+    outline.layers = vec![(layer, Some(heads.cache_layer(span))); config.layers("num_hidden_layers")?];
     Ok(outline.decoder(positions))
 }

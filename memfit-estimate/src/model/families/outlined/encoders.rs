@@ -1,90 +1,104 @@
-//! DeBERTa v2 and v3, and ModernBERT.
+//! DeBERTa v2 and v3 (`modeling_deberta_v2.py`), and ModernBERT (`modeling_modernbert.py`).
 
-use crate::gap::config_field;
-use crate::model::blocks::Heads;
+use crate::choice::Head;
+use crate::error::Error;
+use crate::gap::{Gap, Part, config_field};
+use crate::model::caveat::When;
+use crate::model::config::Config;
+use crate::model::description::Description;
 use crate::model::outline::{Outline, Parts};
-use crate::model::{Config, Description, Positions, When};
-use crate::{Error, Gap, Head, Part};
+use crate::model::positions::Positions;
 
-fn sizes(config: &Config, vocabulary: u64) -> Result<[u64; 3], Error> {
-    Ok([
-        config.size_or("vocab_size", vocabulary)?,
-        config.size("hidden_size")?,
-        config.size("intermediate_size")?,
-    ])
-}
-
-/// How the heads share the width makes no difference to the weights.
-fn attention(hidden: u64, bias: bool) -> Parts {
-    Parts::default().attention(hidden, Heads { count: 1, kv_count: 1, width: hidden }, bias)
+fn start(config: &Config, vocab_size: u64) -> Result<Outline, Error> {
+    Ok(Outline {
+        vocab_size: config.size_or("vocab_size", vocab_size)?,
+        hidden_size: config.size("hidden_size")?,
+        intermediate_size: config.size("intermediate_size")?,
+        tie_word_embeddings: config.flag("tie_word_embeddings", true)?,
+        ..Outline::default()
+    })
 }
 
 pub(crate) fn deberta_v2(config: &Config) -> Result<Description, Error> {
-    let sizes @ [vocabulary, hidden, inner] = sizes(config, 128_100)?;
-    if config.optional_size("embedding_size")?.is_some_and(|size| size != hidden) {
+    let mut outline = start(config, 128_100)?;
+    let Outline { vocab_size, hidden_size, intermediate_size, .. } = outline;
+    if config.optional_size("embedding_size")?.is_some_and(|size| size != hidden_size) {
         config.not_modelled(Gap::either(config_field("embedding_size"), Part::Everything), When::Always);
     }
-    let (positions, is_absolute) =
-        (config.size_or("max_position_embeddings", 512)?, config.flag("position_biased_input", true)?);
+    let max_positions = config.size_or("max_position_embeddings", 512)?;
+    let is_absolute = config.flag("position_biased_input", true)?;
     let mentions =
         |field, word| config.get(field).is_some_and(|value| value.to_string().to_lowercase().contains(word));
-    let mut layer = attention(hidden, true).mlp(hidden, inner, true).weight(&[4, hidden]);
-    let mut rows = 2 + config.count_or("type_vocab_size", 0)? + if is_absolute { positions } else { 0 };
+    let square = |parts: Parts, name| parts.linear(name, hidden_size, hidden_size, true);
+
+    let projections = [
+        "attention.self.query_proj",
+        "attention.self.key_proj",
+        "attention.self.value_proj",
+        "attention.output.dense",
+    ];
+    let mut layer = projections
+        .into_iter()
+        .fold(Parts::default(), square)
+        .and(1, &Parts::mlp(["intermediate.dense", "output.dense"], hidden_size, intermediate_size, true))
+        .weight(&[4, hidden_size]);
+
+    // The tables and norms outside the layers, in rows of the hidden size.
+    let mut rows = 2 + config.count_or("type_vocab_size", 0)?;
+    rows += if is_absolute { max_positions } else { 0 };
     rows += if mentions("norm_rel_ebd", "layer_norm") { 2 } else { 0 };
     if config.flag("relative_attention", false)? {
         let reach = [config.count_or("position_buckets", 0)?, config.count_or("max_relative_positions", 0)?];
-        rows += 2 * reach.into_iter().find(|&reach| reach > 0).unwrap_or(positions);
-        let is_shared = config.flag("share_att_key", false)?;
-        for (kind, name) in [("c2p", "pos_key_proj"), ("p2c", "pos_query_proj")] {
-            layer = layer.when(!is_shared && mentions("pos_att_type", kind), |parts| {
-                parts.linear(name, hidden, hidden, true)
-            });
+        rows += 2 * reach.into_iter().find(|&reach| reach > 0).unwrap_or(max_positions);
+        let shares_keys = config.flag("share_att_key", false)?;
+        for (kind, name) in [("c2p", "attention.self.pos_key_proj"), ("p2c", "attention.self.pos_query_proj")]
+        {
+            layer = layer.when(!shares_keys && mentions("pos_att_type", kind), |parts| square(parts, name));
         }
     }
     if let kernel @ 1.. = config.count_or("conv_kernel_size", 0)? {
-        rows += kernel * hidden / config.optional_size("conv_groups")?.unwrap_or(1) + 3;
+        rows += kernel * hidden_size / config.optional_size("conv_groups")?.unwrap_or(1) + 3;
     }
-    let dense = Parts::default().linear("dense", hidden, hidden, true);
-    let mut outline = Outline::new(
-        sizes,
-        config.flag("tie_word_embeddings", true)?,
-        Parts::default().weight(&[rows, hidden]),
-    );
-    outline.layers = vec![layer; config.layers("num_hidden_layers")?];
+
+    outline.rest = Parts::default().weight(&[rows, hidden_size]);
+    outline.layers_name = "encoder.layer";
+    outline.layers = vec![(layer, None); config.layers("num_hidden_layers")?];
+    let transform = square(Parts::default(), "cls.predictions.transform.dense");
     outline.heads = vec![
         (Head::None, Parts::default()),
-        (Head::MaskedLm, dense.clone().weight(&[2 * hidden + vocabulary])),
-        (Head::TextClassification, dense),
+        (Head::MaskedLm, transform.weight(&[2 * hidden_size + vocab_size])),
+        (Head::TextClassification, square(Parts::default(), "pooler.dense")),
         (Head::QuestionAnswering, Parts::default()),
     ];
-    Ok(outline.encoder(if is_absolute {
-        Positions::Learned(positions)
-    } else {
-        Positions::Rotary(positions)
-    }))
+    let positions =
+        if is_absolute { Positions::Learned(max_positions) } else { Positions::Rotary(max_positions) };
+    Ok(Description { base_model_prefix: "deberta", ..outline.encoder(positions) })
 }
 
 pub(crate) fn modernbert(config: &Config) -> Result<Description, Error> {
-    let sizes @ [vocabulary, hidden, inner] = sizes(config, 50_368)?;
-    let (norm, bias) =
-        (hidden * (1 + u64::from(config.flag("norm_bias", false)?)), config.flag("mlp_bias", false)?);
-    let layer = attention(hidden, config.flag("attention_bias", false)?)
-        .gated_mlp(hidden, inner, bias)
+    let mut outline = start(config, 50_368)?;
+    let Outline { vocab_size, hidden_size, intermediate_size, .. } = outline;
+    let norm = hidden_size * (1 + u64::from(config.flag("norm_bias", false)?));
+    let attention_bias = config.flag("attention_bias", false)?;
+    let mlp_bias = config.flag("mlp_bias", false)?;
+    let layer = Parts::default()
+        .linear("attn.Wqkv", hidden_size, 3 * hidden_size, attention_bias)
+        .linear("attn.Wo", hidden_size, hidden_size, attention_bias)
+        .linear("mlp.Wi", hidden_size, 2 * intermediate_size, mlp_bias)
+        .linear("mlp.Wo", intermediate_size, hidden_size, mlp_bias)
         .weight(&[2, norm]);
     // There are norms after the embeddings and at the end, but the first layer has one fewer.
-    let mut outline =
-        Outline::new(sizes, config.flag("tie_word_embeddings", true)?, Parts::default().weight(&[norm]));
-    outline.layers = vec![layer; config.layers("num_hidden_layers")?];
-    let dense = Parts::default()
-        .linear("head.dense", hidden, hidden, config.flag("classifier_bias", false)?)
-        .weight(&[norm]);
+    outline.rest = Parts::default().weight(&[norm]);
+    outline.layers = vec![(layer, None); config.layers("num_hidden_layers")?];
+
+    let classifier_bias = config.flag("classifier_bias", false)?;
+    let head =
+        Parts::default().linear("head.dense", hidden_size, hidden_size, classifier_bias).weight(&[norm]);
+    let decoder_bias = config.flag("decoder_bias", true)?;
     outline.heads = vec![
-        (
-            Head::MaskedLm,
-            dense.clone().when(config.flag("decoder_bias", true)?, |parts| parts.weight(&[vocabulary])),
-        ),
-        (Head::TextClassification, dense.clone()),
-        (Head::QuestionAnswering, dense),
+        (Head::MaskedLm, head.clone().when(decoder_bias, |parts| parts.weight(&[vocab_size]))),
+        (Head::TextClassification, head.clone()),
+        (Head::QuestionAnswering, head),
         (Head::None, Parts::default()),
     ];
     Ok(outline.encoder(Positions::Rotary(config.size_or("max_position_embeddings", 8192)?)))

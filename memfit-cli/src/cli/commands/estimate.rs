@@ -1,0 +1,194 @@
+//! `memfit estimate`.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Result, anyhow, bail};
+use memfit_estimate::sleap::Formula;
+use memfit_estimate::{Estimate, Note, Settings, SweepOver, Verdict};
+
+use super::{Answer, status_of};
+use crate::answer::{self, Findings, Limits, Request, Subject, Wanted};
+use crate::card::Card;
+use crate::cli::flags::{CardFlags, JobFlags};
+use crate::cli::naming::{AsFlags, error_text};
+use crate::cli::render::{self, Context};
+use crate::{machine, source};
+
+#[derive(clap::Args)]
+#[command(
+    args_override_self = true,
+    after_help = "\
+Examples:
+  LoRA on one card:
+    memfit estimate llama-3.2-3b --seq 2048 --precision bf16 --lora-rank 16 --gpu rtx-4090
+  QLoRA on any 16 GiB card:
+    memfit estimate mistral-7b --precision bf16 --quantize nf4 --lora-rank 16 --gpu 16GiB
+  A model from the hub, on this machine's GPU:
+    memfit estimate HuggingFaceTB/SmolLM2-135M-Instruct --batch 8 --seq 1024
+  Sharded over eight cards, at each sequence length:
+    memfit estimate llama-3.1-8b --precision bf16 --gpus 8 --parallel fsdp --sweep seq --gpu h100
+  A SLEAP model, or one of torchvision's:
+    memfit estimate sleap:unet --head bottom-up --image 768x1024 --output-stride 2 --gpu 12GiB
+    memfit estimate torchvision:resnet50 --batch 64 --image 224 --gpu 12GiB
+  Serving, from a checkpoint or from a repository of GGUF files:
+    memfit estimate llama-3.1-8b --mode serve --engine vllm --seq 32k --gpu rtx-4090
+    memfit estimate unsloth/Qwen3-8B-GGUF --mode serve --gpu 12GiB
+  Generation, for a script:
+    memfit estimate qwen3-8b --mode generate --seq 8k --precision bf16 --gpu l4 --json
+
+Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
+3 if it is unknown, since something is not modelled or the GPU cannot be read."
+)]
+pub(crate) struct Args {
+    /// A name from "memfit list models"; a config.json, a weights file or their folder; a hub id as OWNER/NAME;
+    /// or SLEAP's training config or labels file
+    model: PathBuf,
+
+    /// Print JSON instead of text
+    #[arg(long)]
+    json: bool,
+
+    /// Print only the largest batch that fits with the headroom
+    #[arg(long, short, conflicts_with = "json")]
+    quiet: bool,
+
+    /// List changes that save memory, even if the job fits
+    #[arg(long, conflicts_with_all = ["quiet", "formula"])]
+    advise: bool,
+
+    /// Show what the job needs as one size is halved and doubled: batch, seq or image
+    #[arg(long, value_name = "WHAT", conflicts_with_all = ["quiet", "formula"])]
+    sweep: Option<SweepOver>,
+
+    #[command(flatten)]
+    job: JobFlags,
+
+    /// A labels file, for the frames' size and number and the skeleton
+    #[arg(long, value_name = "FILE.slp", help_heading = "SLEAP")]
+    labels: Option<PathBuf>,
+
+    /// Print only what sleap-nn's own formula says
+    #[arg(long, conflicts_with = "quiet", help_heading = "SLEAP")]
+    formula: bool,
+
+    #[command(flatten)]
+    card: CardFlags,
+}
+
+pub(crate) fn run(args: &Args) -> Result<Answer> {
+    let mut settings = args.job.settings();
+    args.card.add_to(&mut settings);
+    let options = source::Options {
+        mode: settings.implied_mode(),
+        engine: settings.engine,
+        progress: Arc::new(render::progress),
+    };
+    let (subject, source) = source::find(&args.model, &options)?;
+    // The formula does not depend on a card, so no driver is loaded for it.
+    let card =
+        if args.formula { Card::described(memfit_estimate::Gpu::unlimited()) } else { args.card.card()? };
+    let context = Context { model: args.model.display().to_string(), source, card };
+    let request = args.request(subject, settings, &context.card)?;
+
+    match answer::answer(request).map_err(|error| in_users_terms(error, &context.model))? {
+        Findings::Job(mut findings) => {
+            findings.estimate.notes.splice(..0, card_notes(&context.card));
+            findings.estimate.reword(&AsFlags);
+            let text = if args.json {
+                render::estimate_json(&findings, &context)?
+            } else {
+                render::estimate(&findings, &context)
+            };
+            Ok(Answer { text, status: status_of(findings.estimate.verdict) })
+        }
+        Findings::Files(mut comparison) => {
+            comparison.notes.splice(..0, card_notes(&context.card));
+            let left_out = comparison.left_out.iter().map(|error| format!("Left out: {}", error_text(error)));
+            comparison.notes.extend(left_out.map(Note::Text));
+            comparison.files.iter_mut().for_each(|file| file.estimate.reword(&AsFlags));
+            let text = if args.json {
+                render::comparison_json(&comparison, &context)?
+            } else {
+                render::comparison(&comparison, &context)
+            };
+            Ok(Answer { text, status: status_of(comparison.verdict) })
+        }
+        Findings::LargestBatch(batch, estimate) => only_the_batch(batch, &estimate, &context),
+        Findings::Formula(formula) => only_the_formula(&formula, args.json),
+    }
+}
+
+impl Args {
+    fn request(&self, subject: Subject, settings: Settings, card: &Card) -> Result<Request> {
+        let is_sleap = matches!(subject, Subject::Sleap(_));
+        let wanted = if self.formula {
+            Wanted::Formula
+        } else if self.quiet {
+            Wanted::LargestBatch
+        } else {
+            Wanted::Everything { advice: self.advise, sweep: self.sweep }
+        };
+        Ok(Request {
+            subject,
+            settings,
+            labels: self.labels.as_deref().map(source::labels).transpose()?,
+            budget: self.card.budget_on(card.gpu.clone()),
+            is_card_unreadable: card.unreadable.is_some(),
+            host_bytes: if is_sleap { machine::probe().host().available.bytes() } else { None },
+            wanted,
+        })
+    }
+}
+
+fn card_notes(card: &Card) -> impl Iterator<Item = Note> {
+    card.notes.iter().cloned().map(Note::Text)
+}
+
+/// Names the flags or the file that an error is about.
+fn in_users_terms(error: answer::Error, model: &str) -> anyhow::Error {
+    match error {
+        answer::Error::Estimate(error @ memfit_estimate::Error::Config { .. }) => {
+            anyhow!(error).context(model.to_owned())
+        }
+        answer::Error::Estimate(error) => error.into(),
+        answer::Error::NotSleap => {
+            anyhow!("the SLEAP flags need a SLEAP model: sleap:BACKBONE, a training config or a .slp file")
+        }
+        answer::Error::SeveralFiles => {
+            anyhow!("--quiet, --advise and --sweep are for one file; give one, or add its type as in :Q4_K_M")
+        }
+        answer::Error::NoUsableFile(error) => error,
+    }
+}
+
+fn only_the_formula(formula: &Formula, as_json: bool) -> Result<Answer> {
+    let text = if as_json {
+        let mut fields = serde_json::to_value(formula)?;
+        fields["schema"] = 1.into();
+        format!("{fields:#}")
+    } else {
+        format!(
+            "{formula}\n\nThis is sleap-nn's rule of thumb. For the real network's memory, leave out --formula."
+        )
+    };
+    Ok(Answer { text, status: 0 })
+}
+
+fn only_the_batch(batch: Limits, estimate: &Estimate, context: &Context) -> Result<Answer> {
+    match batch.recommended {
+        None if estimate.verdict == Verdict::NoCard => {
+            bail!("--quiet prints the largest batch, which needs a card of known size; name one with --gpu")
+        }
+        None => {
+            let why = render::open_question(estimate, context).join(" ");
+            render::progress(&format!("memfit: the largest batch is unknown. {why}"));
+            Ok(Answer::silent(status_of(Verdict::Unknown)))
+        }
+        Some(0) => {
+            render::progress("memfit: not even batch 1 fits with the headroom");
+            Ok(Answer::silent(status_of(Verdict::DoesNotFit)))
+        }
+        Some(batch) => Ok(Answer { text: batch.to_string(), status: 0 }),
+    }
+}

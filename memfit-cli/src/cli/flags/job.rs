@@ -1,0 +1,164 @@
+//! The flags that describe a job or a SLEAP run: one for each field, named and parsed by memfit-estimate.
+
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use memfit_estimate::{Field, Settings};
+
+use crate::cli::naming::{has_negation, long_name};
+
+/// Where PyTorch looks for its allocator's settings. The first that is set counts.
+const ALLOC_CONF: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
+
+/// What the user said about the job.
+pub(crate) struct JobFlags(Settings);
+
+impl JobFlags {
+    /// The flags, with the allocator's settings in this shell.
+    pub(crate) fn settings(&self) -> Settings {
+        let mut settings = self.0.clone();
+        let alloc_conf = ALLOC_CONF.iter().find_map(|name| std::env::var(name).ok());
+        settings.alloc_conf = alloc_conf.filter(|text| !text.is_empty());
+        settings
+    }
+}
+
+/// How a field's flag appears in `--help`.
+enum Flag {
+    Switch(&'static str),
+    Value { name: &'static str, about: &'static str, default: &'static str },
+}
+
+/// `None` for a field that reaches the command in another way.
+#[rustfmt::skip]
+fn flag(field: Field) -> Option<Flag> {
+    let switch = |about| Some(Flag::Switch(about));
+    let value = |name, about, default| Some(Flag::Value { name, about, default });
+    match field {
+        Field::Mode => value("MODE", "What is done with the model", "train, or serve for a weights file"),
+        Field::Engine => value("ENGINE", "What serves the model",
+            "transformers; llama.cpp for a GGUF or a q8_0 or q4_0 cache; vllm for an fp8 cache"),
+        Field::Head => value("HEAD", "The task that the model's last layer is for", "from the config"),
+        Field::Batch => value("N", "Sequences or images in one forward pass", "1, or 4 for SLEAP"),
+        Field::Seq => value("N", "Tokens in each sequence, prompt or served context", "1024, or 4096 in serving"),
+        Field::Image => value("N|HxW", "The size of each image", "what the model is made for"),
+        Field::Classes => value("N", "The outputs of a classification head", "the model's own"),
+        Field::NewTokens => value("N", "Tokens generated after each prompt, in generate mode", "64"),
+        Field::Precision => value("PRECISION", "The weights' type (amp keeps them in fp32, and autocasts)",
+            "fp32, or the checkpoint's type in serving"),
+        Field::CacheDtype => value("TYPE", "The type of a served KV cache", "as --precision"),
+        Field::Optimizer => value("OPTIMIZER", "The optimizer", "adamw"),
+        Field::Attention => value("ATTENTION", "How attention is computed", "sdpa, if the model has it"),
+        Field::Accumulate => value("N", "Forward and backward passes for each optimizer step", "1"),
+        Field::LoraRank => value("N", "Train LoRA adapters of this rank, and freeze the rest", ""),
+        Field::LoraTargets => value("NAMES", "The layers that get adapters, such as q_proj,v_proj", "all-linear"),
+        Field::Quantize => value("TYPE", "Quantize the frozen weights (with --lora-rank, this is QLoRA)", ""),
+        Field::Loss => value("LOSS", "How the loss is computed (chunked is Liger's)", "full"),
+        Field::Gpus => value("N", "The number of cards; --batch and all figures are for each one", "1"),
+        Field::Parallel => value("PARALLEL", "How the job is spread over the cards", "ddp, or tensor in serving"),
+        Field::OffloadOptimizer => switch("DeepSpeed keeps the optimizer in host RAM"),
+        Field::KeepOutputs => switch("The training loop holds the model's outputs until the next forward pass, as \
+            after outputs = model(**batch) [default: on]"),
+        Field::SyncBatchnorm => switch("Batch norms are synchronized over the cards"),
+        Field::Checkpointing => switch("Recompute each layer's activations in the backward pass instead of keeping them"),
+        Field::Padded => switch("Batches have padding, whose mask rules out sdpa's flash kernel"),
+        Field::ExpandableSegments => switch("The job sets PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True \
+            [default: as in this shell]"),
+
+        Field::Channels => value("N", "The frames' channels", "1"),
+        Field::Keypoints => value("N", "The skeleton's nodes", "24"),
+        Field::Edges => value("N", "The skeleton's edges", "one fewer than the keypoints"),
+        Field::Frames => value("N", "The number of labelled frames, for the size of the image cache", ""),
+        Field::Crop => value("N", "The side of the square around each animal, for a top-down head", ""),
+        Field::InputScale => value("X", "What frames or crops are scaled by", "1"),
+        Field::OutputStride => value("N", "The stride of the confidence maps", "1"),
+        Field::Filters => value("N", "The channels of a UNet's first level", "the backbone's"),
+        Field::FiltersRate => value("X", "How much wider each level is than the one above", "the backbone's"),
+        Field::MaxStride => value("N", "The stride of the deepest level", "the backbone's"),
+
+        Field::AllocConf | Field::Labels | Field::Gpu | Field::Overhead | Field::Headroom => None,
+    }
+}
+
+const NO_KEEP_OUTPUTS: &str = "The training loop keeps only the loss, as the Hugging Face Trainer does";
+
+fn negation(field: Field) -> String {
+    format!("no-{}", long_name(field.name()))
+}
+
+fn args(field: Field, flag: Flag) -> Vec<Arg> {
+    let arg = Arg::new(field.name()).long(long_name(field.name())).aliases(field.aliases());
+    match flag {
+        Flag::Switch(about) => {
+            let mut args = vec![arg.action(ArgAction::SetTrue).help(about)];
+            if has_negation(field) {
+                let off = Arg::new(negation(field)).long(negation(field)).overrides_with(field.name());
+                args.push(off.action(ArgAction::SetTrue).help(NO_KEEP_OUTPUTS));
+            }
+            args
+        }
+        Flag::Value { name, about, default } => {
+            let mut help = about.to_owned();
+            if !field.choices().is_empty() {
+                help += &format!(": {}", field.choices().join(", "));
+            }
+            if !default.is_empty() {
+                help += &format!(" [default: {default}]");
+            }
+            // A repeated list grows. Of any other repeated flag, the last counts.
+            let action = if field == Field::LoraTargets { ArgAction::Append } else { ArgAction::Set };
+            let check =
+                move |text: &str| field.parse(text).map(|_| text.to_owned()).map_err(|bad| bad.problem);
+            vec![
+                arg.value_name(name)
+                    .help(help)
+                    .action(action)
+                    .value_parser(check)
+                    .allow_negative_numbers(true),
+            ]
+        }
+    }
+}
+
+/// A flag's value as text, if it was given.
+fn given(matches: &ArgMatches, field: Field) -> Option<String> {
+    match flag(field)? {
+        Flag::Switch(_) if has_negation(field) && matches.get_flag(&negation(field)) => {
+            Some(false.to_string())
+        }
+        Flag::Switch(_) => matches.get_flag(field.name()).then(|| true.to_string()),
+        Flag::Value { .. } => {
+            Some(matches.get_many::<String>(field.name())?.cloned().collect::<Vec<_>>().join(","))
+        }
+    }
+}
+
+impl clap::Args for JobFlags {
+    fn augment_args(mut command: Command) -> Command {
+        for (heading, fields) in [("Job", Field::JOB), ("SLEAP", Field::SLEAP)] {
+            let all = fields.iter().filter_map(|&field| Some(args(field, flag(field)?))).flatten();
+            command = command.next_help_heading(heading).args(all);
+        }
+        command
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Self::augment_args(command)
+    }
+}
+
+impl clap::FromArgMatches for JobFlags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut flags = Self(Settings::default());
+        flags.update_from_arg_matches(matches)?;
+        Ok(flags)
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        for &field in Field::JOB.iter().chain(Field::SLEAP) {
+            if let Some(text) = given(matches, field) {
+                let invalid = |bad| clap::Error::raw(clap::error::ErrorKind::InvalidValue, bad);
+                self.0.set(field.parse(&text).map_err(invalid)?);
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,171 @@
+//! An estimate on one screen: the verdict, what fills the card, the step, and every assumption.
+
+use memfit_estimate::{AttentionKernel, Estimate, Mode, Naming, Phase, Setting, Verdict};
+
+use super::context::Context;
+use super::facts::facts;
+use super::peak::{self, verdict_style, verdict_word};
+use super::{BOLD, DATA, DIM, WIDTH, limits, options, paint, settle, size, unknown, wrap};
+use crate::answer::{JobFindings, OtherLoop};
+use crate::cli::naming::AsFlags;
+
+pub(crate) fn estimate(findings: &JobFindings, context: &Context) -> String {
+    let estimate = &findings.estimate;
+    let mut sections = vec![verdict(findings, context)];
+    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, findings)));
+    match &findings.sweep {
+        Some(sweep) => sections.push(options::sweep(sweep, estimate)),
+        None if estimate.serving.is_some() => sections.push(breakdown(findings)),
+        None => sections.extend([breakdown(findings), step(estimate)]),
+    }
+    sections.push(facts(findings, context));
+    sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n")
+}
+
+fn verdict(findings: &JobFindings, context: &Context) -> Vec<String> {
+    let estimate = &findings.estimate;
+    let mut lines = headline(findings, context);
+    if estimate.job.gpus > 1 {
+        lines.push(format!("All figures are for each of the {} cards.", estimate.job.gpus));
+    }
+    if let (Verdict::Tight, Some(headroom)) = (estimate.verdict, estimate.headroom_bytes) {
+        lines.push(format!("It runs, but leaves less than the headroom of {} free.", size(headroom)));
+    }
+    lines.extend(findings.without_kept_outputs.as_ref().map(other_loop));
+    for sentence in limits::sentences(&findings.largest, estimate) {
+        lines.extend(wrap(sentence.split(' '), " ", WIDTH));
+    }
+    if estimate.job.offload_optimizer
+        && let Some(bytes) = estimate.host_bytes
+    {
+        lines.push(format!(
+            "The offloaded optimizer needs {} of host RAM, for all cards together.",
+            size(bytes)
+        ));
+    }
+    lines.extend(smallest_cards(findings));
+    lines
+}
+
+fn headline(findings: &JobFindings, context: &Context) -> Vec<String> {
+    let estimate = &findings.estimate;
+    let need = need(findings);
+    // A no that stands whatever is missing needs no settling.
+    let open = if estimate.verdict == Verdict::DoesNotFit {
+        settle::what_is_missing(&[estimate], &context.card)
+    } else {
+        settle::open_question(estimate, context)
+    };
+    let known = format!("needs {need}{}", what_the_card_has(estimate, context).unwrap_or_default());
+    let style = verdict_style(estimate.verdict).bold();
+    let first = match (estimate.verdict, estimate.gpu.capacity_bytes) {
+        (Verdict::Unknown, _) => return unknown::headline(&known, &open),
+        (_, None) => paint(BOLD, format!("NEEDS {need} of GPU memory")),
+        // By how much is not known.
+        (Verdict::DoesNotFit, _) if !open.is_empty() => format!("{}: {known}", paint(style, "DOES NOT FIT")),
+        (verdict, Some(capacity)) => {
+            format!("{}: {known}", paint(style, peak::headline(verdict, findings.required_bytes, capacity)))
+        }
+    };
+    [first].into_iter().chain(unknown::lines(&open)).collect()
+}
+
+/// What is known of the need.
+fn need(findings: &JobFindings) -> String {
+    let estimate = &findings.estimate;
+    let simulated = size(findings.required_bytes);
+    let least = estimate.least_allocated_bytes.map(|bytes| size(bytes + estimate.overhead_bytes));
+    match least {
+        _ if estimate.lower_bound => format!("at least {simulated}"),
+        Some(least) if estimate.verdict == Verdict::DoesNotFit => format!("at least {least}"),
+        _ if estimate.upper_bound => format!("at most {simulated}"),
+        Some(least) => format!("at least {least} ({simulated} as modelled)"),
+        None if estimate.approximate => format!("about {simulated}"),
+        None => simulated,
+    }
+}
+
+fn what_the_card_has(estimate: &Estimate, context: &Context) -> Option<String> {
+    let capacity = size(estimate.gpu.capacity_bytes?);
+    Some(match &context.card.device {
+        Some(device) if device.free_bytes.is_some() => format!(", GPU {} has {capacity} free", device.index),
+        Some(device) => format!(", GPU {} has {capacity}", device.index),
+        None => format!(", {} has {capacity}", estimate.gpu.name.as_deref().unwrap_or("the card")),
+    })
+}
+
+fn other_loop(other: &OtherLoop) -> String {
+    let flag = AsFlags.setting(&Setting::KeepOutputs(false));
+    let at_least = if other.lower_bound { "≥ " } else { "" };
+    let mut line =
+        format!("With the Trainer's loop ({flag}): needs {at_least}{}", size(other.required_bytes));
+    if other.verdict != Verdict::NoCard {
+        line += &format!(", {}", verdict_word(other.verdict));
+    }
+    line
+}
+
+fn smallest_cards(findings: &JobFindings) -> Option<String> {
+    let estimate = &findings.estimate;
+    let cards = findings.gpus_not_ruled_out.as_ref().or(findings.smallest_gpus.as_ref())?;
+    if cards.is_empty() {
+        let how = if estimate.upper_bound { "As it is counted" } else { "As it is" };
+        return Some(format!("{how}, it fits no card in \"memfit list gpus\"."));
+    }
+    let fit = if findings.gpus_not_ruled_out.is_some() { "may fit" } else { "fit" };
+    let is_quadratic =
+        estimate.gpu.predates_ampere() && estimate.attention_kernels.contains(&AttentionKernel::Quadratic);
+    let because = if is_quadratic { ", with a leaner attention kernel" } else { "" };
+    let names: Vec<&str> = cards.iter().filter_map(|gpu| gpu.name.as_deref()).collect();
+    Some(format!("Smallest cards that {fit}{because}: {}", names.join(", ")))
+}
+
+fn breakdown(findings: &JobFindings) -> Vec<String> {
+    let JobFindings { estimate, required_bytes, .. } = findings;
+    let (title, parts) = match &estimate.serving {
+        Some(serving) => {
+            let weights = serving.weights_bytes;
+            let mut parts = vec![("weights", weights)];
+            if let Some(cache) = estimate.cache_bytes {
+                let working = estimate.peak_allocated_bytes.saturating_sub(weights + cache);
+                parts.extend([("cache", cache), ("working memory", working)]);
+            }
+            ("While serving".to_owned(), parts)
+        }
+        None => (format!("At the peak, {}", when(estimate.peak_phase)), estimate.breakdown.parts()),
+    };
+    let mut rows: Vec<_> =
+        parts.into_iter().filter(|&(_, bytes)| bytes > 0).map(|(name, bytes)| (name, bytes, DATA)).collect();
+
+    let outside = estimate.overhead_bytes + estimate.withheld_bytes;
+    let gaps = required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside);
+    if gaps > 0 {
+        rows.push(("allocator gaps", gaps, DIM));
+    }
+    let overhead = if estimate.job.gpus > 1 { "CUDA and NCCL" } else { "CUDA overhead" };
+    rows.push((overhead, estimate.overhead_bytes, DIM));
+    if estimate.withheld_bytes > 0 {
+        rows.push(("withheld", estimate.withheld_bytes, DIM));
+    }
+    peak::bars(&title, rows, estimate.verdict, *required_bytes, estimate.gpu.capacity_bytes)
+}
+
+fn when(phase: Phase) -> &'static str {
+    match phase {
+        Phase::Load => "while loading",
+        Phase::Forward => "in the forward pass",
+        Phase::Backward => "in the backward pass",
+        Phase::Optimizer => "in the optimizer step",
+        Phase::Prefill => "during prefill",
+        Phase::Decode => "during decode",
+    }
+}
+
+fn step(estimate: &Estimate) -> Vec<String> {
+    let phases: Vec<(Phase, Vec<u64>)> = estimate
+        .curve
+        .chunk_by(|a, b| a.phase == b.phase)
+        .map(|points| (points[0].phase, points.iter().map(|point| point.allocated_bytes).collect()))
+        .collect();
+    peak::step(estimate.job.mode == Mode::Train, &phases)
+}

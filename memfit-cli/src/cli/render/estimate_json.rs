@@ -1,0 +1,124 @@
+//! The JSON of `memfit estimate`: the findings, with their settings written as flags.
+
+use memfit_estimate::{Advice, Change, Gap, Gpu, Job, Verdict};
+use serde::Serialize;
+
+use super::context::Context;
+use super::settle;
+use crate::answer::{Comparison, FileFindings, JobFindings, Largest};
+use crate::card::Device;
+use crate::cli::naming::{self, AsFlags};
+use crate::source::Source;
+
+#[derive(Serialize)]
+struct JobJson<'a> {
+    model: ModelJson<'a>,
+    device: Option<&'a Device>,
+    unreadable_gpu: Option<&'a str>,
+    settle_with: Option<String>,
+    advice: Option<Vec<AdviceJson>>,
+    assumed: Vec<String>,
+    #[serde(flatten)]
+    findings: &'a JobFindings,
+}
+
+#[derive(Serialize)]
+struct ModelJson<'a> {
+    name: &'a str,
+    family: &'a str,
+    source: Source,
+}
+
+#[derive(Serialize)]
+struct AdviceJson {
+    /// One word each, as a program's arguments are.
+    flags: Vec<String>,
+    costs: Vec<&'static str>,
+    verdict: Verdict,
+    peak_allocated_bytes: u64,
+    saving_bytes: u64,
+}
+
+impl AdviceJson {
+    fn new(advice: &Advice, before: &Job) -> Self {
+        let flags = naming::flags(&advice.settings(before));
+        Self {
+            flags: flags.iter().flat_map(|flag| flag.split(' ')).map(str::to_owned).collect(),
+            costs: advice.changes.iter().map(Change::cost).collect(),
+            verdict: advice.verdict,
+            peak_allocated_bytes: advice.peak_allocated_bytes,
+            saving_bytes: advice.saving_bytes,
+        }
+    }
+}
+
+pub(crate) fn estimate_json(findings: &JobFindings, context: &Context) -> serde_json::Result<String> {
+    let advice_json = |all: &Vec<Advice>| {
+        all.iter().map(|advice| AdviceJson::new(advice, &findings.estimate.job)).collect()
+    };
+    serde_json::to_string_pretty(&JobJson {
+        model: ModelJson { name: &context.model, family: &findings.family, source: context.source },
+        device: context.card.device.as_ref(),
+        unreadable_gpu: context.card.unreadable.as_deref(),
+        settle_with: settle::command(&findings.estimate, context),
+        advice: findings.advice.as_ref().map(advice_json),
+        assumed: naming::assumptions(&findings.inputs.assumed),
+        findings,
+    })
+}
+
+#[derive(Serialize)]
+struct ComparisonJson<'a> {
+    schema: u32,
+    model: &'a str,
+    verdict: Verdict,
+    gpu: &'a Gpu,
+    unreadable_gpu: Option<&'a str>,
+    files: Vec<FileJson<'a>>,
+    given: Vec<String>,
+    assumed: Vec<String>,
+    notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct FileJson<'a> {
+    file: &'a str,
+    file_bytes: Option<u64>,
+    verdict: Verdict,
+    required_bytes: u64,
+    lower_bound: bool,
+    not_modelled: &'a [Gap],
+    cache_bytes: Option<u64>,
+    #[serde(flatten)]
+    largest: Largest,
+}
+
+impl<'a> FileJson<'a> {
+    fn new(findings: &'a FileFindings) -> Self {
+        let estimate = &findings.estimate;
+        Self {
+            file: &findings.name,
+            file_bytes: findings.file_bytes,
+            verdict: estimate.verdict,
+            required_bytes: findings.required_bytes,
+            lower_bound: estimate.lower_bound,
+            not_modelled: &estimate.not_modelled,
+            cache_bytes: estimate.cache_bytes,
+            largest: findings.largest,
+        }
+    }
+}
+
+pub(crate) fn comparison_json(comparison: &Comparison, context: &Context) -> serde_json::Result<String> {
+    serde_json::to_string_pretty(&ComparisonJson {
+        schema: 1,
+        model: &context.model,
+        verdict: comparison.verdict,
+        gpu: &comparison.gpu,
+        unreadable_gpu: context.card.unreadable.as_deref(),
+        files: comparison.files.iter().map(FileJson::new).collect(),
+        given: naming::flags(&comparison.inputs.given),
+        assumed: naming::assumptions(&comparison.inputs.assumed),
+        notes: comparison.notes.iter().map(|note| note.message().worded(&AsFlags)).collect(),
+    })
+}

@@ -1,0 +1,144 @@
+//! Text for a terminal. Colour is always written, and `anstream` drops it where there is no terminal.
+
+mod chart;
+#[cfg(target_os = "linux")]
+mod conclusion;
+mod context;
+mod diagnosis;
+mod estimate;
+mod estimate_json;
+mod facts;
+mod files;
+mod follow;
+#[cfg(target_os = "linux")]
+mod growth;
+mod limits;
+#[cfg(target_os = "linux")]
+mod live;
+mod options;
+mod paragraphs;
+mod peak;
+mod probe;
+pub(crate) mod reference;
+#[cfg(target_os = "linux")]
+pub(crate) mod rehearse;
+#[cfg(target_os = "linux")]
+mod retries;
+mod run;
+#[cfg(target_os = "linux")]
+mod search;
+mod serve;
+mod settle;
+pub(crate) mod summary;
+mod table;
+mod unknown;
+pub(crate) mod words;
+
+use std::fmt::Display;
+use std::io::Write;
+
+use anstyle::{AnsiColor, Style};
+
+#[cfg(target_os = "linux")]
+pub(crate) use conclusion::conclusion;
+pub(crate) use context::Context;
+pub(crate) use diagnosis::diagnosis;
+pub(crate) use estimate::estimate;
+pub(crate) use estimate_json::{comparison_json, estimate_json};
+pub(crate) use files::comparison;
+pub(crate) use follow::follow;
+#[cfg(target_os = "linux")]
+pub(crate) use growth::GrowthWarnings;
+pub(crate) use probe::probe;
+#[cfg(target_os = "linux")]
+pub(crate) use retries::retries;
+pub(crate) use run::{run, run_with, runs};
+#[cfg(target_os = "linux")]
+pub(crate) use search::TrialTable;
+pub(crate) use settle::open_question;
+pub(crate) use table::{Align, table};
+
+use crate::cli::naming::error_text;
+use crate::process::warnings::Warnings;
+
+/// Everything fits a terminal of the classic width.
+const WIDTH: usize = 80;
+const LABEL_WIDTH: usize = 9;
+
+const BOLD: Style = Style::new().bold();
+const DIM: Style = Style::new().dimmed();
+const GOOD: Style = AnsiColor::Green.on_default();
+const WARNING: Style = AnsiColor::Yellow.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+const DATA: Style = AnsiColor::Cyan.on_default();
+
+fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// A paragraph that hangs from its label, and breaks only between `items`. Those may quote a user's file.
+fn labelled<'a>(
+    label: &str,
+    style: Style,
+    items: impl Iterator<Item = &'a str>,
+    separator: &str,
+) -> Vec<String> {
+    let lines = wrap(items, separator, WIDTH - LABEL_WIDTH);
+    let labels = std::iter::once(label).chain(std::iter::repeat(""));
+    labels
+        .zip(lines)
+        .map(|(label, line)| paint(style, format!("{label:LABEL_WIDTH$}")) + &words::harmless(&line))
+        .collect()
+}
+
+fn wrap<'a>(items: impl Iterator<Item = &'a str>, separator: &str, width: usize) -> Vec<String> {
+    let mut lines: Vec<String> = Vec::new();
+    for item in items {
+        match lines.last_mut() {
+            Some(line) if line.chars().count() + separator.len() + item.chars().count() < width => {
+                *line += &[separator, item].concat()
+            }
+            Some(line) => {
+                *line += separator.trim_end();
+                lines.push(item.to_owned());
+            }
+            None => lines.push(item.to_owned()),
+        }
+    }
+    lines
+}
+
+/// Prints an error, with its causes, on standard error.
+pub(crate) fn error(error: &anyhow::Error) {
+    progress(&format!("{} {}", paint(BAD.bold(), "error:"), words::harmless(&error_text(error))));
+}
+
+/// Prints a line on standard error. If that fails, there is nowhere left to say so.
+pub(crate) fn progress(line: &str) {
+    let _ = writeln!(anstream::stderr(), "{line}");
+}
+
+/// Prints a line of memfit's own, where a job's lines may be around it.
+pub(crate) fn warn(text: &str) {
+    progress(&format!("memfit: {text}"));
+}
+
+pub(crate) fn warnings() -> Warnings {
+    Warnings::new(warn)
+}
+
+/// Bytes in binary units, to the precision that an estimate has.
+pub(crate) fn size(bytes: u64) -> String {
+    memfit_track::Size(Some(bytes)).to_string()
+}
+
+/// A number of parameters, such as 8.03B or 124M.
+pub(crate) fn count(count: u64) -> String {
+    // Round first, so that 999.9M becomes 1.00B.
+    let unit = 10u64.pow(count.max(1).ilog10().saturating_sub(2));
+    let count = count.saturating_add(unit / 2) / unit * unit;
+    let power = (count.max(1).ilog10() / 3).min(4);
+    let value = count as f64 / 1000f64.powi(power as i32);
+    let decimals = if power == 0 { 0 } else { 2 - (value.log10() as usize).min(2) };
+    format!("{value:.decimals$}{}", ["", "k", "M", "B", "T"][power as usize])
+}

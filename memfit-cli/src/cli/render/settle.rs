@@ -1,0 +1,60 @@
+//! What keeps an estimate from being an answer, and the command that would settle it.
+
+use memfit_estimate::{Engine, Estimate, Evidence, Gpu, Mode};
+
+use super::context::Context;
+use super::unknown;
+use crate::card::Card;
+use crate::shell::quoted;
+
+/// What is missing and how to settle it, as sentences.
+pub(crate) fn open_question(estimate: &Estimate, context: &Context) -> Vec<String> {
+    let mut sentences = what_is_missing(&[estimate], &context.card);
+    sentences.extend(command(estimate, context).as_deref().map(unknown::to_settle));
+    sentences
+}
+
+pub(super) fn what_is_missing(estimates: &[&Estimate], card: &Card) -> Vec<String> {
+    let not_modelled = unknown::not_modelled(estimates.iter().flat_map(|estimate| &estimate.not_modelled));
+    not_modelled.into_iter().chain(card.unreadable.as_deref().map(unknown::cannot_read)).collect()
+}
+
+/// `None` if nothing is missing.
+pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> {
+    let Context { model, card, .. } = context;
+    let Estimate { not_modelled, job, serving, .. } = estimate;
+    if not_modelled.is_empty() {
+        return card.unreadable.is_some().then(|| format!("memfit estimate {} --gpu NAME", quoted([model])));
+    }
+    if not_modelled.iter().all(|gap| gap.settled_by == Evidence::WeightsFiles) {
+        return Some(format!("memfit estimate FOLDER_WITH_THE_WEIGHTS --mode serve {}", card_flag(card)));
+    }
+    let engine_flags = serving.as_ref().map(|serving| serving.engine_flags.join(" ")).unwrap_or_default();
+    Some(match job.engine {
+        Some(Engine::Vllm) => {
+            // An engine needs the weights too, which a config alone does not name.
+            let served = if model.ends_with(".json") { "MODEL".to_owned() } else { quoted([model]) };
+            format!("memfit track -- vllm serve {served} {engine_flags}")
+        }
+        Some(Engine::LlamaCpp) => format!("memfit track -- llama-server -m MODEL.gguf {engine_flags}"),
+        Some(Engine::Transformers) | None => {
+            let script = if job.mode == Mode::Train { "train.py" } else { "infer.py" };
+            let gpus = if job.gpus > 1 { format!(" --gpus {}", job.gpus) } else { String::new() };
+            format!("memfit rehearse {}{gpus} -- python {script}", card_flag(card))
+        }
+    })
+}
+
+fn card_flag(card: &Card) -> String {
+    if let Some(device) = &card.device {
+        return format!("--device {}", device.index);
+    }
+    match &card.gpu {
+        Gpu { name: Some(name), .. } => format!("--gpu {name}"),
+        Gpu { capacity_bytes: Some(bytes), .. } if bytes.is_multiple_of(1 << 30) => {
+            format!("--gpu {}GiB", bytes >> 30)
+        }
+        Gpu { capacity_bytes: Some(bytes), .. } => format!("--gpu {}MiB", bytes >> 20),
+        Gpu { capacity_bytes: None, .. } => "--gpu NAME".to_owned(),
+    }
+}

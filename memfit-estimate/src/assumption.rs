@@ -1,0 +1,131 @@
+//! What an estimate rests on: the settings that the user gave, and all that was assumed.
+
+use std::fmt;
+
+use crate::budget::Budget;
+use crate::choice::{CacheDtype, Engine, Mode, Precision};
+use crate::job::{Field, Job, Setting, Settings};
+use crate::message::{Message, message};
+use crate::report::Estimate;
+use crate::sleap::Training;
+use crate::tensor::AttentionKernel;
+
+/// Something that the user did not say, and that the figures depend on.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Assumption {
+    /// A field took its default.
+    Default(Setting),
+    /// The job runs with this `PYTORCH_CUDA_ALLOC_CONF`, which was found in the environment.
+    AllocConf(String),
+    /// PyTorch picks this kernel for attention.
+    Kernel(AttentionKernel),
+    /// The card was given by its size, and runs an A100's kernels.
+    CardLikeA100,
+    /// No compiler or library replaces PyTorch's own operators.
+    PlainPyTorch,
+}
+
+impl Assumption {
+    /// A few words for a list.
+    pub fn message(&self) -> Message {
+        match self {
+            Self::Default(setting) => message![setting.clone()],
+            Self::AllocConf(text) => message![format!("PYTORCH_CUDA_ALLOC_CONF={text} as in this shell")],
+            Self::Kernel(kernel) => message![format!("the {kernel} kernel")],
+            Self::CardLikeA100 => message!["a card like an A100"],
+            Self::PlainPyTorch => message!["plain PyTorch 2.16"],
+        }
+    }
+}
+
+impl fmt::Display for Assumption {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.message().fmt(f)
+    }
+}
+
+/// All that an estimate rests on.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Inputs {
+    /// What the user said, or their SLEAP config or labels.
+    pub given: Vec<Setting>,
+    /// The rest.
+    pub assumed: Vec<Assumption>,
+}
+
+impl Inputs {
+    /// Sorts the settings of an `estimate` by whether they were `given`. `sleap` is the run that its model is from.
+    pub fn of(estimate: &Estimate, budget: &Budget, given: &Settings, sleap: Option<&Training>) -> Self {
+        let job = &estimate.job;
+        let mut inputs = Self::default();
+        let mut listed = vec![Field::AllocConf];
+        if let Some(training) = sleap {
+            let stated = training.settings();
+            for setting in training.resolved().settings().iter() {
+                listed.push(setting.field());
+                inputs.add(setting, &stated);
+            }
+            // The job's image is the network's input after scaling and padding, which nobody sets.
+            listed.push(Field::Image);
+        }
+
+        let mut settings = job.settings();
+        if job.mode == Mode::Serve && (job.precision != Precision::Fp32 || !uses_pytorch(job)) {
+            settings.cache_dtype.get_or_insert(CacheDtype::Half);
+        }
+        for setting in settings.iter().filter(|setting| !listed.contains(&setting.field())) {
+            if given.get(setting.field()).is_some() || is_default_worth_listing(&setting, job) {
+                inputs.add(setting, given);
+            }
+        }
+        if uses_pytorch(job) {
+            inputs.assumed.extend(job.alloc_conf.clone().map(Assumption::AllocConf));
+        }
+        for setting in budget.for_job(job).settings() {
+            inputs.add(setting, given);
+        }
+
+        inputs.assumed.extend(estimate.attention_kernels.iter().copied().map(Assumption::Kernel));
+        if estimate.gpu.name.is_none() {
+            inputs.assumed.push(Assumption::CardLikeA100);
+        }
+        if job.mode != Mode::Serve {
+            inputs.assumed.push(Assumption::PlainPyTorch);
+        }
+        inputs
+    }
+
+    fn add(&mut self, setting: Setting, given: &Settings) {
+        if given.get(setting.field()).is_some() {
+            self.given.push(setting);
+        } else {
+            self.assumed.push(Assumption::Default(setting));
+        }
+    }
+}
+
+fn uses_pytorch(job: &Job) -> bool {
+    job.engine != Some(Engine::LlamaCpp)
+}
+
+/// Every default is listed, except a switch that is off and a field that makes no difference to this job.
+fn is_default_worth_listing(setting: &Setting, job: &Job) -> bool {
+    let trains = job.mode == Mode::Train;
+    let exceptions = [
+        (Field::Head, job.mode != Mode::Serve),
+        (Field::Precision, uses_pytorch(job)),
+        (Field::Accumulate, trains),
+        (Field::LoraTargets, job.lora_rank.is_some()),
+        (Field::Gpus, false),
+        // If this is on, `alloc_conf` says so already.
+        (Field::ExpandableSegments, false),
+        // These change the figures so much that they are listed even when off.
+        (Field::KeepOutputs, trains),
+        (Field::Checkpointing, trains && job.attention.is_some()),
+        (Field::Padded, job.seq.is_some() && job.attention.is_some()),
+    ];
+    let exception = exceptions.into_iter().find(|&(field, _)| field == setting.field());
+    exception.map_or(setting.as_switch() != Some(false), |(_, is_listed)| is_listed)
+}

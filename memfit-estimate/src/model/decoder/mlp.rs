@@ -1,0 +1,46 @@
+//! A feed-forward block in which one projection gates another, as in SwiGLU. After `LlamaMLP`.
+
+use super::layer::FeedForward;
+use super::sizes::Sizes;
+use crate::model::blocks::Activation;
+use crate::nn::{Module, Scope};
+
+#[derive(Clone, Copy, Debug)]
+pub(in crate::model) struct GatedMlp {
+    pub(in crate::model) hidden_size: u64,
+    pub(in crate::model) intermediate_size: u64,
+    pub(in crate::model) activation: Activation,
+    pub(in crate::model) bias: bool,
+    /// Whether one layer, `gate_up_proj`, makes both halves.
+    pub(in crate::model) fused: bool,
+}
+
+impl GatedMlp {
+    pub(in crate::model) fn new(sizes: Sizes, activation: Activation) -> Self {
+        let Sizes { hidden_size, intermediate_size, .. } = sizes;
+        Self { hidden_size, intermediate_size, activation, bias: false, fused: false }
+    }
+}
+
+impl FeedForward for GatedMlp {
+    fn load(&self, layer: &Scope) -> Module {
+        let Self { hidden_size, intermediate_size, activation, bias, fused } = *self;
+        let mlp = layer.at("mlp");
+        mlp.declare_intermediate_size(intermediate_size);
+        if fused {
+            let gate_up_proj = mlp.linear("gate_up_proj", hidden_size, 2 * intermediate_size, bias);
+            let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);
+            return Box::new(move |x| {
+                let [gate, up] = gate_up_proj.forward(x).chunk();
+                down_proj.forward(&(up * activation.apply(&gate)))
+            });
+        }
+        let gate_proj = mlp.linear("gate_proj", hidden_size, intermediate_size, bias);
+        let up_proj = mlp.linear("up_proj", hidden_size, intermediate_size, bias);
+        let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);
+        Box::new(move |x| {
+            let gated = gate_proj.forward(x).then(|gate| activation.apply(gate)) * up_proj.forward(x);
+            down_proj.forward(&gated)
+        })
+    }
+}

@@ -1,0 +1,130 @@
+//! LoRA adapters, after peft's `tuners/lora/layer.py` and `tuners/lora/bnb.py`.
+
+use super::scope::Scope;
+use crate::plan::ALL_LINEAR;
+use crate::tensor::{Scalar, Tensor};
+
+pub(super) struct Adapter {
+    lora_a: Tensor,
+    lora_b: Tensor,
+}
+
+impl Adapter {
+    /// Each adapter makes, and saves, an fp32 copy of its input. That is most of what LoRA costs.
+    pub(super) fn add_to(&self, mut result: Tensor, x: &Tensor) -> Tensor {
+        let dtype = result.dtype();
+        let x = x.to(self.lora_a.dtype());
+        result = result + self.update(&x);
+        result.to(dtype)
+    }
+
+    /// peft's layer for bitsandbytes' 4 bits casts the update before adding it, not after.
+    pub(super) fn add_to_4bit(&self, result: Tensor, x: &Tensor) -> Tensor {
+        if x.device().is_autocasting() {
+            return result + self.update(x);
+        }
+        let x = x.to(self.lora_a.dtype());
+        let update = self.update(&x).then(|update| update.to(result.dtype()));
+        result + update
+    }
+
+    fn update(&self, x: &Tensor) -> Tensor {
+        x.linear(&self.lora_a, None).then(|low_rank| low_rank.linear(&self.lora_b, None)) * Scalar
+    }
+}
+
+/// A weight that is a bare parameter and no `nn.Linear`: a router, or the matrices of all experts. peft's
+/// `ParamWrapper` adapts it by making a changed copy of all of it, in every forward pass.
+pub(crate) struct AdaptedParameter {
+    /// `[out_features, in_features]`, or `[experts, out_features, in_features]`.
+    weight: Tensor,
+    adapter: Option<Adapter>,
+}
+
+impl AdaptedParameter {
+    /// Starts a forward pass. The result gives the weight to compute with.
+    pub(crate) fn activate(&self) -> impl FnOnce() -> Tensor + use<> {
+        let weight = self.weight.clone();
+        let factors = self.adapter.as_ref().map(|adapter| {
+            let lora_b = adapter.lora_b.to(weight.dtype());
+            let lora_a = adapter.lora_a.to(weight.dtype());
+            // Registering a parametrization tries it out once.
+            let _trial = weight.empty_like();
+            [lora_b, lora_a]
+        });
+        move || match factors {
+            Some([lora_b, lora_a]) => weight.baddbmm(&lora_b, &lora_a),
+            None => weight,
+        }
+    }
+}
+
+impl Scope<'_> {
+    /// Gives a bare parameter of a `submodule` an adapter, if the job targets any of its `names`. Those are the paths,
+    /// from here, of the `fused` linear layers that it replaced.
+    pub(crate) fn adapt(
+        &self,
+        submodule: &str,
+        weight: Tensor,
+        names: &[&'static str],
+        fused: u64,
+    ) -> AdaptedParameter {
+        let (experts, matrix) = weight.shape().split_at(weight.last_dim() - 1);
+        let matrices = experts.iter().fold(fused, |matrices, &count| matrices.saturating_mul(count));
+        // Every name is asked, so that each target that it matches counts as found.
+        let matches: Vec<bool> = names.iter().map(|name| self.at(name).is_target(name, true)).collect();
+        let adapter = self.at(submodule).new_adapter(matches.contains(&true), matrices, matrix[1], matrix[0]);
+        AdaptedParameter { weight, adapter }
+    }
+
+    /// The adapter of the linear layer at this scope, if the job targets it.
+    pub(super) fn adapter(&self, name: &'static str, in_features: u64, out_features: u64) -> Option<Adapter> {
+        self.new_adapter(self.is_target(name, true), 1, in_features, out_features)
+    }
+
+    /// The same for the head, which `all-linear` leaves out.
+    pub(super) fn lm_head_adapter(
+        &self,
+        name: &'static str,
+        in_features: u64,
+        out_features: u64,
+    ) -> Option<Adapter> {
+        self.new_adapter(self.is_target(name, false), 1, in_features, out_features)
+    }
+
+    /// As in peft, a target names the end of a module's path.
+    fn is_target(&self, name: &'static str, is_in_all_linear: bool) -> bool {
+        let Some(lora) = self.options.lora else { return false };
+        let matches = |target: &str| match self.path.strip_suffix(target) {
+            Some(start) => start.is_empty() || start.ends_with('.'),
+            None => target == ALL_LINEAR && is_in_all_linear,
+        };
+        let mut loaded = self.loaded();
+        loaded.lora_modules.extend(name.rsplit('.').next());
+        let mut is_target = false;
+        for (index, _) in lora.targets.iter().enumerate().filter(|(_, target)| matches(target)) {
+            loaded.lora_targets_found.insert(index);
+            is_target = true;
+        }
+        is_target
+    }
+
+    /// One adapter for so many `matrices`, each of which gets the job's rank.
+    fn new_adapter(
+        &self,
+        is_target: bool,
+        matrices: u64,
+        in_features: u64,
+        out_features: u64,
+    ) -> Option<Adapter> {
+        if !is_target {
+            return None;
+        }
+        let rank = self.options.lora?.rank.saturating_mul(matrices);
+        let dtype = self.options.lora_dtype;
+        Some(Adapter {
+            lora_a: self.new_parameter("lora_A.weight", &[rank, in_features], dtype, true),
+            lora_b: self.new_parameter("lora_B.weight", &[out_features, rank], dtype, true),
+        })
+    }
+}

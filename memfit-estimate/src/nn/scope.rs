@@ -1,0 +1,193 @@
+//! A place in a model's tree of modules, where weights are made. candle's `VarBuilder` is the same idea.
+
+use std::cell::{RefCell, RefMut};
+use std::fmt::Display;
+use std::rc::Rc;
+
+use super::cache::CacheSlot;
+use super::footprint::CacheLayer;
+use super::options::{LoadOptions, Sharding};
+use super::parameters::{Parameter, Parameters};
+use crate::arithmetic::LARGEST_SIZE;
+use crate::choice::Head;
+use crate::tensor::{DType, Device, Tensor};
+
+#[derive(Clone)]
+pub(crate) struct Scope<'a> {
+    pub(super) device: &'a Device,
+    pub(super) options: &'a LoadOptions<'a>,
+    parameters: &'a RefCell<Parameters>,
+    /// As in `named_modules()`.
+    pub(super) path: String,
+    /// The layer that this is in, counted from 1, or 0.
+    unit: usize,
+    pub(super) is_tower: bool,
+}
+
+impl<'a> Scope<'a> {
+    pub(super) fn root(
+        device: &'a Device,
+        options: &'a LoadOptions<'a>,
+        parameters: &'a RefCell<Parameters>,
+    ) -> Self {
+        Self { device, options, parameters, path: String::new(), unit: 0, is_tower: false }
+    }
+
+    /// The scope of a submodule. Its `name` may have dots in it.
+    pub(crate) fn at(&self, name: impl Display) -> Self {
+        Self { path: self.path_to(&name.to_string()), ..*self }
+    }
+
+    /// The scope of the model under the head.
+    pub(crate) fn base_model(&self) -> Self {
+        self.at(self.options.base_model_prefix)
+    }
+
+    /// The scope of a part that encodes images or sound for a language model.
+    pub(crate) fn tower(&self, name: &str) -> Self {
+        Self { is_tower: true, ..self.at(name) }
+    }
+
+    /// An `nn.ModuleList` of a transformer's layers: the units that are checkpointed and sharded.
+    pub(crate) fn layers<T>(
+        &self,
+        name: &str,
+        count: usize,
+        mut load: impl FnMut(&Self, usize) -> T,
+    ) -> Vec<Rc<T>> {
+        let list = self.at(name);
+        let layer = |index| {
+            self.loaded().layers += 1;
+            let unit = self.loaded().layers;
+            Rc::new(load(&Self { unit, ..list.at(index) }, index))
+        };
+        (0..count).map(layer).collect()
+    }
+
+    /// An `nn.Parameter` of this module.
+    pub(crate) fn parameter(&self, name: &str, shape: &[u64]) -> Tensor {
+        self.new_parameter(name, shape, self.options.dtype, self.options.requires_grad)
+    }
+
+    /// The table of an `nn.Embedding`.
+    pub(crate) fn embedding(&self, name: &str, num_embeddings: u64, embedding_dim: u64) -> Tensor {
+        self.at(name).parameter("weight", &[num_embeddings, embedding_dim])
+    }
+
+    /// An `nn.Buffer`.
+    pub(crate) fn buffer(&self, shape: &[u64], dtype: DType) -> Tensor {
+        Tensor::empty(self.device, shape, dtype)
+    }
+
+    /// A batch norm's running mean and variance, and its count of batches.
+    pub(crate) fn running_statistics(&self, channels: u64) -> [Tensor; 3] {
+        self.loaded().has_batch_norm = true;
+        let running_mean = self.buffer(&[channels], self.options.dtype);
+        let running_var = running_mean.empty_like();
+        [running_mean, running_var, self.buffer(&[], DType::I64)]
+    }
+
+    /// Gives a layer its place in the cache. A layer can cache nothing without one, so the cache that serving sizes
+    /// is the one that the forward pass fills.
+    pub(crate) fn cache(&self, layer: CacheLayer) -> CacheSlot {
+        let layers = &mut self.loaded().footprint.layers;
+        layers.push(layer);
+        CacheSlot { index: layers.len() - 1, span: layer.span() }
+    }
+
+    /// Tells a serving engine how many query heads it has to share out among cards.
+    pub(crate) fn declare_attention_heads(&self, count: u64) {
+        self.loaded().footprint.num_attention_heads = Some(count);
+    }
+
+    /// Tells a serving engine how wide one token gets in a feed-forward block.
+    pub(crate) fn declare_intermediate_size(&self, size: u64) {
+        let widest = &mut self.loaded().footprint.intermediate_size;
+        *widest = size.max(*widest);
+    }
+
+    /// Tells a serving engine how wide the hidden states and the logits are.
+    pub(crate) fn declare_vocabulary(&self, vocab_size: u64, hidden_size: u64) {
+        let footprint = &mut self.loaded().footprint;
+        footprint.vocab_size = vocab_size;
+        footprint.hidden_size = hidden_size;
+    }
+
+    /// The head that the model is loaded with.
+    pub(crate) fn head(&self) -> Head {
+        self.options.head
+    }
+
+    /// The outputs of a classification head.
+    pub(crate) fn classes(&self) -> u64 {
+        self.options.classes
+    }
+
+    pub(crate) fn batch_norm_gpus(&self) -> u64 {
+        self.options.batch_norm_gpus
+    }
+
+    /// Whether a layer's sizes make sense. If not, the model is refused.
+    pub(crate) fn check_sizes(&self, sizes: &[u64]) -> bool {
+        let are_valid = sizes.iter().all(|size| (1..=LARGEST_SIZE).contains(size));
+        self.loaded().has_invalid_size |= !are_valid;
+        are_valid
+    }
+
+    pub(super) fn loaded(&self) -> RefMut<'a, Parameters> {
+        self.parameters.borrow_mut()
+    }
+
+    pub(super) fn path_to(&self, name: &str) -> String {
+        if self.path.is_empty() { name.to_owned() } else { [&self.path, ".", name].concat() }
+    }
+
+    pub(super) fn new_parameter(
+        &self,
+        name: &str,
+        shape: &[u64],
+        dtype: DType,
+        requires_grad: bool,
+    ) -> Tensor {
+        let empty = |shape: &[u64], dtype| Tensor::empty(self.device, shape, dtype);
+        let mut whole = match self.options.sharding {
+            Sharding::None => empty(shape, dtype),
+            Sharding::Rows { .. } | Sharding::Flat { .. } => {
+                self.device.without_memory(|| empty(shape, dtype))
+            }
+        };
+        let shard = match self.options.sharding {
+            Sharding::None => whole.clone(),
+            Sharding::Rows { gpus, in_fp32 } => {
+                let shard_shape = [&[shape[0].div_ceil(gpus)], &shape[1..]].concat();
+                empty(&shard_shape, if in_fp32 { DType::F32 } else { dtype })
+            }
+            Sharding::Flat { gpus } => empty(&[whole.numel().div_ceil(gpus)], dtype),
+        };
+        if requires_grad {
+            whole = whole.trainable();
+        }
+        self.register(name, &whole, shard, whole.bytes(), requires_grad);
+        whole
+    }
+
+    /// Lists a parameter whose `bytes` the caller puts on the card, and returns a tensor that stands for it.
+    pub(super) fn quantized_parameter(&self, name: &str, shape: &[u64], bytes: u64) -> Tensor {
+        let whole = self.device.without_memory(|| Tensor::empty(self.device, shape, self.options.dtype));
+        self.register(name, &whole, whole.clone(), bytes, false);
+        whole
+    }
+
+    fn register(&self, name: &str, whole: &Tensor, shard: Tensor, bytes: u64, requires_grad: bool) {
+        let all = &mut self.loaded().all;
+        all.push(Parameter {
+            name: self.path_to(name),
+            whole: whole.clone(),
+            shard,
+            bytes,
+            requires_grad,
+            index: all.len(),
+            unit: self.unit,
+        });
+    }
+}

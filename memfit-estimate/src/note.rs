@@ -1,0 +1,257 @@
+//! What a reader should know before relying on an estimate, and the words for it.
+
+use std::fmt;
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+use crate::choice::{Engine, Mode, Precision};
+use crate::job::{Field, Setting};
+use crate::message::{Message, message};
+
+/// Where an estimate is less sure than usual, or not what its reader may expect.
+///
+/// It is serialized as its sentence, and read back as [`Note::Text`]. Two notes are equal if they read the same.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Note {
+    /// A part of the job follows a library's source, and was never measured.
+    Approximate(Unmeasured),
+    /// The job runs even though this, which is not modelled, makes the figures too high.
+    Overcounted(Message),
+    /// The sequences are longer than the model was trained on.
+    BeyondContext {
+        /// Their tokens.
+        length: u64,
+        /// What the config is made for.
+        limit: u64,
+    },
+    /// The config leaves out some sizes.
+    DefaultSizes {
+        /// The family whose defaults they take.
+        family: String,
+        /// Each size with its default.
+        sizes: Vec<String>,
+    },
+    /// The checkpoint is quantized by this method, and was sized from its config and not its files.
+    QuantizedFromConfig(String),
+    /// The checkpoint is quantized by this method, whose kernels' working memory is not counted.
+    QuantizedKernels(String),
+    /// transformers dequantizes a checkpoint that is quantized by this method.
+    Dequantized(String),
+    /// The job trains all weights of a checkpoint that is quantized by this method.
+    TrainedUnquantized(String),
+    /// The job asks to quantize a checkpoint that is already quantized by this method.
+    AlreadyQuantized(String),
+    /// The checkpoint is stored in this type, and the job runs in fp32.
+    StoredAs(Precision),
+    /// The config turns the KV cache off.
+    CacheTurnedOff,
+    /// bitsandbytes leaves a mixture's experts as they are.
+    ExpertsNotQuantized,
+    /// Adapters on experts keep a copy of each.
+    AdaptedExperts,
+    /// GPT-2's `Conv1D` layers are counted unquantized.
+    Conv1dNotQuantized,
+    /// llama.cpp was asked about a checkpoint that is not a GGUF.
+    NotAGguf,
+    /// No more than so many decoding steps were simulated.
+    DecodingCutShort(u64),
+    /// The card's compute capability is not known.
+    UnknownCapability,
+    /// The card may run cuDNN's attention.
+    CudnnAttention,
+    /// The job runs in bf16 on a card without it.
+    NoBf16,
+    /// The card's size was given in GB, and GiB may be meant.
+    DecimalSize,
+    /// The workspaces of convolutions are not counted.
+    ConvolutionWorkspaces,
+    /// A model with no head is trained.
+    LossWithoutHead,
+    /// transformers reads many tokens in one pass.
+    LongPrefill,
+    /// The card shares the host's RAM.
+    UnifiedMemory,
+    /// The job caps its own share of the card.
+    MemoryFraction,
+    /// A note of which there are only the words: one that was read back, or a caller's own.
+    Text(String),
+}
+
+/// A part of a job that was never measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Unmeasured {
+    /// Serving with vLLM.
+    Vllm,
+    /// Serving with llama.cpp.
+    LlamaCpp,
+    /// Tensor parallelism.
+    TensorParallel,
+    /// The flash-attn package.
+    FlashAttention,
+    /// Liger's chunked loss.
+    ChunkedLoss,
+    /// DeepSpeed's ZeRO.
+    Zero,
+}
+
+impl Note {
+    /// Its sentence, with the fields that it names as values.
+    pub fn message(&self) -> Message {
+        match self {
+            Self::Approximate(part) => message!["Approximate: ", part.words()],
+            Self::Overcounted(what) => {
+                message!["The job needs less than this. Not modelled: ", what.clone(), "."]
+            }
+            Self::BeyondContext { length, limit } => {
+                format!("Sequences of {length} tokens run, but the config is made for at most {limit}.")
+                    .into()
+            }
+            Self::DefaultSizes { family, sizes } => {
+                let sizes = sizes.join(", ");
+                format!("The config leaves out sizes, which take the defaults of {family}: {sizes}.").into()
+            }
+            Self::QuantizedFromConfig(method) => format!(
+                "The checkpoint is quantized ({method}). Its size, scales included, follows from the config."
+            )
+            .into(),
+            Self::QuantizedKernels(method) => format!(
+                "The checkpoint is quantized ({method}). Its weights are counted as stored, but the working memory \
+                 of its kernels is not, so the job needs more than this. It \"fits\" only where the unquantized model \
+                 would too."
+            )
+            .into(),
+            Self::Dequantized(method) => {
+                format!("The checkpoint is quantized ({method}), but transformers dequantizes it, so it saves no memory.")
+                    .into()
+            }
+            Self::TrainedUnquantized(method) => message![
+                format!("The checkpoint is quantized ({method}), and quantized weights cannot be trained. "),
+                "This is for the unquantized model. To train adapters on the checkpoint as it is, add ",
+                Setting::LoraRank(16),
+                ".",
+            ],
+            Self::AlreadyQuantized(method) => {
+                message![format!("The checkpoint is already quantized ({method}), so "), Field::Quantize, " has no effect."]
+            }
+            Self::StoredAs(precision) => message![
+                format!("The checkpoint is stored in {precision}. If you load it that way, use "),
+                Setting::Precision(*precision),
+                ".",
+            ],
+            Self::CacheTurnedOff => message![
+                "The config turns \"use_cache\" off, so no KV cache is counted. To count it, use ",
+                Setting::Mode(Mode::Serve),
+                ".",
+            ],
+            Self::ExpertsNotQuantized => {
+                message![
+                    "bitsandbytes cannot quantize the experts, so ",
+                    Field::Quantize,
+                    " saves little here."
+                ]
+            }
+            Self::AdaptedExperts => message![
+                "peft keeps a changed copy of each expert that it adapts. To avoid that, use ",
+                Setting::LoraTargets(vec!["q_proj".to_owned(), "v_proj".to_owned()]),
+                ".",
+            ],
+            Self::Conv1dNotQuantized => {
+                message![
+                    "GPT-2's Conv1D layers are counted unquantized, so ",
+                    Field::Quantize,
+                    " saves nothing here."
+                ]
+            }
+            Self::NotAGguf => message![
+                "This counts the checkpoint's own weights. To size a quantized GGUF, give its file or repository."
+            ],
+            Self::DecodingCutShort(steps) => message![format!(
+                "At most {steps} decoding steps were simulated, including the last. That does not change the \
+                 allocated peak, but the reserved peak is approximate."
+            )],
+            Self::UnknownCapability => message![
+                "This card has no known CUDA compute capability, so an A100's kernels are assumed. That is unmeasured."
+            ],
+            Self::CudnnAttention => message![
+                "On this card PyTorch often picks cuDNN's attention. It keeps the same tensors as the kernel named \
+                 here, but its workspace is unmeasured."
+            ],
+            Self::NoBf16 => message![
+                "This card has no bf16 hardware: it runs slowly, and attention is quadratic. Prefer fp16, or \
+                 amp-fp16 in training."
+            ],
+            Self::DecimalSize => {
+                message![
+                    "The card's size is in decimal GB. A card that is sold as 24 GB has about 24 GiB, which is 7% more."
+                ]
+            }
+            Self::ConvolutionWorkspaces => message![
+                "cuDNN's workspaces for convolutions are not counted. PyTorch uses smaller ones when memory is short."
+            ],
+            Self::LossWithoutHead => {
+                message![
+                    "With no head, the loss is assumed to be computed from one vector for each sequence."
+                ]
+            }
+            Self::LongPrefill => message![
+                "transformers reads all prompts in one pass. With ",
+                Setting::Engine(Engine::Vllm),
+                " they are read in pieces, which takes less memory.",
+            ],
+            Self::UnifiedMemory => message![
+                "This card shares the host's RAM, so the system, Python and the data loaders take from it too."
+            ],
+            Self::MemoryFraction => message![
+                "PYTORCH_CUDA_ALLOC_CONF lets the job have only a fraction of the card. The rest is shown as withheld."
+            ],
+            Self::Text(text) => text.clone().into(),
+        }
+    }
+}
+
+impl Unmeasured {
+    fn words(self) -> &'static str {
+        match self {
+            Self::Vllm => {
+                "this follows the source of vLLM 0.35, and is unmeasured. Its CUDA graphs must fit in the headroom."
+            }
+            Self::LlamaCpp => "the working memory follows llama.cpp's graph, and is unmeasured on a GPU.",
+            Self::TensorParallel => "the weights are assumed to be split evenly over the cards.",
+            Self::FlashAttention => {
+                "FlashAttention 2 follows its source, and is unmeasured. Padding is counted as tokens."
+            }
+            Self::ChunkedLoss => {
+                "the chunked loss follows the source of Liger-Kernel 0.8. Liger's other kernels save more."
+            }
+            Self::Zero => {
+                "ZeRO follows the source of DeepSpeed 0.20, with buckets of 500M values, and is unmeasured."
+            }
+        }
+    }
+}
+
+impl fmt::Display for Note {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.message().fmt(f)
+    }
+}
+
+impl PartialEq for Note {
+    fn eq(&self, other: &Self) -> bool {
+        self.message() == other.message()
+    }
+}
+
+impl Serialize for Note {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de> Deserialize<'de> for Note {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer).map(Self::Text)
+    }
+}

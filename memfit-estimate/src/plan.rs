@@ -1,0 +1,140 @@
+//! A job with every default filled in and every contradiction ruled out. The simulation sees nothing else.
+
+use crate::choice::{
+    Attention, CacheDtype, Engine, Head, Loss, Optimizer, Parallel, Precision, Quantization,
+};
+
+/// The LoRA target that stands for every linear layer but the language model's head.
+pub(crate) const ALL_LINEAR: &str = "all-linear";
+
+#[derive(Clone, Debug)]
+pub(crate) struct Plan {
+    pub(crate) task: Task,
+    pub(crate) head: Head,
+    /// The outputs of a classification head.
+    pub(crate) classes: u64,
+    pub(crate) batch: u64,
+    /// The tokens in each sequence: 0 for a model that reads no text.
+    pub(crate) seq: u64,
+    /// The height and width of each image: 0 for a model that reads none.
+    pub(crate) image: [u64; 2],
+    pub(crate) padded: bool,
+    pub(crate) precision: Precision,
+    /// `None` where transformers does not run the model's attention.
+    pub(crate) attention: Option<Attention>,
+    pub(crate) lora: Option<Lora>,
+    pub(crate) quantize: Option<Quantization>,
+    pub(crate) gpus: u64,
+    pub(crate) expandable_segments: bool,
+    /// Whether the card can multiply by fp8 weights.
+    pub(crate) has_fp8_kernels: bool,
+}
+
+/// A mode, with the settings that only it has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Task {
+    Train(Training),
+    Infer,
+    Generate { new_tokens: u64 },
+    Serve(Server),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Training {
+    pub(crate) optimizer: Optimizer,
+    pub(crate) loss: Loss,
+    pub(crate) checkpointing: bool,
+    pub(crate) accumulate: u64,
+    pub(crate) keep_outputs: bool,
+    /// `None` on one card without DeepSpeed.
+    pub(crate) parallel: Option<Parallel>,
+    pub(crate) offload_optimizer: bool,
+    pub(crate) sync_batchnorm: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Server {
+    pub(crate) engine: Engine,
+    /// `None` for the engine's own choice.
+    pub(crate) cache_dtype: Option<CacheDtype>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Lora {
+    pub(crate) rank: u64,
+    pub(crate) targets: Vec<String>,
+}
+
+/// What a head is trained towards. It decides the head's layers, the targets and the loss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Objective {
+    NextToken,
+    /// A word of the vocabulary for each token.
+    EachToken,
+    Class,
+    /// The first and the last token of an answer.
+    Span,
+    /// There is no head, and the loss starts from the hidden states.
+    Embedding,
+    /// Tensors of the outputs' own shapes.
+    Maps,
+}
+
+impl Head {
+    pub(crate) fn objective(self) -> Objective {
+        match self {
+            Self::CausalLm => Objective::NextToken,
+            Self::MaskedLm | Self::Seq2SeqLm => Objective::EachToken,
+            Self::TextClassification | Self::ImageClassification => Objective::Class,
+            Self::QuestionAnswering => Objective::Span,
+            Self::None => Objective::Embedding,
+            Self::Maps
+            | Self::SingleInstance
+            | Self::Centroid
+            | Self::CenteredInstance
+            | Self::BottomUp
+            | Self::MultiClassBottomUp
+            | Self::MultiClassTopDown => Objective::Maps,
+        }
+    }
+
+    /// Whether `generate` can run a model with this head.
+    pub(crate) fn generates(self) -> bool {
+        matches!(self, Self::CausalLm | Self::Seq2SeqLm)
+    }
+}
+
+impl Precision {
+    /// The bytes of one unquantized weight.
+    pub(crate) fn weight_bytes(self) -> u64 {
+        match self {
+            Self::Fp32 | Self::AmpBf16 | Self::AmpFp16 => 4,
+            Self::Bf16 | Self::Fp16 => 2,
+        }
+    }
+}
+
+impl Plan {
+    pub(crate) fn training(&self) -> Option<&Training> {
+        if let Task::Train(training) = &self.task { Some(training) } else { None }
+    }
+
+    pub(crate) fn server(&self) -> Option<&Server> {
+        if let Task::Serve(server) = &self.task { Some(server) } else { None }
+    }
+
+    /// Whether transformers runs the model. vLLM and llama.cpp have forward passes of their own.
+    pub(crate) fn runs_in_transformers(&self) -> bool {
+        self.server().is_none_or(|server| server.engine == Engine::Transformers)
+    }
+
+    /// The generated tokens that the model reads in turn: all but the last.
+    pub(crate) fn tokens_fed_back(&self) -> u64 {
+        if let Task::Generate { new_tokens } = self.task { new_tokens - 1 } else { 0 }
+    }
+
+    /// The longest sequence that the model reads.
+    pub(crate) fn longest_sequence(&self) -> u64 {
+        self.seq + self.tokens_fed_back()
+    }
+}

@@ -1,0 +1,188 @@
+//! Which of a job's settings go together, and with its model and its card.
+
+use crate::arithmetic::LARGEST_SIZE;
+use crate::choice::{Attention, Head, Mode, Optimizer, Parallel, Precision};
+use crate::error::Error;
+use crate::gpu::Gpu;
+use crate::job::{Field, Job, Setting};
+use crate::message::{Message, message};
+use crate::model::Model;
+use crate::plan::{ALL_LINEAR, Objective, Plan};
+
+/// The `problem` goes on from the field's name.
+pub(super) fn refuse<T>(field: Field, problem: impl Into<Message>) -> Result<T, Error> {
+    Err(Error::setting(field, problem))
+}
+
+/// What needs no model to check.
+pub(super) fn check_settings(job: &Job) -> Result<(), Error> {
+    check_ranges(job)?;
+    check_mode(job)?;
+    if job.lora_rank.is_none() && !job.lora_targets.is_empty() {
+        return refuse(
+            Field::LoraTargets,
+            message!["needs a rank; add ", Setting::LoraRank(16), ", for example"],
+        );
+    }
+    if job.lora_targets.len() > 1 && job.lora_targets.iter().any(|target| target == ALL_LINEAR) {
+        return refuse(Field::LoraTargets, "mixes all-linear with names; give one or the other");
+    }
+    if job.mode == Mode::Train && job.quantize.is_some() && job.lora_rank.is_none() {
+        let problem = message![
+            "freezes the weights, so there is nothing to train; add ",
+            Setting::LoraRank(16),
+            " for QLoRA, or use ",
+            Setting::Mode(Mode::Infer)
+        ];
+        return refuse(Field::Quantize, problem);
+    }
+    Ok(())
+}
+
+fn check_ranges(job: &Job) -> Result<(), Error> {
+    let counts = [
+        (Field::Batch, Some(job.batch)),
+        (Field::Seq, job.seq),
+        (Field::NewTokens, job.new_tokens),
+        (Field::Classes, job.classes),
+        (Field::Gpus, Some(job.gpus)),
+        (Field::Accumulate, Some(job.accumulate)),
+        (Field::LoraRank, job.lora_rank),
+    ];
+    for (field, count) in counts {
+        if let Some(count) = count
+            && !(1..=LARGEST_SIZE).contains(&count)
+        {
+            return refuse(field, format!("is {count}; give a number from 1 to {LARGEST_SIZE}"));
+        }
+    }
+    Ok(())
+}
+
+/// Refuses a setting that belongs to another mode.
+fn check_mode(job: &Job) -> Result<(), Error> {
+    let serves = job.mode == Mode::Serve;
+    let for_one_mode = [
+        (Field::Optimizer, job.optimizer.is_some(), Mode::Train),
+        (Field::Checkpointing, job.checkpointing, Mode::Train),
+        (Field::Accumulate, job.accumulate > 1, Mode::Train),
+        (Field::Loss, job.loss.is_some(), Mode::Train),
+        (Field::Gpus, job.gpus > 1 && !serves, Mode::Train),
+        (Field::Parallel, job.parallel.is_some() && !serves, Mode::Train),
+        (Field::SyncBatchnorm, job.sync_batchnorm, Mode::Train),
+        (Field::Engine, job.engine.is_some(), Mode::Serve),
+        (Field::CacheDtype, job.cache_dtype.is_some(), Mode::Serve),
+        (Field::NewTokens, job.new_tokens.is_some(), Mode::Generate),
+    ];
+    for (field, is_given, mode) in for_one_mode {
+        if is_given && mode != job.mode {
+            let problem = message![
+                "does not go with ",
+                Setting::Mode(job.mode),
+                "; leave it out, or use ",
+                Setting::Mode(mode)
+            ];
+            return refuse(field, problem);
+        }
+    }
+    Ok(())
+}
+
+/// The settings for several cards.
+pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
+    let is_deepspeed = job.parallel.is_some_and(Parallel::is_deepspeed);
+    let is_fsdp = job.parallel == Some(Parallel::Fsdp);
+    let needs_cards = || message!["needs several cards; add ", Setting::Gpus(2), ", for example"];
+    if job.parallel.is_some() && job.gpus == 1 && !is_deepspeed {
+        return refuse(Field::Parallel, needs_cards());
+    }
+    if job.sync_batchnorm && job.gpus == 1 {
+        return refuse(Field::SyncBatchnorm, needs_cards());
+    }
+    if job.offload_optimizer && !is_deepspeed {
+        let problem = message!["needs DeepSpeed; add ", Setting::Parallel(Parallel::Zero2), ", for example"];
+        return refuse(Field::OffloadOptimizer, problem);
+    }
+    if job.optimizer == Some(Optimizer::AdamW8bit) && (job.offload_optimizer || is_fsdp) {
+        return refuse(
+            Field::Optimizer,
+            "adamw-8bit cannot be offloaded, or run on FSDP's shards; use adamw-fused",
+        );
+    }
+    if job.quantize.is_some() && (is_fsdp || is_deepspeed) {
+        let problem =
+            message!["is not supported with FSDP or ZeRO yet; use ", Setting::Parallel(Parallel::Ddp)];
+        return refuse(Field::Quantize, problem);
+    }
+    if job.attention == Some(Attention::Flash) && job.precision == Precision::Fp32 {
+        let problem =
+            message!["flash needs 16 bits; add ", Setting::Precision(Precision::Bf16), " or amp-bf16"];
+        return refuse(Field::Attention, problem);
+    }
+    Ok(())
+}
+
+pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Error> {
+    const FOR_TEXT: &str = "is for text, and this model reads images";
+    const FOR_TRANSFORMERS: &str = "is only supported for transformer models";
+    let description = model.description();
+    let reads_text = description.text.is_some();
+    let reads_images = description.images.is_some();
+    let is_transformer = description.is_transformer;
+    let shards_layers = matches!(job.parallel, Some(Parallel::Fsdp | Parallel::Zero3));
+    let settings = [
+        (Field::Seq, job.seq.is_some(), reads_text, FOR_TEXT),
+        (Field::Padded, job.padded, reads_text, FOR_TEXT),
+        (Field::Image, job.image.is_some(), reads_images, "is for images, and this model reads text"),
+        (
+            Field::Classes,
+            job.classes.is_some(),
+            head.objective() == Objective::Class,
+            "needs a classification head",
+        ),
+        (Field::Loss, job.loss.is_some(), head == Head::CausalLm, "is only for the causal-lm head"),
+        (
+            Field::Parallel,
+            shards_layers,
+            is_transformer,
+            "shards layer by layer, which needs a transformer model",
+        ),
+        (Field::Attention, job.attention.is_some(), is_transformer, FOR_TRANSFORMERS),
+        (Field::Checkpointing, job.checkpointing, is_transformer, FOR_TRANSFORMERS),
+        (Field::LoraRank, job.lora_rank.is_some(), is_transformer, FOR_TRANSFORMERS),
+        (Field::Quantize, job.quantize.is_some(), is_transformer, FOR_TRANSFORMERS),
+    ];
+    for (field, is_given, is_supported, problem) in settings {
+        if is_given && !is_supported {
+            return refuse(field, format!("{problem}; leave it out"));
+        }
+    }
+
+    if !model.has_config() && job.mode != Mode::Serve {
+        let problem =
+            format!("{} needs the config of a known family, and only weights were found; use ", job.mode);
+        return refuse(Field::Mode, message![problem, Setting::Mode(Mode::Serve)]);
+    }
+    if job.mode == Mode::Train && description.is_outline {
+        return Err(Error::NotDescribed(message![
+            format!("training {} is not supported yet. ", model.family()),
+            "Rehearse your script instead: memfit rehearse --gpu NAME -- python train.py. For its weights and \
+             cache, use ",
+            Setting::Mode(if head == Head::CausalLm { Mode::Serve } else { Mode::Infer }),
+        ]));
+    }
+    if job.mode == Mode::Generate && !head.generates() {
+        return refuse(
+            Field::Mode,
+            format!("generate needs a language model, and the head is {head}; use infer"),
+        );
+    }
+    Ok(())
+}
+
+pub(super) fn check_card(plan: &Plan, gpu: &Gpu) -> Result<(), Error> {
+    if plan.attention == Some(Attention::Flash) && gpu.predates_ampere() {
+        return refuse(Field::Attention, "flash needs compute capability 8, which this card lacks; use sdpa");
+    }
+    Ok(())
+}

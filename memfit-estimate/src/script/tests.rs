@@ -1,0 +1,47 @@
+//! The cases that a rehearsal's `replay.py` must answer alike.
+
+use serde::Deserialize;
+
+use super::{Kind, Phase, Repeat, Script, Stage, Trace};
+use crate::allocator::{Segments, Stream};
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Call {
+    Allocate(u64),
+    Free(u32),
+}
+
+#[derive(Deserialize)]
+struct Case {
+    events: Vec<Call>,
+    capacity_bytes: u64,
+    headroom_percent: u64,
+    verdict: String,
+    required_bytes: u64,
+}
+
+#[test]
+fn the_verdict_and_the_need_are_those_of_a_rehearsal() {
+    for line in include_str!("../../tests/estimate/data/needs.jsonl").lines() {
+        let case: Case = serde_json::from_str(line).unwrap();
+        let mut trace = Trace::default();
+        let mut sizes = Vec::new();
+        for call in case.events {
+            match call {
+                Call::Allocate(bytes) => {
+                    sizes.push(bytes);
+                    trace.allocate(bytes, Stream::Main, Kind::Activations);
+                }
+                Call::Free(request) => trace.free(request, sizes[request as usize]),
+            }
+        }
+        let stage = Stage { phases: vec![(Phase::Forward, 0..trace.close())], repeat: Repeat::EachStep(1) };
+        let script = Script::new(trace, vec![stage], 1, Segments::Fixed);
+
+        let usable = case.capacity_bytes - case.capacity_bytes * case.headroom_percent / 100;
+        let runs = [case.capacity_bytes, usable].map(|limit| script.play(Some(limit)).is_ok());
+        assert_eq!(runs, [case.verdict != "does_not_fit", case.verdict == "fits"], "{line}");
+        assert_eq!(script.need(Some(case.capacity_bytes), Some(usable)), Ok(case.required_bytes), "{line}");
+    }
+}

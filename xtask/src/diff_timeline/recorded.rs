@@ -1,0 +1,60 @@
+//! PyTorch's timeline of a job. It is saved, so that only the estimator runs again after an edit.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+use crate::reference::pytorch::PyTorch;
+use crate::reference::row::Row;
+use crate::workspace::{PYTORCH_REQUIREMENTS, Workspace};
+
+/// What `xtask/python/timeline.py` prints.
+#[derive(Deserialize)]
+pub(super) struct Recorded {
+    pub(super) peak_allocated: u64,
+    pub(super) peak_reserved: u64,
+    events: Vec<Event>,
+}
+
+/// An allocation or a free. A free has the operator and the place of its allocation.
+#[derive(Deserialize)]
+pub(super) struct Event {
+    /// Negative for a free.
+    pub(super) bytes: i128,
+    pub(super) operator: String,
+    /// A Python file's path and a line, as in `/path/file.py:12`. Empty in the backward pass.
+    pub(super) place: String,
+}
+
+impl Recorded {
+    pub(super) fn of(workspace: &Workspace, row: &Row, fresh: bool) -> Result<Self> {
+        let saved = saved_path(workspace, row)?;
+        if fresh || !saved.exists() {
+            fs::create_dir_all(workspace.target.join("timelines"))?;
+            let save = |line: &str| Ok(fs::write(&saved, line)?);
+            PyTorch::prepare(workspace)?.run("timeline.py", row.gpu_name(), &row.to_string(), save)?;
+        }
+        serde_json::from_slice(&fs::read(&saved)?)
+            .with_context(|| format!("cannot read {}; --fresh makes it again", saved.display()))
+    }
+
+    pub(super) fn larger_than(&self, bytes: u64) -> Vec<&Event> {
+        self.events.iter().filter(|event| event.bytes.unsigned_abs() > bytes.into()).collect()
+    }
+}
+
+/// Named after all that the timeline depends on: the row, its config, the scripts and the libraries' versions.
+fn saved_path(workspace: &Workspace, row: &Row) -> Result<PathBuf> {
+    let mut hash = Sha256::new_with_prefix(row.to_string());
+    if row.torchvision_name().is_none() {
+        hash.update(serde_json::to_vec(&row.config()?)?);
+    }
+    for file in ["xtask/python/recipe.py", "xtask/python/timeline.py", PYTORCH_REQUIREMENTS] {
+        hash.update(fs::read(workspace.root.join(file))?);
+    }
+    let name: String = hash.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
+    Ok(workspace.target.join("timelines").join(name).with_extension("json"))
+}
