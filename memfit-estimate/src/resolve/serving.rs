@@ -7,6 +7,7 @@ use crate::job::{Field, Job, Setting};
 use crate::message::message;
 use crate::model::Model;
 use crate::nn::{CacheLayer, Footprint};
+use crate::serve::LLAMA_CPP_SEQUENCES;
 
 /// A GGUF or a quantized cache selects the engine that has it. transformers would dequantize a GGUF.
 pub(super) fn engine(job: &Job, model: &Model) -> Engine {
@@ -36,6 +37,10 @@ pub(super) fn check(job: &Job, model: &Model) -> Result<(), Error> {
         let problem =
             format!("is beyond the model's {most} positions, which vLLM refuses; use {most} or less");
         return refuse(Field::Seq, problem);
+    }
+    if engine == Engine::LlamaCpp && job.batch > LLAMA_CPP_SEQUENCES {
+        let problem = format!("is more sequences than llama.cpp takes; use {LLAMA_CPP_SEQUENCES} or fewer");
+        return refuse(Field::Batch, problem);
     }
     if job.parallel.is_some() && !is_tensor {
         return refuse(

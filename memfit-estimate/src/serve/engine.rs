@@ -12,7 +12,7 @@ pub(super) const VLLM_BATCHED_TOKENS: u64 = 2048;
 pub(super) const LLAMA_CPP_PADDING: u64 = 256;
 /// The tokens in one of llama.cpp's passes.
 const LLAMA_CPP_UBATCH: u64 = 512;
-pub(super) const LLAMA_CPP_SEQUENCES: u64 = 256;
+pub(crate) const LLAMA_CPP_SEQUENCES: u64 = 256;
 
 /// A served job on one of its cards.
 pub(super) struct Layout<'a> {

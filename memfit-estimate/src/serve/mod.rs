@@ -6,7 +6,8 @@ mod weights;
 
 use serde::{Deserialize, Serialize};
 
-use self::engine::{LLAMA_CPP_SEQUENCES, Layout};
+pub(crate) use self::engine::LLAMA_CPP_SEQUENCES;
+use self::engine::Layout;
 use crate::arithmetic::{product, sum};
 use crate::choice::Engine;
 use crate::error::Error;

@@ -70,6 +70,15 @@ fn the_longest_context_follows_rope_scaling() {
 }
 
 #[test]
+fn more_sequences_than_llama_cpp_starts_with_are_refused() {
+    let model = Model::builtin("qwen2.5-0.5b").unwrap();
+    let serve = |engine, batch| unlimited(&model, &job(256).engine(engine).batch(batch));
+    assert!(serve(Engine::LlamaCpp, 256).is_ok());
+    assert!(serve(Engine::Vllm, 257).is_ok());
+    assert_says(&serve(Engine::LlamaCpp, 257).unwrap_err(), "use 256 or fewer");
+}
+
+#[test]
 fn an_unknown_family_has_advice_for_every_mode() {
     let error = model_from(json!({"model_type": "bloom"}).as_object().unwrap()).unwrap_err();
     assert_says(&error, "trains or runs it: memfit rehearse");
