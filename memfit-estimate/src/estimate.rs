@@ -157,12 +157,8 @@ impl<'a> Simulation<'a> {
             let usage = script.play(None).map_err(|OutOfMemory| Error::TooLarge)?;
             return Ok((limit.map(|limit| Outcome::RanOut { limit }), usage));
         };
-        Ok((
-            limit.map(|_| Outcome::Ran {
-                left_headroom: script.peak_reserved(self.budget.usable_bytes()).is_ok(),
-            }),
-            usage,
-        ))
+        let left_headroom = script.leaves_headroom(usage.peak_reserved, self.budget.usable_bytes());
+        Ok((limit.map(|_| Outcome::Ran { left_headroom }), usage))
     }
 
     /// The usage on the card, if the job leaves the headroom free and `spare` bytes more.
@@ -173,7 +169,7 @@ impl<'a> Simulation<'a> {
             return None;
         }
         let usage = script.play(self.budget.limit_bytes()).ok()?;
-        script.peak_reserved(usable).is_ok().then_some(usage)
+        script.leaves_headroom(usage.peak_reserved, usable).then_some(usage)
     }
 
     fn gaps(&self) -> Vec<Gap> {

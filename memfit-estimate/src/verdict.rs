@@ -13,7 +13,7 @@ use crate::{Breakdown, Effect, Gap, Part};
 pub enum Verdict {
     /// It runs, and leaves the headroom free.
     Fits,
-    /// It runs only by using some of the headroom.
+    /// It runs, but can fail if some of the headroom is taken.
     Tight,
     /// The allocator runs out of memory.
     DoesNotFit,

@@ -96,8 +96,9 @@ fn the_cards_that_it_suggests_fit_and_a_smaller_one_does_not() {
     let got = sandbox.run(&format!("{LORA} --gpu unlimited --json")).json();
     let names: Vec<&str> =
         got["smallest_gpus"].as_array().unwrap().iter().map(|gpu| gpu["name"].as_str().unwrap()).collect();
-    assert_eq!(names, ["a10", "l4", "a10g"]);
+    assert_eq!(names, ["a10g", "rtx-4090", "rtx-a5000"]);
     assert!(names.iter().all(|name| verdict(name) == "fits"));
+    assert_eq!(verdict("l4"), "tight");
     assert_eq!(verdict("rtx-4000-ada"), "does_not_fit");
 }
 

@@ -40,8 +40,12 @@ fn the_verdict_and_the_need_are_those_of_a_rehearsal() {
         let script = Script::new(trace, vec![stage], 1, Segments::Fixed);
 
         let usable = case.capacity_bytes - case.capacity_bytes * case.headroom_percent / 100;
-        let runs = [case.capacity_bytes, usable].map(|limit| script.play(Some(limit)).is_ok());
-        assert_eq!(runs, [case.verdict != "does_not_fit", case.verdict == "fits"], "{line}");
+        let verdict = match script.peak_reserved(Some(case.capacity_bytes)) {
+            Ok(peak) if script.leaves_headroom(peak, Some(usable)) => "fits",
+            Ok(_) => "tight",
+            Err(_) => "does_not_fit",
+        };
+        assert_eq!(verdict, case.verdict, "{line}");
         assert_eq!(script.need(Some(case.capacity_bytes), Some(usable)), Ok(case.required_bytes), "{line}");
     }
 }

@@ -89,6 +89,19 @@ fn a_loop_keeps_its_outputs_unless_it_is_said_not_to() {
     assert!((required as f64 / GIB as f64 - 24.92).abs() < 0.03, "{required}");
 }
 
+/// On these cards the job runs, and also with the whole headroom taken. On some it fails with only a part taken.
+#[test]
+fn a_job_fits_exactly_if_its_need_leaves_the_headroom() {
+    let model = Model::builtin("llama-3.1-8b").unwrap();
+    let job = Job::train().seq(2048).precision(Precision::Bf16).lora_rank(16).checkpointing(true);
+    for (name, verdict) in [("a10", Verdict::Tight), ("l4", Verdict::Tight), ("rtx-4090", Verdict::Fits)] {
+        let card = Budget::new(Gpu::named(name).unwrap());
+        let spare = card.gpu.capacity_bytes.unwrap() - required_bytes(&model, &job, &card).unwrap();
+        assert_eq!(estimate(&model, &job, &card).unwrap().verdict, verdict, "{name}");
+        assert_eq!(Some(spare) >= card.headroom(), verdict == Verdict::Fits, "{name}");
+    }
+}
+
 #[test]
 fn offloading_to_the_host_saves_nothing_on_a_card_that_shares_its_ram() {
     let model = llama(&json!({}));

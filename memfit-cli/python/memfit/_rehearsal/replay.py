@@ -28,6 +28,13 @@ class Run(NamedTuple):
     failed_block: int | None = None
 
 
+class Bracket(NamedTuple):
+    """What is known of the need: the reserved peak of a run, and a limit under which it failed."""
+
+    enough: int
+    too_little: int | None
+
+
 def judge(history: History, unlimited: Run, reset_peaks: Callable[[int], None]) -> dict[str, Any]:
     """The verdict, the peaks on the card, and the least that the allocator needs."""
     errors = os.dup(2)
@@ -41,39 +48,58 @@ def judge(history: History, unlimited: Run, reset_peaks: Callable[[int], None]) 
 
 
 def _judge(history: History, unlimited: Run, play: Callable[[int], Run]) -> dict[str, Any]:
-    def under(limit: int | None, higher: Run) -> Run:
-        """A limit that the allocator never reaches changes nothing."""
-        return higher if limit is None or higher.reserved <= limit else play(limit)
-
-    on_card = under(settings.LIMIT, unlimited)
+    limit = settings.LIMIT
+    # A limit that the allocator never reaches changes nothing.
+    on_card = unlimited if limit is None or unlimited.reserved <= limit else play(limit)
     failed_request = None
     if on_card.failed_block is not None:
         verdict = "does_not_fit"
         size = history.blocks[on_card.failed_block].size
         failed_request = {"size_bytes": size, **history.origin(on_card.failed_block)}
         on_card = unlimited
-        need = _need(history, play, enough=unlimited.reserved, too_little=settings.LIMIT)
-    elif (with_headroom := under(settings.USABLE, on_card)).failed_block is not None:
-        verdict = "tight"
-        need = _need(history, play, enough=on_card.reserved, too_little=settings.USABLE)
+        bracket = Bracket(enough=unlimited.reserved, too_little=limit)
     else:
-        verdict = "fits"
-        need = _need(history, play, enough=with_headroom.reserved, too_little=None)
+        bracket = _through_headroom(play, on_card.reserved, settings.USABLE)
+        verdict = "fits" if bracket.too_little is None else "tight"
     return {
         "verdict": verdict,
         "peak_allocated_bytes": on_card.allocated,
         "peak_reserved_bytes": on_card.reserved,
-        "allocator_bytes": need,
+        "allocator_bytes": _need(history, play, bracket),
         "failed_request": failed_request,
     }
 
 
-def _need(history: History, play: Callable[[int], Run], enough: int, too_little: int | None) -> int:
+def _through_headroom(play: Callable[[int], Run], enough: int, usable: int | None) -> Bracket:
+    """Tries the limits from `enough` down to `usable`, and stops at one that is too little.
+
+    Any part of the headroom may turn out to be taken, and a script can fail under one limit and run under a lower.
+    """
+    if usable is None or enough <= usable:
+        return Bracket(enough, too_little=None)
+    # Most scripts that fail in the headroom fail at its far end, so that is tried first.
+    at_far_end = play(usable)
+    if at_far_end.failed_block is not None:
+        return Bracket(enough, too_little=usable)
+    while (limit := _one_stride_below(enough)) > usable:
+        run = play(limit)
+        if run.failed_block is not None:
+            return Bracket(enough, too_little=limit)
+        enough = run.reserved
+    return Bracket(at_far_end.reserved, too_little=None)
+
+
+def _one_stride_below(limit: int) -> int:
+    return limit - 1 - limit // STRIDE
+
+
+def _need(history: History, play: Callable[[int], Run], bracket: Bracket) -> int:
     """Lowers the limit until the script first fails.
 
     An allocator that meets its limit gives cached segments back, so the reserved peak overstates the need.
     """
-    too_little = max(too_little or 0, history.most_requested - 1)
+    enough = bracket.enough
+    too_little = max(bracket.too_little or 0, history.most_requested - 1)
     replays_left = MOST_ACTIONS // len(history.actions)
     while enough > too_little + 1 + enough // PRECISION:
         if replays_left == 0:
@@ -83,7 +109,7 @@ def _need(history: History, play: Callable[[int], Run], enough: int, too_little:
             )
             break
         replays_left -= 1
-        limit = max(enough - 1 - enough // STRIDE, (too_little + enough) // 2)
+        limit = max(_one_stride_below(enough), (too_little + enough) // 2)
         run = play(limit)
         if run.failed_block is None:
             enough = run.reserved
