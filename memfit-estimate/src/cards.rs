@@ -23,6 +23,18 @@ impl Budget {
     }
 }
 
+impl Estimate {
+    /// What the job allocates whichever kernels a card has. A card with less room need not be simulated.
+    pub(crate) fn least_bytes_on_any_card(&self) -> u64 {
+        // The optimizer's step is the same on every card.
+        if self.peak_phase == Phase::Optimizer {
+            return self.peak_allocated_bytes;
+        }
+        // Another card's kernels can shrink these two parts, as when attention is quadratic on this one.
+        self.peak_allocated_bytes - self.breakdown.activations_bytes - self.breakdown.temporaries_bytes
+    }
+}
+
 impl Estimator<'_> {
     /// The smallest cards that the job of `known` fits, or for a lower bound those that it may fit. Each is
     /// simulated, because its generation decides the kernels. `None` if the need is bounded on neither side.
@@ -31,14 +43,7 @@ impl Estimator<'_> {
             return None;
         }
         let uses_bf16 = matches!(known.job.precision, Precision::Bf16 | Precision::AmpBf16);
-        // Another card's kernels can shrink these two parts, as when attention is quadratic on this one.
-        // The optimizer's step is the same on every card.
-        let kernel_bytes = if known.peak_phase == Phase::Optimizer {
-            0
-        } else {
-            known.breakdown.activations_bytes + known.breakdown.temporaries_bytes
-        };
-        let least_bytes = known.peak_allocated_bytes - kernel_bytes;
+        let least_bytes = known.least_bytes_on_any_card();
 
         Some(budget.smallest_gpus(|other| {
             // A lower bound rules a card out only if it does not even run there.

@@ -199,8 +199,11 @@ impl Trials<'_> {
     fn larger_card(&self) -> Option<Advice> {
         let own = &self.budget.gpu;
         let too_small = own.capacity_bytes.max(Some(self.known.peak_allocated_bytes));
-        let others = self.budget.on_recommended_gpus().map(|other| other.gpu);
+        let least_bytes = self.known.least_bytes_on_any_card();
+        let others = self.budget.on_recommended_gpus();
         others
+            .filter(|other| other.usable_bytes() >= Some(least_bytes))
+            .map(|other| other.gpu)
             .filter(|gpu| gpu.capacity_bytes > too_small && gpu.can_replace(own))
             .find_map(|gpu| self.attempt(&[Change::Card(gpu)]))
     }

@@ -65,6 +65,7 @@ impl Blocks {
     }
 
     /// The first of those.
+    #[inline(always)]
     pub(super) fn smallest_free(&self, pool: Pool, size: u64) -> Option<BlockId> {
         self.free[pool.index()].first_from(size)
     }
@@ -143,6 +144,7 @@ impl Blocks {
         &mut self.all[id.index()]
     }
 
+    #[inline(always)]
     fn swallow(&mut self, id: BlockId, neighbour: BlockId) {
         self.take(neighbour);
         self.edit(id).size += self[neighbour].size;

@@ -129,6 +129,7 @@ impl BySize {
         (previous, next)
     }
 
+    #[inline(always)]
     fn link(&mut self, bin: usize, first: Option<BlockId>, second: Option<BlockId>) {
         match first {
             Some(first) => self.entries[first.index()].next = second,
@@ -141,6 +142,7 @@ impl BySize {
     }
 
     /// The first block in a later bin.
+    #[inline(always)]
     fn first_after(&self, bin: usize) -> Option<BlockId> {
         let mut word = bin / 64;
         let mut bits = self.occupied[word] & (!1 << (bin % 64));

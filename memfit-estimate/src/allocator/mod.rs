@@ -21,6 +21,7 @@ mod expandable;
 mod tests;
 
 use std::num::NonZeroU32;
+use std::ops::Range;
 
 use blocks::{Blocks, State};
 
@@ -32,7 +33,7 @@ const SMALL_REQUEST: u64 = MIB;
 /// From this size on, a request gets a segment of its own.
 const HUGE_REQUEST: u64 = 10 * MIB;
 /// Stands for "no limit", and keeps every sum of sizes inside a `u64`.
-const NO_LIMIT: u64 = 1 << 60;
+pub(crate) const NO_LIMIT: u64 = 1 << 60;
 
 /// Names a block while it is in use.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +106,8 @@ pub(crate) struct Allocator {
     limit: u64,
     reserved: u64,
     peak_reserved: u64,
+    /// The lowest limit under which some refused request might have been granted.
+    least_refused: u64,
     misses: u64,
     /// Addresses only rise, so among equal free blocks the oldest segment's comes first.
     next_address: u64,
@@ -118,7 +121,16 @@ impl Allocator {
             Segments::Fixed => Blocks::default(),
             Segments::Expandable => expandable::address_ranges(),
         };
-        Self { blocks, segments, limit, reserved: 0, peak_reserved: 0, misses: 0, next_address: 0 }
+        Self {
+            blocks,
+            segments,
+            limit,
+            reserved: 0,
+            peak_reserved: 0,
+            least_refused: u64::MAX,
+            misses: 0,
+            next_address: 0,
+        }
     }
 
     /// Bytes taken from the driver, as `torch.cuda.memory_reserved` counts them.
@@ -129,6 +141,11 @@ impl Allocator {
     /// `torch.cuda.max_memory_reserved`.
     pub(crate) fn peak_reserved(&self) -> u64 {
         self.peak_reserved
+    }
+
+    /// The limits under which the driver would have given the same answers, so that all would have gone alike.
+    pub(crate) fn alike_limits(&self) -> Range<u64> {
+        self.peak_reserved..self.least_refused
     }
 
     /// How many requests have had to go to the driver.
@@ -160,9 +177,7 @@ impl Allocator {
     /// The free block that serves a request, and how much of it the request gets.
     #[inline(always)]
     fn find(&mut self, bytes: u64, stream: Stream) -> Result<(BlockId, u64), OutOfMemory> {
-        if bytes > self.limit {
-            return Err(OutOfMemory);
-        }
+        self.check_limit(bytes)?;
         let size = bytes.max(1).next_multiple_of(GRAIN);
         let pool = Pool::of(stream, size);
         let block = match self.best_fit(pool, size) {
@@ -189,6 +204,7 @@ impl Allocator {
         self.blocks.put(block, State::Free);
     }
 
+    #[inline(always)]
     fn best_fit(&self, pool: Pool, size: u64) -> Option<BlockId> {
         match self.segments {
             Segments::Fixed => self.blocks.smallest_free(pool, size),
@@ -211,11 +227,17 @@ impl Allocator {
     }
 
     fn reserve(&mut self, bytes: u64) -> Result<(), OutOfMemory> {
-        if self.reserved + bytes > self.limit {
-            return Err(OutOfMemory);
-        }
+        self.check_limit(self.reserved + bytes)?;
         self.reserved += bytes;
         self.peak_reserved = self.peak_reserved.max(self.reserved);
+        Ok(())
+    }
+
+    fn check_limit(&mut self, total: u64) -> Result<(), OutOfMemory> {
+        if total > self.limit {
+            self.least_refused = self.least_refused.min(total);
+            return Err(OutOfMemory);
+        }
         Ok(())
     }
 

@@ -167,6 +167,32 @@ proptest! {
     }
 
     #[test]
+    fn calls_go_alike_at_both_ends_of_the_alike_limits(
+        calls in calls(),
+        segments in prop_oneof![Just(Segments::Fixed), Just(Segments::Expandable)],
+        limit in 0..1500 * MIB,
+    ) {
+        let play = |limit| {
+            let mut allocator = Allocator::new(segments, Some(limit));
+            let mut live = Vec::new();
+            let mut levels = Vec::new();
+            for call in &calls {
+                match call {
+                    Call::Allocate(bytes) => live.extend(allocator.allocate(*bytes, Stream::Main)),
+                    Call::Free(index) if !live.is_empty() => allocator.free(live.swap_remove(index.index(live.len()))),
+                    Call::Free(_) => {}
+                }
+                levels.push((allocator.allocated(), allocator.reserved()));
+            }
+            (levels, allocator.alike_limits())
+        };
+        let (levels, alike) = play(limit);
+        prop_assert!(alike.contains(&limit));
+        prop_assert_eq!(&play(alike.start).0, &levels);
+        prop_assert_eq!(&play(alike.end - 1).0, &levels);
+    }
+
+    #[test]
     fn borrowing_is_allocating_and_freeing(
         calls in calls(),
         segments in prop_oneof![Just(Segments::Fixed), Just(Segments::Expandable)],

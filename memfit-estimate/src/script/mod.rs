@@ -14,6 +14,7 @@ mod trace;
 mod usage;
 
 use std::cell::RefCell;
+use std::ops::Range;
 
 pub(crate) use stage::{Repeat, Stage};
 pub(crate) use trace::{Event, Kind, Trace};
@@ -22,7 +23,7 @@ pub use usage::{Breakdown, CurvePoint, Phase};
 
 use self::meter::Meter;
 use self::player::{Observer, Player};
-use crate::allocator::{Allocator, OutOfMemory, Segments};
+use crate::allocator::{Allocator, NO_LIMIT, OutOfMemory, Segments};
 
 pub(crate) struct Script {
     trace: Trace,
@@ -34,18 +35,10 @@ pub(crate) struct Script {
     runs: RefCell<Vec<Run>>,
 }
 
-/// How a script fared under a limit.
-#[derive(Clone, Copy)]
+/// How a script fares under each of some limits.
 struct Run {
-    limit: u64,
+    limits: Range<u64>,
     peak_reserved: Result<u64, OutOfMemory>,
-}
-
-impl Run {
-    /// A run is the same under every limit from its reserved peak up to the one that it had.
-    fn is_same_under(self, limit: u64) -> bool {
-        (self.peak_reserved.unwrap_or(self.limit)..=self.limit).contains(&limit)
-    }
 }
 
 impl Script {
@@ -62,9 +55,9 @@ impl Script {
 
     /// The reserved peak of the same, which is quicker to find.
     pub(crate) fn peak_reserved(&self, limit: Option<u64>) -> Result<u64, OutOfMemory> {
-        let known =
-            self.runs.borrow().iter().copied().find(|run| run.is_same_under(limit.unwrap_or(u64::MAX)));
-        known.map_or_else(|| self.run(limit, &mut ()), |run| run.peak_reserved)
+        let is_alike = |run: &&Run| run.limits.contains(&limit.unwrap_or(NO_LIMIT));
+        let known = self.runs.borrow().iter().find(is_alike).map(|run| run.peak_reserved);
+        known.unwrap_or_else(|| self.run(limit, &mut ()))
     }
 
     /// Whether it asks for more than `limit` at once, so that no allocator could play it.
@@ -79,7 +72,7 @@ impl Script {
         let mut allocator = Allocator::new(self.segments, limit);
         let outcome = Player::new(&self.trace, &mut allocator, observer).play(&self.stages, self.steps);
         let peak_reserved = outcome.map(|()| allocator.peak_reserved());
-        self.runs.borrow_mut().push(Run { limit: limit.unwrap_or(u64::MAX), peak_reserved });
+        self.runs.borrow_mut().push(Run { limits: allocator.alike_limits(), peak_reserved });
         peak_reserved
     }
 }
