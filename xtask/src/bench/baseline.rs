@@ -20,6 +20,7 @@ const ROUND: Duration = Duration::from_millis(500);
 
 const LORA: &str = "--batch 1 --seq 2048 --precision bf16 --lora-rank 16 --checkpointing";
 const FULL: &str = "--batch 1 --seq 2048 --precision bf16";
+const FULL_CHECKPOINTED: &str = "--batch 1 --seq 2048 --precision bf16 --checkpointing";
 const GENERATE: &str = "--batch 1 --seq 2048 --precision bf16 --mode generate";
 
 /// Two tables in Markdown.
@@ -28,7 +29,12 @@ pub(super) fn table(workspace: &Workspace, bench: &Bench) -> Result<String> {
     let both = |line: &str| [bench.command(baseline.clone(), line), bench.memfit(line)];
 
     let mut table = format!("| CPU time | {COMMIT} | now | ratio |\n|---|---|---|---|\n");
-    for (what, flags) in [("The README's command", LORA), ("The same job in full, with advice", FULL)] {
+    let jobs = [
+        ("The README's command", LORA),
+        ("The same job in full, with advice", FULL_CHECKPOINTED),
+        ("That job without checkpointing", FULL),
+    ];
+    for (what, flags) in jobs {
         let [before, now] = cpu_times(both(&format!("estimate llama-3.1-8b {flags} --gpu rtx-4090")))?;
         writeln!(
             table,
