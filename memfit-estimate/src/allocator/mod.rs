@@ -143,7 +143,7 @@ impl Allocator {
         self.peak_reserved
     }
 
-    /// The limits under which the driver would have given the same answers, so that all would have gone alike.
+    /// The limits under which each request would have gone alike, up to the first that failed.
     pub(crate) fn alike_limits(&self) -> Range<u64> {
         self.peak_reserved..self.least_refused
     }

@@ -178,7 +178,10 @@ proptest! {
             let mut levels = Vec::new();
             for call in &calls {
                 match call {
-                    Call::Allocate(bytes) => live.extend(allocator.allocate(*bytes, Stream::Main)),
+                    Call::Allocate(bytes) => match allocator.allocate(*bytes, Stream::Main) {
+                        Ok(block) => live.push(block),
+                        Err(OutOfMemory) => break,
+                    },
                     Call::Free(index) if !live.is_empty() => allocator.free(live.swap_remove(index.index(live.len()))),
                     Call::Free(_) => {}
                 }
