@@ -18,3 +18,7 @@ GPUS = _number("MEMFIT_NULL_COUNT") or 1
 LIMIT = _number("MEMFIT_REHEARSAL_LIMIT")
 USABLE = _number("MEMFIT_REHEARSAL_USABLE")
 WANTS_SNAPSHOT = "MEMFIT_REHEARSAL_SNAPSHOT" in os.environ
+# Whether a selection by computed values keeps as little as it can, and not as much. This finds the need's low end.
+SELECTS_LEAST = "MEMFIT_REHEARSAL_SELECTS_LEAST" in os.environ
+# Whether `device_map="auto"` is to find room for all the weights, as it would on a larger card.
+OFFLOADS_NOTHING = "MEMFIT_REHEARSAL_OFFLOADS_NOTHING" in os.environ
