@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import warnings
 
-from . import notes
+from . import guesses, notes, settings
 from .memory import has_known_values, is_known, is_small, on_host, set_known, tensors_in, to_device, torch
 
 TYPE_CHECKING = False
@@ -38,6 +38,12 @@ def _abort(operation: str) -> NoReturn:
     )
 
 
+def _kept(most: int) -> int:
+    notes.note(ALL_KEPT)
+    guesses.selection()
+    return min(most, 1) if settings.SELECTS_LEAST else most
+
+
 def _nonzero(_call: Any, input: Any, *, as_tuple: bool = False, out: Any = None) -> Any:
     if is_known(input):
         by_dimension = to_device(on_host(input).nonzero().t().contiguous(), input.device)
@@ -45,10 +51,10 @@ def _nonzero(_call: Any, input: Any, *, as_tuple: bool = False, out: Any = None)
         count = int(on_host(input).count_nonzero())
         by_dimension = torch.empty(input.dim(), count, dtype=torch.long, device=input.device)
     else:
-        notes.note(ALL_KEPT)
-        by_dimension = torch.empty(input.dim(), input.numel(), dtype=torch.long, device=input.device)
+        count = _kept(input.numel())
+        by_dimension = torch.empty(input.dim(), count, dtype=torch.long, device=input.device)
         if is_small(by_dimension):
-            on_host(by_dimension).copy_(torch.ones(input.shape, dtype=torch.bool, device="cpu").nonzero().t())
+            on_host(by_dimension).copy_((torch.arange(input.numel()) < count).view(input.shape).nonzero().t())
     if out is not None:
         return out.set_(by_dimension.t())
     return by_dimension.unbind() if as_tuple else by_dimension.t()
@@ -128,8 +134,7 @@ def _unique(call: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
 
 
 def _nms(_call: Any, boxes: Any, *args: Any, **kwargs: Any) -> Any:
-    notes.note(ALL_KEPT)
-    return to_device(torch.arange(len(boxes), device="cpu"), boxes.device)
+    return to_device(torch.arange(_kept(len(boxes)), device="cpu"), boxes.device)
 
 
 def _can_drop_padding(_call: Any, *args: Any) -> bool:
