@@ -64,7 +64,7 @@ pub use message::{Message, Naming};
 pub use model::{Model, vision};
 pub use note::{Note, Unmeasured};
 pub use report::Estimate;
-pub use script::{Breakdown, CurvePoint, Phase};
+pub use script::{Breakdown, CurvePoint, Phase, Request, Requests};
 pub use serve::{CacheLayers, Serving};
 pub use suggest::UnknownName;
 pub use sweep::{Sweep, SweepPoint};

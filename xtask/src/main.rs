@@ -34,6 +34,12 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Rehearse public training scripts, PyTorch's operator database and the published diffusion runs
+    TestScripts {
+        /// Arguments for pytest
+        #[arg(allow_hyphen_values = true)]
+        arguments: Vec<String>,
+    },
     /// Print the estimator's errors against the reference rows and against real cards
     Accuracy {
         /// First measure again each row that contains every TEXT, or all rows
@@ -71,6 +77,7 @@ fn perform(task: Task) -> Result<ExitCode> {
     match task {
         Task::TestPython { arguments } => pytest(&workspace, "python", "tests", &arguments),
         Task::TestClients { arguments } => pytest(&workspace, "clients", "client_tests", &arguments),
+        Task::TestScripts { arguments } => pytest(&workspace, "scripts", "script_tests", &arguments),
         Task::Accuracy { measure } => {
             if let Some(filters) = measure {
                 reference::remake::matching(&workspace, &filters)?;

@@ -4,6 +4,7 @@ Imports run one way, from this module down:
 
     _hook                          chooses what this job needs
     _servers, _trial, _rehearsal   only for trials and rehearsals
+    _whole_run                     takes a script through its run in a few steps
     _poller, _training             watch memory, and the training loop
     _channel                       talks to memfit
     _frameworks, _imports          ask the frameworks, and wait for imports
@@ -50,7 +51,7 @@ def _install_trial() -> None:
         from . import _rehearsal
 
         _rehearsal.install()
-    elif os.environ.get("MEMFIT_STEPS"):
+    elif os.environ.get("MEMFIT_STEPS") or os.environ.get("MEMFIT_WHOLE_RUN"):
         from . import _trial
 
         _trial.install()

@@ -1,16 +1,18 @@
-"""What makes a run a trial: it stays within the budget, and ends after a few steps."""
+"""What makes a run a trial: it stays within the budget, and ends once it has shown what it needs."""
 
 from __future__ import annotations
 
+import atexit
 import os
 import sys
 
-from . import _channel, _training
+from . import _channel, _training, _whole_run
 from ._imports import after_import
+from ._whole_run import course
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, NoReturn
 
 # Older releases select a card to cap it, which starts a context there that the job never asked for.
 CAPS_WITHOUT_A_CONTEXT = (2, 16)
@@ -19,12 +21,21 @@ _capped: set[int] = set()
 
 
 def install() -> None:
+    if course.IS_WANTED:
+        _whole_run.install()
     after_import("torch", _prepare)
 
 
 def _prepare(torch: Any) -> None:
-    if not _training.Loop(_after_step).watch(torch):
+    training = _training.Training()
+    training.after_each_step(lambda optimizer: _cap_cards_in_use())
+    if not training.watch(torch):
         _channel.report(note="counting steps needs PyTorch 2.0 or later; end trials with --trial-time")
+    elif course.IS_WANTED:
+        _whole_run.begin(torch, training, _finish)
+        atexit.register(_finish_if_shortened)
+    else:
+        training.after_each_step(lambda optimizer: _end_after_the_last_step(training))
     _training.watch_ooms(torch)
     if os.environ.get("MEMFIT_GPU_BUDGET_BYTES") and hasattr(torch._C, "_cuda_setMemoryFraction"):
         _keep_caps_within_budget(torch)
@@ -68,12 +79,29 @@ def _cap(cuda: Any, device: int) -> None:
         cuda.set_per_process_memory_fraction(float(own), device)
 
 
-def _after_step(optimizer: Any, step: int) -> None:
+def _cap_cards_in_use() -> None:
     cuda = sys.modules["torch"].cuda
     # A card can also be used without being chosen, by its name in `.to()`.
     for device in range(cuda.device_count() if cuda.is_initialized() else 0):
         if cuda.memory_reserved(device):
             with cuda.device(device):
                 _cap(cuda, device)
-    if step >= int(os.environ["MEMFIT_STEPS"]):
+
+
+def _end_after_the_last_step(training: _training.Training) -> None:
+    if training.steps >= int(os.environ["MEMFIT_STEPS"]):
         _channel.end_trial()
+
+
+def _finish_if_shortened() -> None:
+    """What follows the script in a wrapper would work on a model that is hardly trained."""
+    if course.skips and not course.has_failed():
+        _finish()
+
+
+def _finish() -> NoReturn:
+    for what in course.not_reached:
+        _channel.report(note=f"Trials did not reach {what}.")
+    for sample in course.samples:
+        _channel.report(note=f"Trials tried the longest of {sample.seen:,} samples. The others may be longer.")
+    _channel.end_trial()

@@ -6,6 +6,7 @@
 mod meter;
 mod need;
 mod player;
+mod requests;
 mod stage;
 #[cfg(test)]
 mod tests;
@@ -16,6 +17,7 @@ mod usage;
 use std::cell::RefCell;
 use std::ops::Range;
 
+pub use requests::{Request, Requests};
 pub(crate) use stage::{Repeat, Stage};
 pub(crate) use trace::{Event, Kind, Trace};
 pub(crate) use usage::Usage;

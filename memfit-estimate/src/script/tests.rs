@@ -2,14 +2,13 @@
 
 use serde::Deserialize;
 
-use super::{Kind, Phase, Repeat, Script, Stage, Trace};
-use crate::allocator::{Segments, Stream};
+use super::Requests;
 
 #[derive(Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Call {
     Allocate(u64),
-    Free(u32),
+    Free(usize),
 }
 
 #[derive(Deserialize)]
@@ -25,19 +24,15 @@ struct Case {
 fn the_verdict_and_the_need_are_those_of_a_rehearsal() {
     for line in include_str!("../../tests/estimate/data/needs.jsonl").lines() {
         let case: Case = serde_json::from_str(line).unwrap();
-        let mut trace = Trace::default();
-        let mut sizes = Vec::new();
+        let mut requests = Requests::default();
+        let mut live = Vec::new();
         for call in case.events {
             match call {
-                Call::Allocate(bytes) => {
-                    sizes.push(bytes);
-                    trace.allocate(bytes, Stream::Main, Kind::Activations);
-                }
-                Call::Free(request) => trace.free(request, sizes[request as usize]),
+                Call::Allocate(bytes) => live.push(Some(requests.allocate(bytes))),
+                Call::Free(number) => requests.free(live[number].take().unwrap()),
             }
         }
-        let stage = Stage { phases: vec![(Phase::Forward, 0..trace.close())], repeat: Repeat::EachStep(1) };
-        let script = Script::new(trace, vec![stage], 1, Segments::Fixed);
+        let script = requests.into_script();
 
         let usable = case.capacity_bytes - case.capacity_bytes * case.headroom_percent / 100;
         let verdict = match script.peak_reserved(Some(case.capacity_bytes)) {

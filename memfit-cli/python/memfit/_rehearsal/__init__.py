@@ -9,8 +9,9 @@ from __future__ import annotations
 import os
 import sys
 
+from .. import _whole_run
 from .._imports import after_import
-from . import notes, ranks, saves
+from . import notes, ranks, saves, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -19,11 +20,13 @@ if TYPE_CHECKING:
 
 def install() -> None:
     """Called as Python starts."""
-    if os.environ.get("RANK", "0") != "0":
+    if os.environ.get("RANK", str(settings.RANK)) != str(settings.RANK):
         os._exit(0)  # A launcher has started another rank. Those are imaginary.
     notes.hide_our_frames()
     after_import("torch", _prepare)
     saves.install()
+    if settings.STEPS is None:
+        _whole_run.install()
 
 
 def _prepare(torch: Any) -> None:
@@ -36,7 +39,7 @@ def _prepare(torch: Any) -> None:
     if int(torch.version.cuda.split(".")[0]) not in (12, 13) or torch.__version__ < (2, 4):
         notes.abort(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
 
-    from . import fallbacks, host_calls, loads, recorder, runtime, shapes, taint, values
+    from . import fallbacks, host, host_calls, loads, recorder, runtime, shapes, taint, values
 
     runtime.check()
     ranks.install(torch)
@@ -45,6 +48,7 @@ def _prepare(torch: Any) -> None:
     host_calls.install()
     loads.install()
     taint.install()
+    host.install()
     recording = recorder.Recorder()
     values.install(every_so_often=recording.check_length)
     recording.install()

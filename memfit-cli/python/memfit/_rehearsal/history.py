@@ -1,107 +1,126 @@
-"""Reads the allocator's history: what was live at the peak, where it came from, and the last step's curve."""
+"""The allocator's history on one card: each block, what it is for, and the order of requests and frees."""
 
 from __future__ import annotations
 
-from bisect import bisect_right
-from collections import Counter
-from typing import Any, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
-from . import notes
+from . import modules, notes
+from .timeline import Mark, Owners
 
-POINTS_PER_PHASE = 48
+# PyTorch's allocator rounds each request up to this.
+GRAIN = 512
 
 
-class PhaseStart(NamedTuple):
-    """The beginning of a phase."""
+class Origin(NamedTuple):
+    """Where a block was asked for: the innermost line outside PyTorch, the user's own line, and the module."""
 
-    first_block: int
-    phase: str
-    step: int
     place: str
+    line: str | None
+    module: str | None
 
 
 class Block:
-    __slots__ = ("size", "stream", "frames", "is_state", "freed_before")
+    __slots__ = ("number", "size", "stream", "mark", "kind", "owner", "frames", "_origin")
 
-    def __init__(self, event: dict[str, Any]) -> None:
-        self.size: int = event["size"]
-        self.stream: int = event["stream"]
-        self.frames: list[dict[str, Any]] = event.get("frames", [])
-        self.is_state = False
-        self.freed_before: float = float("inf")  # The number of the next block that was taken.
+    def __init__(self, number: int, size: int, stream: int, mark: Mark, frames: list[dict[str, Any]]) -> None:
+        self.number, self.size, self.stream, self.mark, self.frames = number, size, stream, mark, frames
+        self.kind = {"load": "weights", "forward": "activations"}.get(mark.phase, "temporaries")
+        self.owner: str | None = None
+        self._origin: Origin | None = None
+
+    def like(self, size: int, number: int) -> Block:
+        """Another from the same line."""
+        other = Block(number, size, self.stream, self.mark, self.frames)
+        other.kind, other.owner = self.kind, self.owner
+        return other
+
+    @property
+    def origin(self) -> Origin:
+        """Autograd's thread has no Python stack, so its caller stands in."""
+        if self._origin is None:
+            lines = [(frame["filename"], frame["line"]) for frame in self.frames]
+            names = (frame["name"] for frame in self.frames if frame["name"].startswith(modules.PREFIX))
+            module = self.owner or next((name[len(modules.PREFIX) : -1] for name in names), None)
+            mark = self.mark
+            self._origin = Origin(notes.user_line(lines) or mark.place, notes.own_line(lines) or mark.line, module)
+        return self._origin
 
 
 class History:
-    def __init__(self, events: list[dict[str, Any]], phases: list[PhaseStart], state_addresses: set[int]) -> None:
-        self.blocks: list[Block] = []
-        # A block's number where it is taken, its complement where it is freed, and None for `empty_cache`.
-        self.actions: list[int | None] = []
-        self._phases = [PhaseStart(0, "load", 0, "loading"), *phases]
-        self._first_blocks = [start.first_block for start in self._phases]
-        self._live_bytes: list[int] = []  # The bytes that are live once each block is taken.
-        live: dict[int, int] = {}
-        level = 0
+    def __init__(self, events: list[dict[str, Any]], device: int, marks: list[Mark], owners: list[Owners]) -> None:
+        self.device, self.marks = device, marks
+        # Each block stands where it is taken and again where it is freed. None is `empty_cache`.
+        self.actions: list[Block | None] = []
+        self.is_expandable = False
+        live: dict[int, Block] = {}
+        of_this_backward: set[Block] = set()
+        later_marks, later_owners, mark, number = marks[::-1], owners[::-1], marks[0], 0
+
+        def catch_up() -> None:
+            nonlocal mark
+            while later_owners and later_owners[-1].first_blocks[device] <= number:
+                for address, owner in later_owners.pop().by_address.items():
+                    if address in live:
+                        live[address].kind, live[address].owner = owner
+            while later_marks and later_marks[-1].first_blocks[device] <= number:
+                mark = later_marks.pop()
+                if mark.phase != "backward":
+                    for block in of_this_backward:
+                        block.kind = "gradients"
+                    of_this_backward.clear()
+
         for event in events:
             if event["action"] == "alloc":
-                live[event["addr"]] = len(self.blocks)
-                self.actions.append(len(self.blocks))
-                self.blocks.append(Block(event))
-                level += event["size"]
-                self._live_bytes.append(level)
+                catch_up()
+                block = live[event["addr"]] = Block(
+                    number, event["size"], event["stream"], mark, event.get("frames", [])
+                )
+                number += 1
+                self.actions.append(block)
+                if mark.phase == "backward":
+                    of_this_backward.add(block)
             elif event["action"] == "free_completed" and event["addr"] in live:
-                number = live.pop(event["addr"])
-                self.actions.append(~number)
-                self.blocks[number].freed_before = len(self.blocks)
-                level -= self.blocks[number].size
+                # A fused step allocates nothing, so gradients may be freed before any request follows their pass.
+                catch_up()
+                block = live.pop(event["addr"])
+                self.actions.append(block)
+                of_this_backward.discard(block)
             elif event["action"] in ("segment_free", "segment_unmap") and self.actions[-1:] != [None]:
                 self.actions.append(None)
-        for address in state_addresses & live.keys():
-            self.blocks[live[address]].is_state = True
-        self.most_requested = max(self._live_bytes)
+            self.is_expandable |= event["action"] == "segment_map"
+        catch_up()
+        self.most_requested = self.peak()[0]
 
-    def origin(self, number: int) -> dict[str, Any]:
-        """When and where a block was taken. Autograd's thread has no Python stack, so its caller stands in."""
-        start = self._phases[bisect_right(self._first_blocks, number) - 1]
-        place = notes.user_line((frame["filename"], frame["line"]) for frame in self.blocks[number].frames)
-        return {"phase": start.phase, "step": start.step, "place": place or start.place}
+    def levels(self, size_of: Callable[[Block], int] = lambda block: block.size) -> Iterator[tuple[Block, int]]:
+        """Each block as it is taken, with the bytes that are then live."""
+        live: dict[Block, int] = {}
+        level = 0
+        for block in filter(None, self.actions):
+            if block in live:
+                level -= live.pop(block)
+            else:
+                size = live[block] = size_of(block)
+                level += size
+                yield block, level
 
-    def _kind(self, number: int) -> str:
-        block, position = self.blocks[number], bisect_right(self._first_blocks, number)
-        phase = self._phases[position - 1].phase
-        if block.is_state:
-            return "optimizer state"
-        if phase in ("load", "forward"):
-            return "weights" if phase == "load" else "activations"
-        end = next((start.first_block for start in self._phases[position:] if start.phase != phase), len(self.blocks))
-        return "gradients" if phase == "backward" and block.freed_before > end else "temporaries"
+    def peak(self, size_of: Callable[[Block], int] = lambda block: block.size) -> tuple[int, Block]:
+        block, level = max(self.levels(size_of), key=lambda pair: pair[1])
+        return level, block
 
-    def at_the_peak(self) -> dict[str, Any]:
-        peak = self._live_bytes.index(self.most_requested)
-        sizes: Counter[tuple[str, str]] = Counter()
-        counts: Counter[tuple[str, str]] = Counter()
-        for number, block in enumerate(self.blocks[: peak + 1]):
-            if block.freed_before > peak:
-                key = (self.origin(number)["place"], self._kind(number))
-                sizes[key] += block.size
-                counts[key] += 1
-        lines = [
-            {"place": place, "kind": kind, "size_bytes": size, "tensors": counts[place, kind]}
-            for (place, kind), size in sizes.most_common()
-        ]
-        return {"peak": self.origin(peak), "live": lines}
+    def live_with(self, last: Block) -> list[Block]:
+        """The blocks that are live once this one is taken."""
+        live: dict[Block, None] = {}
+        for block in filter(None, self.actions):
+            if live.pop(block, True):
+                live[block] = None
+            if block is last:
+                break
+        return list(live)
 
-    def curve(self) -> list[dict[str, Any]]:
-        """Each phase of the last step, or of the whole run if nothing stepped."""
-        last_step = max((start.step for start in self._phases if start.phase == "optimizer"), default=None)
-        levels: dict[str, list[int]] = {}
-        for start, end in zip(self._phases, [*self._first_blocks[1:], len(self.blocks)]):
-            stretch = self._live_bytes[start.first_block : end]
-            # With accumulation a phase comes again. Its highest stretch stands for all.
-            if stretch and last_step in (None, start.step) and max(stretch) >= max(levels.get(start.phase, [0])):
-                levels[start.phase] = stretch
-        return [{"phase": phase, "allocated_bytes": _downsampled(stretch)} for phase, stretch in levels.items()]
+    def replace(self, actions: list[Block | None]) -> None:
+        self.actions = actions
+        self.most_requested = self.peak()[0]
 
 
-def _downsampled(levels: list[int]) -> list[int]:
-    width = -(-len(levels) // POINTS_PER_PHASE)
-    return [max(levels[start : start + width]) for start in range(0, len(levels), width)]
+def rounded(block: Block) -> int:
+    return -(-block.size // GRAIN) * GRAIN

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import sys
 
 from .. import _channel
+from .._whole_run import course
 from . import settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from types import TracebackType
-    from typing import Iterable, NoReturn
+    from types import FrameType, TracebackType
+    from typing import Iterable, Iterator, NoReturn
 
 MOST_PLACES = 3
 
@@ -75,18 +77,31 @@ def hide_our_frames() -> None:
 
 def here() -> str:
     """The line of the script, or of a library, that is calling PyTorch now."""
-    import traceback
+    return user_line(stack()) or "an unknown line"
 
-    stack = traceback.walk_stack(sys._getframe())
-    return user_line((frame.f_code.co_filename, line) for frame, line in stack) or "an unknown line"
+
+def stack() -> Iterator[tuple[str, int]]:
+    frame: FrameType | None = sys._getframe()
+    while frame:
+        yield frame.f_code.co_filename, frame.f_lineno
+        frame = frame.f_back
 
 
 def user_line(frames: Iterable[tuple[str, int]]) -> str | None:
     """The innermost frame that is not PyTorch's, Triton's, Python's or ours."""
+    return next((course.place(file, line) for file, line in frames if _is_shown(file)), None)
+
+
+def own_line(frames: Iterable[tuple[str, int]]) -> str | None:
+    """The innermost frame that is in no installed package either."""
+    return next((course.place(file, line) for file, line in frames if _is_users(file)), None)
+
+
+_is_users = functools.lru_cache(maxsize=None)(course.is_users)
+
+
+@functools.lru_cache(maxsize=None)
+def _is_shown(file: str) -> bool:
     files = (getattr(sys.modules.get(name), "__file__", None) for name in ("torch", "triton"))
     skipped = tuple(os.path.dirname(file) + os.sep for file in (*files, _channel.__file__) if file)
-    library = os.path.dirname(os.__file__)
-    for file, line in frames:
-        if not file.startswith(skipped) and os.path.dirname(file) != library:
-            return f"{os.path.basename(file)}:{line}"
-    return None
+    return not (file.startswith(skipped) or course.is_standard_library(file))

@@ -1,4 +1,4 @@
-"""Rank 0 of a distributed job, with PyTorch's fake process group in place of the others."""
+"""One rank of a distributed job, with PyTorch's fake process group in place of the others."""
 
 from __future__ import annotations
 
@@ -32,13 +32,13 @@ def install(torch: Any) -> None:
             given[name] if given.get(name, -1) >= 0 else int(os.environ.get(name.upper(), default))
             for name, default in (("rank", 0), ("world_size", 1))
         )
-        if rank != 0:
+        if rank != settings.RANK and size > 1:
             os._exit(0)
         if size != settings.GPUS:
             notes.abort(f"the script starts {size} ranks at {notes.here()}; rehearse it with --gpus {size}")
         has_started = True
         store = import_module("torch.testing._internal.distributed.fake_pg").FakeStore()
-        start("fake", rank=0, world_size=size, store=store)
+        start("fake", rank=rank, world_size=size, store=store)
 
     def new_fake_group(size: int, rank: int, ranks: Any, backend: Any, *args: Any, **kwargs: Any) -> Any:
         kwargs = {key: None if key.endswith("_options") else value for key, value in kwargs.items()}

@@ -6,11 +6,13 @@ tensors are still alive.
 
 from __future__ import annotations
 
+import math
 import os
+import time
 from typing import Any, Callable, NamedTuple
 
 from . import notes, runtime, settings
-from .history import History
+from .history import Block, History
 from .memory import torch
 
 OUR_STREAMS = 1 << 40
@@ -19,13 +21,14 @@ STRIDE = 200
 PRECISION = 1000
 # The search for the need replays no more actions than this. If it is cut short, the need is an upper bound,
 # which can be as high as the reserved peak.
-MOST_ACTIONS = 2_000_000
+MOST_ACTIONS = 6_000_000
+NO_LIMIT = 1 << 62
 
 
 class Run(NamedTuple):
     allocated: int
     reserved: int
-    failed_block: int | None = None
+    failed_block: Block | None = None
 
 
 class Bracket(NamedTuple):
@@ -35,39 +38,45 @@ class Bracket(NamedTuple):
     too_little: int | None
 
 
-def judge(history: History, unlimited: Run, reset_peaks: Callable[[int], None]) -> dict[str, Any]:
-    """The verdict, the peaks on the card, and the least that the allocator needs."""
+class Limits(NamedTuple):
+    """The most that the allocator can get, and the same less the headroom. None on an unlimited card."""
+
+    most: int | None
+    usable: int | None
+
+
+class Judgement(NamedTuple):
+    verdict: str
+    # The run on the card, or on an unlimited one if that fails.
+    run: Run
+    # The least that the allocator needs.
+    need: int
+    failed_block: Block | None
+
+
+def judge(history: History, unlimited: Run | None, limits: Limits, reset_peaks: Callable[[int], None]) -> Judgement:
+    """`unlimited` is None if the history is no longer the one that the script has played."""
     errors = os.dup(2)
     with open(os.devnull, "wb") as nowhere:
         os.dup2(nowhere.fileno(), 2)  # PyTorch logs each failure, and these are not the script's.
     try:
-        return _judge(history, unlimited, lambda limit: _play(history, limit, reset_peaks))
+        return _judge(history, unlimited, limits, lambda limit: _play(history, limit, reset_peaks))
     finally:
         os.dup2(errors, 2)
         os.close(errors)
 
 
-def _judge(history: History, unlimited: Run, play: Callable[[int], Run]) -> dict[str, Any]:
-    limit = settings.LIMIT
+def _judge(history: History, unlimited: Run | None, limits: Limits, play: Callable[[int], Run]) -> Judgement:
+    unlimited = unlimited or play(NO_LIMIT)
+    if unlimited.failed_block is not None:  # It is more than this machine has addresses for.
+        unlimited = Run(history.most_requested, history.most_requested)
     # A limit that the allocator never reaches changes nothing.
-    on_card = unlimited if limit is None or unlimited.reserved <= limit else play(limit)
-    failed_request = None
+    on_card = unlimited if limits.most is None or unlimited.reserved <= limits.most else play(limits.most)
     if on_card.failed_block is not None:
-        verdict = "does_not_fit"
-        size = history.blocks[on_card.failed_block].size
-        failed_request = {"size_bytes": size, **history.origin(on_card.failed_block)}
-        on_card = unlimited
-        bracket = Bracket(enough=unlimited.reserved, too_little=limit)
-    else:
-        bracket = _through_headroom(play, on_card.reserved, settings.USABLE)
-        verdict = "fits" if bracket.too_little is None else "tight"
-    return {
-        "verdict": verdict,
-        "peak_allocated_bytes": on_card.allocated,
-        "peak_reserved_bytes": on_card.reserved,
-        "allocator_bytes": _need(history, play, bracket),
-        "failed_request": failed_request,
-    }
+        need = _need(history, play, Bracket(enough=unlimited.reserved, too_little=limits.most))
+        return Judgement("does_not_fit", unlimited, need, on_card.failed_block)
+    bracket = _through_headroom(play, on_card.reserved, limits.usable)
+    return Judgement("fits" if bracket.too_little is None else "tight", on_card, _need(history, play, bracket), None)
 
 
 def _through_headroom(play: Callable[[int], Run], enough: int, usable: int | None) -> Bracket:
@@ -102,7 +111,7 @@ def _need(history: History, play: Callable[[int], Run], bracket: Bracket) -> int
     too_little = max(bracket.too_little or 0, history.most_requested - 1)
     replays_left = MOST_ACTIONS // len(history.actions)
     while enough > too_little + 1 + enough // PRECISION:
-        if replays_left == 0:
+        if replays_left == 0 or time.time() > (settings.DEADLINE or math.inf):
             notes.note(
                 "The script made too many allocations for memfit to work out exactly how much memory it needs. "
                 f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
@@ -127,19 +136,18 @@ def _play(history: History, limit: int, reset_peaks: Callable[[int], None]) -> R
     reset_peaks(cuda.current_device())
     runtime.leave_room(limit)
     allocated, reserved = cuda.memory_allocated(), cuda.memory_reserved()
-    addresses: dict[int, int] = {}
+    addresses: dict[Block, int] = {}
     failed_block = None
     try:
-        for action in history.actions:
-            if action is None:
+        for block in history.actions:
+            if block is None:
                 cuda.empty_cache()
-            elif action >= 0:
-                block = history.blocks[action]
-                addresses[action] = allocate(block.size, OUR_STREAMS + block.stream)
+            elif block in addresses:
+                free(addresses.pop(block))
             else:
-                free(addresses.pop(~action))
+                addresses[block] = allocate(block.size, OUR_STREAMS + block.stream)
     except cuda.OutOfMemoryError:
-        failed_block = action
+        failed_block = block
     for address in addresses.values():
         free(address)
     return Run(cuda.max_memory_allocated() - allocated, cuda.max_memory_reserved() - reserved, failed_block)

@@ -24,18 +24,19 @@ Examples:
   memfit rehearse --gpu 24GiB --snapshot memory.pickle -- python train.py
 
 The script runs unchanged, on a CUDA runtime that computes nothing. It needs a CUDA build of PyTorch, and no GPU. \
+Once its steps repeat, it skips ahead to its longest batch, its validation and its later epochs. No weights are downloaded. \
 What it writes is discarded, but for new downloads, and its uploads and experiment logs are held back.
 
 Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
-3 if the script's optimizer never stepped, or this machine's GPU cannot be read.")]
+3 if the verdict is unknown.")]
 pub(crate) struct Args {
     /// The command that runs the script, after --
     #[arg(last = true, required = true)]
     command: Vec<OsString>,
 
-    /// End the script after so many optimizer steps
-    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
-    steps: u64,
+    /// End the script after so many optimizer steps [default: skip ahead through its whole run]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    steps: Option<u64>,
 
     /// Print JSON instead of text
     #[arg(long)]
@@ -49,7 +50,7 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     snapshot: Option<PathBuf>,
 
-    /// Give up on a script that is still running after this time
+    /// End a script that is still running after this time, and report what was seen
     #[arg(long, value_name = "TIME", default_value = "30m", value_parser = units::positive_time)]
     timeout: Duration,
 

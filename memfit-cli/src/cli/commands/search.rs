@@ -20,7 +20,7 @@ Examples:
 
 {batch} is replaced in any argument, and is also in $MEMFIT_BATCH. Each trial is a real run of the command, \
 with MEMFIT_TRIAL=1 and no input. Files that it writes are discarded, except new downloads. Its uploads and \
-experiment logs are not sent. A trial sees only the first steps, so a later evaluation pass or a longer batch can need more.
+experiment logs are not sent. A PyTorch trial skips ahead to its longest batch, its validation and its later epochs.
 
 Exit status: 0 with a batch, 1 if nothing fits, 2 on an error or if no trial shows that the job used its batch.")]
 pub(crate) struct Args {

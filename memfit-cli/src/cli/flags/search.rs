@@ -98,9 +98,9 @@ fn band(text: &str) -> Result<(f64, f64), String> {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Trials")]
 pub(crate) struct TrialFlags {
-    /// End a PyTorch trial after this many optimizer steps
-    #[arg(long, value_name = "N", default_value = "3", value_parser = clap::value_parser!(u64).range(1..))]
-    pub(crate) steps: u64,
+    /// End a PyTorch trial after this many optimizer steps [default: skip ahead to its longest batch and its validation]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    pub(crate) steps: Option<u64>,
 
     /// Count a trial that is still running after this time as fitting
     #[arg(long, value_name = "TIME", value_parser = units::positive_time)]

@@ -6,7 +6,7 @@ use memfit_search::{Answer, Cause, Doubt, Remedy, Verdict};
 use memfit_track::printable;
 
 use super::paragraphs::paragraphs;
-use super::{BAD, GOOD, diagnosis, paint, summary, words};
+use super::{BAD, GOOD, diagnosis, paint, rehearse, summary, words};
 use crate::process::search::{Found, Tried};
 
 const MOST_NOTES: usize = 5;
@@ -37,6 +37,12 @@ fn answer(found: &Found) -> (String, Remarks) {
         return (bad("STOPPED"), Vec::new());
     };
     match (found.answer, found.batch) {
+        (None, best) if let Some(doubt) = &last.unsettled => {
+            let (cause, remedy) = rehearse::doubt(doubt);
+            let headline =
+                format!("{}: batch {} has no verdict. {}", bad("STOPPED"), last.batch, so_far(best));
+            (headline, vec![("Cause", cause), ("Try", remedy.to_owned())])
+        }
         (None, best) => {
             let how = match last.doubt {
                 _ if last.timed_out => "hit --timeout".to_owned(),
@@ -95,6 +101,10 @@ fn grounds(found: &Found, answer: Answer, batch: u64) -> Remarks {
         ),
         (Answer::AtMaximum { .. }, _) => Some("No larger batch was tried, and one may well fit.".to_owned()),
         (_, Some(tried)) => why_not(tried),
+        (_, None) if found.is_rehearsed && !found.cached => Some(
+            "Larger batches were not rehearsed. By this one's trace, scaled, they are over the budget."
+                .to_owned(),
+        ),
         (_, None) => (!found.cached).then(|| "No larger batch was tried.".to_owned()),
     };
     remarks.extend(note.map(|note| ("Note", note)));
@@ -109,6 +119,9 @@ fn grounds(found: &Found, answer: Answer, batch: u64) -> Remarks {
 
 /// Why a batch counts as too large, unless it plainly ran out of memory.
 fn why_not(tried: &Tried) -> Option<String> {
+    if let Some(doubt) = &tried.unsettled {
+        return Some(format!("Batch {} may not fit. {}", tried.batch, rehearse::doubt(doubt).0));
+    }
     let what = match (tried.doubt, tried.outcome) {
         (Some(Doubt::NoStep), _) => {
             "made no optimizer step, where others did. Likely it is larger than the data set, and the loader drops it; \
@@ -197,8 +210,8 @@ fn failure(tried: &Tried) -> Remarks {
     let passed_limit = tried.results.ending().and_then(|ending| ending.passed_limit_bytes);
     let advice = match &tried.diagnosis {
         // Only a rehearsal stops a search that way.
-        _ if passed_limit.is_some() => &super::rehearse::limit_advice(passed_limit),
-        _ if let Some(advice) = super::rehearse::refusal_advice(tried.tail.as_deref()) => advice,
+        _ if passed_limit.is_some() => &rehearse::limit_advice(passed_limit),
+        _ if let Some(advice) = rehearse::refusal_advice(tried.tail.as_deref()) => advice,
         Some(found) if found.cause == Cause::ShmExhausted => {
             return [remarks, diagnosis::cause(found)].concat();
         }

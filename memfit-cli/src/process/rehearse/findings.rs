@@ -32,12 +32,13 @@ pub(crate) struct Findings {
 impl Findings {
     pub(super) fn new(measured: Measured, setup: Setup, results: &Results, protection: Protection) -> Self {
         let budget = setup.budget;
-        let needs_card = measured.verdict == Verdict::DoesNotFit || budget.gpu.capacity_bytes.is_none();
+        let needs_card = (measured.verdict == Verdict::DoesNotFit && measured.own_cap_bytes.is_none())
+            || budget.gpu.capacity_bytes.is_none();
         Self {
             schema: 1,
             unreadable_gpu: None,
             gpus: setup.gpus,
-            required_bytes: measured.allocator_bytes + budget.overhead(),
+            required_bytes: measured.card_bytes() + budget.overhead(),
             overhead_bytes: budget.overhead(),
             headroom_bytes: budget.headroom(),
             smallest_gpus: needs_card.then(|| smallest_gpus(&budget, &measured)),
@@ -55,6 +56,6 @@ fn smallest_gpus(budget: &Budget, measured: &Measured) -> Vec<Gpu> {
     budget.smallest_gpus(|other| {
         // The script was rehearsed on CUDA, whatever the card.
         let is_alike = other.gpu.compute_capability.is_some() && other.gpu.can_replace(&budget.gpu);
-        is_alike && other.usable_bytes() >= Some(measured.allocator_bytes)
+        is_alike && other.usable_bytes() >= Some(measured.card_bytes())
     })
 }

@@ -27,6 +27,8 @@ pub(crate) struct Found {
     pub(crate) answer: Option<Answer>,
     #[serde(skip)]
     pub(crate) interrupted_by: Option<i32>,
+    #[serde(skip)]
+    pub(crate) is_rehearsed: bool,
     /// What was kept of the trials' files.
     #[serde(skip)]
     pub(crate) file_notes: Vec<String>,
@@ -57,6 +59,7 @@ impl Found {
             trials,
             answer,
             interrupted_by: None,
+            is_rehearsed: false,
             file_notes: sandbox.notes(),
         }
     }

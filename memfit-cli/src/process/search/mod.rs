@@ -3,6 +3,7 @@
 mod budgets;
 mod found;
 mod options;
+mod scaling;
 mod symptoms;
 mod trials;
 mod tried;
@@ -18,6 +19,7 @@ use super::warnings::Warnings;
 pub(crate) use budgets::Budgets;
 pub(crate) use found::Found;
 pub(crate) use options::Options;
+use scaling::Forecast;
 use trials::Trials;
 pub(crate) use tried::Tried;
 
@@ -59,6 +61,7 @@ pub(crate) fn search(options: &Options, warnings: &Warnings, progress: &mut impl
     let mut found = Found::new(answer, tried, &trials.budgets, &trials.sandbox);
     found.accumulate = found.batch.and_then(|batch| options.search.accumulation(batch));
     found.cached = answer.is_some() && inquiry.is_cached();
+    found.is_rehearsed = options.rehearsed_gpus.is_some();
     found.interrupted_by = interrupted_by;
     Ok(found)
 }
@@ -75,6 +78,15 @@ fn inquire(
             Next::Try(batch) => batch,
             Next::Done(answer) => return Ok(Some(answer)),
         };
+        let batch =
+            match trials.rehearsed_budget().and_then(|budget| scaling::forecast(inquiry, tried, budget)) {
+                Some(Forecast::Try(batch)) => batch,
+                Some(Forecast::Settled(scaled)) => {
+                    *inquiry = scaled;
+                    continue;
+                }
+                None => batch,
+            };
         progress.begin_trial(batch);
         let trial = trials.run(batch, inquiry, tried, |results| progress.update_trial(batch, results))?;
         if interruption().is_some() {

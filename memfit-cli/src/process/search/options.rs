@@ -18,10 +18,10 @@ pub(crate) struct Options<'a> {
     pub(crate) budget: Budget,
     /// The host memory that the job may have. Without it, what is available now.
     pub(crate) limit: Option<u64>,
-    /// With a number, each trial is a rehearsal of rank 0 of so many cards.
+    /// With a number, each trial is a rehearsal of a job on so many cards.
     pub(crate) rehearsed_gpus: Option<u16>,
-    /// A PyTorch trial is ended after so many optimizer steps.
-    pub(crate) steps: u64,
+    /// A PyTorch trial is ended after so many optimizer steps. Without it, it skips ahead through its run.
+    pub(crate) steps: Option<u64>,
     /// A trial that runs for this long counts as fitting.
     pub(crate) trial_time: Option<Duration>,
     /// Without a `trial_time`, a trial that runs for this long is given up.

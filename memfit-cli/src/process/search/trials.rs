@@ -1,17 +1,23 @@
 //! Runs one batch in a fresh process.
 
+use std::cell::Cell;
+use std::ffi::OsString;
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
-use memfit_search::{Cause, Inquiry, Symptoms};
-use memfit_track::supervise::Stop;
+use memfit_estimate::Budget;
+use memfit_search::{Cause, Inquiry, Symptoms, Verdict};
+use memfit_track::supervise::{Stop, interruption};
 use memfit_track::{Memory, Results};
 
 use super::budgets::Budgets;
 use super::options::Options;
 use super::symptoms;
 use super::tried::Tried;
-use crate::process::job::{self, Tracked};
+use crate::process::extent;
+use crate::process::job::{self, Tracked, Variables};
 use crate::process::protection::{Sandbox, Trial};
-use crate::process::rehearse::{Rehearsal, Setup};
+use crate::process::rehearse::{self, Setup};
 use crate::process::template::Template;
 use crate::process::warnings::Warnings;
 
@@ -24,6 +30,10 @@ pub(super) struct Trials<'a> {
     command: Template<'a>,
     /// With one, each trial is a rehearsal.
     rehearsals: Option<Setup>,
+    /// `None` for the whole run.
+    steps: Option<u64>,
+    /// Whether a real trial has failed after its first steps, so that the others validate in full.
+    keeps_passes_whole: Cell<bool>,
     pub(super) budgets: Budgets,
     pub(super) sandbox: Sandbox,
 }
@@ -36,11 +46,25 @@ impl<'a> Trials<'a> {
             options.rehearsed_gpus.is_none() || options.budget.usable_bytes().is_some(),
             "--rehearse needs a card of known size; name one with --gpu"
         );
-        let setup = |gpus| Setup::new(options.budget.clone(), gpus, options.steps);
+        let steps = extent::steps(options.steps, &options.protection);
+        let setup = |gpus| {
+            anyhow::Ok(Setup {
+                wants_trace: true,
+                ..Setup::new(options.budget.clone(), gpus, steps, options.timeout)?
+            })
+        };
         let rehearsals = options.rehearsed_gpus.map(setup).transpose()?;
         let budgets = Budgets::new(options, rehearsals.as_ref().map_or(&options.budget, |it| &it.budget))?;
         let sandbox = Sandbox::new(&options.protection, options.command, warnings)?;
-        Ok(Self { options, command, rehearsals, budgets, sandbox })
+        Ok(Self {
+            options,
+            command,
+            rehearsals,
+            steps,
+            keeps_passes_whole: Cell::default(),
+            budgets,
+            sandbox,
+        })
     }
 
     pub(super) fn run(
@@ -48,30 +72,64 @@ impl<'a> Trials<'a> {
         batch: u64,
         inquiry: &Inquiry,
         earlier: &[Tried],
-        heartbeat: impl FnMut(&Results),
+        mut heartbeat: impl FnMut(&Results),
     ) -> Result<Tried> {
+        let words = self.command.words(batch);
+        let Some(setup) = &self.rehearsals else {
+            let mut run = |keeps_passes_whole| {
+                let variables = extent::variables(self.steps, keeps_passes_whole);
+                let time_limit = self.options.trial_time.unwrap_or(self.options.timeout);
+                let tracked =
+                    self.sandbox.run(self.trial(&words, batch, variables, time_limit), &mut heartbeat)?;
+                anyhow::Ok((self.judge(batch, &tracked, inquiry, earlier), tracked.work.steps()))
+            };
+            let (tried, steps) = run(self.keeps_passes_whole.get())?;
+            // A script may count its predictions, and so fail on a validation that was cut short.
+            let may_be_our_fault =
+                self.steps.is_none() && steps >= Some(extent::FIRST_STEPS) && !tried.timed_out;
+            let tries_again =
+                tried.outcome == Verdict::Failed && may_be_our_fault && interruption().is_none();
+            return Ok(if tries_again && !self.keeps_passes_whole.replace(true) {
+                run(true)?.0
+            } else {
+                tried
+            });
+        };
+        let attempt = rehearse::settle(setup, |rehearsal, time_limit| {
+            let mut trial = self.trial(&words, batch, rehearsal.variables.clone(), time_limit);
+            trial.gpus.clear();
+            trial.rehearsal = Some(rehearsal.folder());
+            self.sandbox.run(trial, &mut heartbeat)
+        })?;
+        let tried = self.judge(batch, &attempt.tracked, inquiry, earlier);
+        Ok(tried.rehearsed(attempt.measured, self.budgets.gpu))
+    }
+
+    /// The budget that each rehearsal is judged by.
+    pub(super) fn rehearsed_budget(&self) -> Option<&Budget> {
+        self.rehearsals.as_ref().map(|setup| &setup.budget)
+    }
+
+    fn trial<'t>(
+        &'t self,
+        command: &'t [OsString],
+        batch: u64,
+        mut variables: Variables,
+        time_limit: Duration,
+    ) -> Trial<'t> {
         let options = self.options;
-        let rehearsal = self.rehearsals.as_ref().map(Setup::prepare).transpose()?;
-        let mut variables =
-            vec![Template::variable(batch), ("MEMFIT_STEPS", options.steps.to_string().into())];
+        variables.push(Template::variable(batch));
         variables.extend(self.budgets.gpu.map(|bytes| ("MEMFIT_GPU_BUDGET_BYTES", bytes.to_string().into())));
-        variables.extend(rehearsal.iter().flat_map(|rehearsal| rehearsal.variables.clone()));
-        let trial = Trial {
-            command: &self.command.words(batch),
+        Trial {
+            command,
             variables,
-            gpus: if rehearsal.is_some() { Vec::new() } else { options.card.watched.clone() },
+            gpus: options.card.watched.clone(),
             host_limit: self.budgets.host_limit,
-            time_limit: options.trial_time.unwrap_or(options.timeout),
+            time_limit,
             is_meant_to_time_out: options.trial_time.is_some(),
             shows_output: options.shows_output,
             diagnoser: &options.diagnoser,
-            rehearsal: rehearsal.as_ref().map(Rehearsal::folder),
-        };
-        let tracked = self.sandbox.run(trial, heartbeat)?;
-        let tried = self.judge(batch, &tracked, inquiry, earlier);
-        match rehearsal {
-            Some(rehearsal) => Ok(tried.rehearsed(rehearsal.measured(&tracked)?)),
-            None => Ok(tried),
+            rehearsal: None,
         }
     }
 
@@ -119,6 +177,8 @@ impl<'a> Trials<'a> {
             doubtful_line: trouble.line.or(output.signs.cpu_fallback.clone()),
             tail: output.tail.clone(),
             results: results.clone(),
+            unsettled: None,
+            trace: None,
             observation: outcome.observation(symptoms.peaks, work.steps()),
         }
     }

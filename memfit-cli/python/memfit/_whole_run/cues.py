@@ -1,0 +1,115 @@
+"""Brings forward what a counter would trigger later: `if step % 500 == 0`, or `if epoch >= 5`.
+
+A comparison is a cue once one of its sides is seen to count up evenly while the other stands still. If the real run
+would reach the other outcome, the loop that does the counting gives it that outcome before it is cut short.
+"""
+
+from __future__ import annotations
+
+import math
+import operator
+
+from . import course, loops
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any, Hashable
+
+# Each milestone starts an era, in which what recurs is due again.
+_era = 0
+
+
+class Cue:
+    def __init__(self, compare: str, period: int | None, ends_a_loop: bool) -> None:
+        self.recurs = period is not None
+        self._compare, self._period, self._ends_a_loop = compare, period, ends_a_loop
+        self._is_ruled_out = False
+        self._last: Any = None
+        self._first = self._target = self._stride = 0
+        self._site: loops.Site | None = None
+        self._starts_over = False
+        self._counts_steps = True
+        self._is_brought_forward = False
+        self._done_in_era: int | None = None
+
+    def outcome(self, left: int, right: int) -> bool:
+        if not self._is_ruled_out:
+            self._observe(left, right)
+        compare = getattr(operator, self._compare)
+        if not self._is_brought_forward:
+            has_come = self.recurs and left % self._period == right  # type: ignore[operator]
+            if has_come and course.training.updates > 1:
+                self._done_in_era = _era
+            return bool(compare(left % self._period if self._period else left, right))
+        if self._compare in ("eq", "ne"):
+            self._is_brought_forward = False
+            return self._compare == "eq"
+        # A threshold stays passed.
+        return bool(compare(math.inf, right) if right == self._target else compare(left, math.inf))
+
+    def is_due(self, loop: loops.Loop) -> bool:
+        if self._is_ruled_out or self._done_in_era == _era or (not self.recurs and self._done_in_era is not None):
+            return False
+        if not self.recurs and max(self._last[:2]) > self._target:
+            return False
+        iterations = loop.length if self._starts_over else loop.length_in_run
+        reach = self._first + self._stride * (iterations - 1)
+        if self._counts_steps and not self._starts_over and loop.index > 0:
+            # It may be read once in an epoch, and so rise by less than it really would.
+            reach = max(reach, course.step() / loop.index * iterations)
+        is_strict = self._compare in ("gt", "le") and self._last[1] == self._target
+        return bool(self._target + is_strict <= reach)
+
+    def bring_forward(self) -> None:
+        global _era
+        if not self.recurs:
+            _era += 1
+            course.has_passed_a_milestone = True
+        self._is_brought_forward, self._done_in_era = True, _era
+
+    def _observe(self, left: int, right: int) -> None:
+        training, last = course.training, self._last
+        if last and (left, right) == last[:2]:
+            return
+        self._last = (left, right, training.backward_passes, training.steps, [(it, it.index) for it in loops.active])
+        if not last:
+            return
+        # A layer's number, or a length, changes within one step.
+        if last[2] == training.backward_passes or (left != last[0] and right != last[1]):
+            self._is_ruled_out = True
+            return
+        side = int(right != last[1])
+        value, bound, rise = self._last[side], self._last[1 - side], self._last[side] - last[side]
+        if rise < 0:
+            self._starts_over = True
+            return
+        self._counts_steps &= rise == training.steps - last[3]
+        if not self._stride:
+            self._first = last[side]
+        is_even, self._stride = rise == self._stride, rise
+        loop = next((it for it, index in last[4] if it.index != index and it in loops.active), None)
+        if loop and not self._site and (is_even or self._counts_steps):
+            self._join(loop.site, value, bound)
+
+    def _join(self, site: loops.Site, value: int, bound: int) -> None:
+        self._site = site
+        self._target = value + (bound - value) % self._period if self._period else bound
+        if not self._ends_a_loop:
+            site.cues.append(self)
+        elif bound > value and self._counts_steps:
+            # It may also be a count of batches that ends each epoch, so it bounds only its own loop.
+            site.most_steps = min(site.most_steps, bound)
+        elif bound > value:
+            site.limit = min(site.limit, (bound - self._first) // self._stride + 1)
+
+
+_cues: dict[Hashable, Cue] = {}
+
+
+def holds(key: Hashable, compare: str, left: Any, right: Any, period: Any = None, ends_a_loop: bool = False) -> Any:
+    """`left OP right`, or `left % period OP right`, unless it is a cue whose time has come."""
+    are_counts = type(left) is int and type(right) is int and (period is None or (type(period) is int and period > 0))
+    if course.is_compiling() or not are_counts or not course.is_paced_here():
+        return getattr(operator, compare)(left if period is None else left % period, right)
+    cue = _cues.get((key, period)) or _cues.setdefault((key, period), Cue(compare, period, ends_a_loop))
+    return cue.outcome(left, right)

@@ -1,0 +1,56 @@
+//! Requests that were recorded elsewhere, played on the same allocator as a simulated job's.
+
+use super::{Kind, Phase, Repeat, Script, Stage, Trace};
+use crate::allocator::{Segments, Stream};
+use crate::budget::Budget;
+
+/// A job's requests to PyTorch's allocator on one stream, in order.
+///
+/// ```
+/// use memfit_estimate::{Budget, Gpu, Requests};
+///
+/// let mut requests = Requests::default();
+/// let first = requests.allocate(100 << 20);
+/// requests.free(first);
+/// requests.allocate(200 << 20);
+/// // When memory is short, the first request's segment is given back.
+/// assert_eq!(requests.allocator_bytes(&Budget::new(Gpu::unlimited())), Some(200 << 20));
+/// ```
+#[derive(Debug, Default)]
+pub struct Requests {
+    trace: Trace,
+    /// Whether the allocator is set to `expandable_segments:True`.
+    pub expandable_segments: bool,
+}
+
+/// A request that has not been freed.
+#[derive(Debug)]
+pub struct Request {
+    number: u32,
+    bytes: u64,
+}
+
+impl Requests {
+    /// Asks for so many bytes.
+    pub fn allocate(&mut self, bytes: u64) -> Request {
+        Request { number: self.trace.allocate(bytes, Stream::Main, Kind::Activations), bytes }
+    }
+
+    /// Gives them back. `request` must be one of its own.
+    pub fn free(&mut self, request: Request) {
+        self.trace.free(request.number, request.bytes);
+    }
+
+    /// The least that the allocator must be able to get. It is within the budget's usable bytes just when the job
+    /// fits. `None` if no card could be that large.
+    pub fn allocator_bytes(self, budget: &Budget) -> Option<u64> {
+        self.into_script().need(budget.limit_bytes(), budget.usable_bytes()).ok()
+    }
+
+    pub(super) fn into_script(mut self) -> Script {
+        let stage =
+            Stage { phases: vec![(Phase::Forward, 0..self.trace.close())], repeat: Repeat::EachStep(1) };
+        let segments = if self.expandable_segments { Segments::Expandable } else { Segments::Fixed };
+        Script::new(self.trace, vec![stage], 1, segments)
+    }
+}
