@@ -61,6 +61,8 @@ pub(crate) enum Unmeasured {
     RnnBuffers = 2,
     FftWorkspace = 4,
     ManagedMemory = 8,
+    SolverWorkspace = 16,
+    SparseWorkspace = 32,
 }
 
 static UNMEASURED: AtomicU32 = AtomicU32::new(0);

@@ -29,6 +29,9 @@ unsafe extern "C" fn cuDevicePrimaryCtxGetState(_: c_int, flags: *mut u32, is_ac
     store(is_active, 1)
 }
 
+// NVRTC looks for the driver's private tables, and compiles without them if it is refused.
+returning! { NOT_SUPPORTED => cuGetExportTable }
+
 creating! { cuModuleGetFunction cuModuleLoad cuModuleLoadData cuModuleLoadDataEx }
 succeeding! {
     cuInit cuCtxSetCurrent cuFuncSetAttribute cuFuncSetCacheConfig cuLaunchCooperativeKernel cuLaunchKernel

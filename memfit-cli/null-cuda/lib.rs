@@ -1,8 +1,8 @@
 //! A CUDA runtime that computes nothing.
 //!
 //! Preloaded under a CUDA build of PyTorch, it takes the place of the runtime, the driver, NVML, cuBLAS,
-//! cuDNN and cuFFT. Kernels return at once, and device memory is host memory that is mapped and mostly
-//! never touched. All above that is PyTorch's own: the choice of kernels, autograd and the allocator.
+//! cuDNN, cuFFT, cuSOLVER and cuSPARSE. Kernels return at once, and device memory is host memory that is mapped
+//! and mostly never touched. All above that is PyTorch's own: the choice of kernels, autograd and the allocator.
 //!
 //! `build.rs` compiles this folder with rustc alone, so it has no dependencies.
 //!
@@ -19,6 +19,8 @@ mod answers;
 mod card;
 mod cublas;
 mod cudnn;
+mod cusolver;
+mod cusparse;
 mod driver;
 mod memory;
 mod other_libraries;

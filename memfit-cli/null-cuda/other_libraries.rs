@@ -1,4 +1,4 @@
-//! cuFFT, which needs only a plan, and the libraries whose results steer what PyTorch does next.
+//! cuFFT, which needs only a plan, and cuSPARSELt, whose packed formats have sizes that only it knows.
 
 use std::ffi::c_int;
 
@@ -11,4 +11,4 @@ storing! { (_ _ _ _ _ _ _ _ _ _ _ _) usize = 0 => cufftXtMakePlanMany }
 returning! { { Unmeasured::FftWorkspace.admit(); SUCCESS } => cufftXtExec }
 succeeding! { cufftDestroy cufftSetAutoAllocation cufftSetStream cufftSetWorkArea }
 
-returning! { NOT_INITIALIZED => cusolverDnCreate cusparseCreate cusparseLtInit }
+returning! { NOT_INITIALIZED => cusparseLtInit }

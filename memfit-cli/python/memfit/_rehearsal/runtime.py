@@ -12,6 +12,8 @@ UNMEASURED = (
     "cuDNN's buffers for recurrent layers are estimated from their gates and states. The real ones may differ.",
     "cuFFT's workspaces are not counted.",
     "The managed memory of paged optimizers is not counted. The driver moves it to the host when the card is full.",
+    "cuSOLVER's workspaces are not counted. One can be several times the size of the matrix that it factors.",
+    "cuSPARSE's workspaces are not counted.",
 )
 
 _process = ctypes.CDLL(None)
