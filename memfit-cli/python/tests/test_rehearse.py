@@ -244,9 +244,6 @@ def test_what_cannot_be_computed_falls_back_with_a_note(rehearse):
 @pytest.mark.parametrize(
     ("line", "words"),
     [
-        ("scores.unique()", "the size of unique at job.py:3 depends on values"),
-        ("torch.cuda.CUDAGraph().capture_begin()", "the CUDA graph at job.py:3"),
-        ("torch.linalg.svd(scores)", "cuSOLVER and cuSPARSE need a real GPU"),
         ("torch.distributed.init_process_group('nccl', rank=0, world_size=2)", "rehearse it with --gpus 2"),
     ],
 )

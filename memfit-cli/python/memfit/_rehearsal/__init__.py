@@ -36,12 +36,12 @@ def _prepare(torch: Any) -> None:
     if int(torch.version.cuda.split(".")[0]) not in (12, 13) or torch.__version__ < (2, 4):
         notes.abort(f"PyTorch {torch.__version__} cannot be rehearsed; use 2.4 or later, for CUDA 12 or 13")
 
-    from . import fallbacks, host_calls, loads, recorder, runtime, shapes, taint, values
+    from . import fallbacks, host_calls, kernels, loads, recorder, runtime, taint, values
 
     runtime.check()
     ranks.install(torch)
     fallbacks.install()
-    shapes.install()
+    kernels.install()
     host_calls.install()
     loads.install()
     taint.install()

@@ -6,12 +6,12 @@ import os
 import re
 
 from .._imports import after_import
-from . import notes, runtime, settings, shapes
+from . import extensions, flex, graphs, notes, runtime, settings, shapes
 from .memory import set_known, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import Any
 
 
 def install() -> None:
@@ -19,7 +19,9 @@ def install() -> None:
     _run_compiled_code_eagerly()
     _prefer_flash_attention()
     after_import("triton", _skip_triton_kernels)
-    torch.cuda.CUDAGraph.capture_begin = _abort_on_graphs
+    after_import(flex.MODULE, flex.install)
+    graphs.install()
+    extensions.install()
     torch._C._cuda_setMemoryFraction = lambda *args: notes.note("The script's own memory limit at {} was ignored.")
     # The script may choose cards by their numbers on its own machine.
     torch.cuda._device_count_nvml = lambda: settings.GPUS
@@ -44,6 +46,7 @@ def _run_compiled_code_eagerly() -> None:
     compile = torch.compile
 
     def compile_nothing(*args: Any, **kwargs: Any) -> Any:
+        flex.note_compiled(args[0] if args else kwargs.get("model"))
         # Libraries compile helpers as they are imported, whether or not the script will call them.
         if not _is_importing_a_library():
             notes.note(
@@ -92,7 +95,3 @@ def _skip_triton_kernels(triton: Any) -> None:
             )
 
     triton.runtime.JITFunction.run = triton.runtime.Autotuner.run = skip
-
-
-def _abort_on_graphs(*args: Any, **kwargs: Any) -> NoReturn:
-    notes.abort(f"the CUDA graph at {notes.here()} cannot be captured without a GPU; rehearse with graphs switched off")

@@ -33,12 +33,22 @@ def is_index(tensor: Any) -> bool:
 
 def is_known(tensor: Any) -> bool:
     """Whether its memory holds what a real card's would."""
-    return is_small(tensor) and has_known_values(tensor)
+    return (is_small(tensor) or bool(twin_of(tensor))) and has_known_values(tensor)
 
 
 def has_known_values(tensor: Any) -> bool:
     """The same, for a view of any size."""
-    return has_mark(tensor, "_memfit_known")
+    return bool(has_mark(tensor, "_memfit_known"))
+
+
+def has_values(tensor: Any) -> bool:
+    """Whether its memory has been written, with real values or with placeholders."""
+    return has_mark(tensor, "_memfit_known", None) is not None
+
+
+def twin_of(tensor: Any) -> Any:
+    """For a large tensor that came from the host, a function that gives the storage there which has its values."""
+    return has_mark(tensor, "_memfit_twin")
 
 
 def set_known(tensor: Any, value: bool) -> None:
@@ -48,18 +58,18 @@ def set_known(tensor: Any, value: bool) -> None:
 
 def is_weight(tensor: Any) -> bool:
     """Whether it is on the host, with values that do not matter. `weights` decides."""
-    return has_mark(tensor, "_memfit_weight")
+    return bool(has_mark(tensor, "_memfit_weight"))
 
 
-def has_mark(tensor: Any, mark: str) -> bool:
+def has_mark(tensor: Any, mark: str, default: Any = False) -> Any:
     """Marks are on the storage, so that views share them."""
     try:
-        return getattr(tensor.untyped_storage(), mark, False)
+        return getattr(tensor.untyped_storage(), mark, default)
     except (RuntimeError, NotImplementedError):  # Such as the wrappers of vmap, which have none.
-        return False
+        return default
 
 
-def set_mark(tensor: Any, mark: str, value: bool) -> None:
+def set_mark(tensor: Any, mark: str, value: Any) -> None:
     try:
         setattr(tensor.untyped_storage(), mark, value)
     except (RuntimeError, NotImplementedError):
@@ -71,7 +81,7 @@ def on_host(value: Any) -> Any:
     if isinstance(value, torch.Tensor):
         if not value.is_cuda:
             return value
-        storage = value.untyped_storage()
+        storage = twin() if (twin := twin_of(value)) else value.untyped_storage()
         same = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
         view = torch.empty(0, dtype=value.dtype, device="cpu")
         return view.set_(same, value.storage_offset(), value.shape, value.stride())

@@ -1,63 +1,26 @@
-"""Operations whose result's shape depends on values. On a card, PyTorch reads it from a kernel's count.
+"""Functions whose result's shape depends on values. On a card, PyTorch reads it from a kernel's count.
 
-Where the values are known, the shape is found on the host. Where they are not, the largest possible result
-is taken, with a note. If there is no such bound, the rehearsal ends. Each rule gets `call`, the operation.
+Where the values are known, the shape is found on the host. Where they are not, the largest possible result is taken.
+If there is no such bound, the size is reported as guessed. Each rule gets `call`, the function.
 """
 
 from __future__ import annotations
 
-import warnings
+import math
 
-from . import guesses, notes, settings
-from .memory import has_known_values, is_known, is_small, on_host, set_known, tensors_in, to_device, torch
+from . import bounds, guesses, kernels, notes
+from .memory import has_mark, has_values, is_known, is_small, on_host, set_known, tensors_in, to_device, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, NoReturn
-
-ALL_KEPT = (
-    "The mask at {} depends on values that only a real GPU computes. "
-    "memfit assumed that it selects every element, which needs the most memory."
-)
-
-
-_overrides = torch.library.Library("aten", "IMPL")  # They last as long as this does.
-
-
-def install() -> None:
-    """The rules see only what Python calls. A backward pass or an extension's operator may count too."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        _overrides.impl("nonzero", lambda input: _nonzero(None, input), "CUDA")
-
-
-def _abort(operation: str) -> NoReturn:
-    notes.abort(
-        f"the size of {operation} at {notes.here()} depends on values that only a real GPU computes. "
-        'Give that result a fixed size, or measure the job on a card with "memfit track"'
-    )
-
-
-def _kept(most: int) -> int:
-    notes.note(ALL_KEPT)
-    guesses.selection()
-    return min(most, 1) if settings.SELECTS_LEAST else most
+    from typing import Any, Callable
 
 
 def _nonzero(_call: Any, input: Any, *, as_tuple: bool = False, out: Any = None) -> Any:
-    if is_known(input):
-        by_dimension = to_device(on_host(input).nonzero().t().contiguous(), input.device)
-    elif has_known_values(input):  # A mask that was expanded, as over the width of an image's tokens.
-        count = int(on_host(input).count_nonzero())
-        by_dimension = torch.empty(input.dim(), count, dtype=torch.long, device=input.device)
-    else:
-        count = _kept(input.numel())
-        by_dimension = torch.empty(input.dim(), count, dtype=torch.long, device=input.device)
-        if is_small(by_dimension):
-            on_host(by_dimension).copy_((torch.arange(input.numel()) < count).view(input.shape).nonzero().t())
+    positions = kernels.nonzero(torch.atleast_1d(input) if as_tuple else input)
     if out is not None:
-        return out.set_(by_dimension.t())
-    return by_dimension.unbind() if as_tuple else by_dimension.t()
+        return out.set_(positions)
+    return positions.unbind(1) if as_tuple else positions
 
 
 def _where(call: Any, condition: Any, *args: Any, **kwargs: Any) -> Any:
@@ -83,10 +46,12 @@ def _get(call: Any, tensor: Any, index: Any) -> Any:
     return call(tensor, _without_masks(index))
 
 
-def _set(call: Any, tensor: Any, index: Any, value: Any) -> Any:
+def _set(call: Any, tensor: Any, index: Any, value: Any) -> None:
     # One mask and one number is a fill, which needs no count.
     is_fill = not isinstance(value, torch.Tensor) and len(tensors_in((index,))) == 1
-    return call(tensor, index if is_fill else _without_masks(index), value)
+    bounded = bounds.after_write(tensor, index) if tensor.is_cuda else bounds.NONE
+    call(tensor, index if is_fill else _without_masks(index), value)
+    bounds.put(tensor, bounded)
 
 
 def _index_put(call: Any, input: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,37 +69,47 @@ def _repeat_interleave(call: Any, input: Any, repeats: Any = None, dim: Any = No
     args = (input,) if repeats is None else (input, repeats, dim)
     counts = input if repeats is None else repeats
     if isinstance(counts, torch.Tensor) and counts.is_cuda and kwargs.get("output_size") is None:
-        if not is_known(counts):
-            _abort("repeat_interleave")
         length = input.numel() if dim is None else input.shape[dim]
-        kwargs["output_size"] = int(on_host(counts).expand(length).sum())
+        if is_known(counts) or has_mark(counts, "_memfit_total"):
+            kwargs["output_size"] = int(on_host(counts).expand(length).sum())
+        elif bounds.below(counts) < math.inf:
+            kwargs["output_size"] = guesses.selection(length * int(bounds.below(counts) - 1))
+        else:
+            guesses.size()
+            kwargs["output_size"] = length
     return call(*args, **kwargs)
 
 
+def _classes(indices: Any) -> int:
+    """One more than the largest index."""
+    if is_known(indices):
+        return int(on_host(indices).max()) + 1 if indices.numel() else 0
+    if bounds.below(indices) < math.inf:
+        return int(bounds.below(indices))
+    guesses.size()
+    return max(int(on_host(indices).max()), 0) + 1 if has_values(indices) and indices.numel() else 1
+
+
 def _one_hot(call: Any, tensor: Any, num_classes: int = -1) -> Any:
-    if num_classes < 0 and not is_known(tensor):
-        _abort("one_hot without num_classes")
-    return call(tensor, num_classes if num_classes >= 0 else int(on_host(tensor).max()) + 1)
+    return call(tensor, num_classes if num_classes >= 0 else _classes(tensor))
 
 
 def _bincount(_call: Any, input: Any, weights: Any = None, minlength: int = 0) -> Any:
-    if not is_known(input) and not (minlength and is_small(input)):
-        _abort("bincount without minlength")
-    counts = to_device(torch.bincount(on_host(input), on_host(weights), minlength), input.device)
-    set_known(counts, is_known(input) and (weights is None or is_known(weights)))
-    return counts
-
-
-def _unique(call: Any, input: Any, *args: Any, **kwargs: Any) -> Any:
-    if not is_known(input):
-        _abort("unique")
-    found = call(on_host(input), *args, **kwargs)
-    moved = tuple(to_device(part, input.device) for part in tensors_in((found,)))
-    return moved if isinstance(found, tuple) else moved[0]
+    if is_known(input) and (weights is None or is_known(weights)):
+        return to_device(torch.bincount(on_host(input), on_host(weights), minlength), input.device)
+    # A script that gives a length for computed indices means it to hold them all.
+    length = minlength if minlength and not is_known(input) else max(minlength, _classes(input))
+    if weights is None:
+        return kernels.spread(torch.empty(length, dtype=torch.long, device=input.device), input.numel())
+    sums = weights.new_empty(length, dtype=torch.float if weights.dtype == torch.float else torch.double)
+    if is_small(sums):
+        on_host(sums).zero_()
+        set_known(sums, False)
+    return sums
 
 
 def _nms(_call: Any, boxes: Any, *args: Any, **kwargs: Any) -> Any:
-    return to_device(torch.arange(_kept(len(boxes)), device="cpu"), boxes.device)
+    return to_device(torch.arange(guesses.selection(len(boxes)), device="cpu"), boxes.device)
 
 
 def _can_drop_padding(_call: Any, *args: Any) -> bool:
@@ -142,12 +117,9 @@ def _can_drop_padding(_call: Any, *args: Any) -> bool:
     return False
 
 
-def _sparse(_call: Any, *args: Any, **kwargs: Any) -> NoReturn:
-    _abort("a sparse tensor")
-
-
-def _embedding(call: Any, *args: Any, **kwargs: Any) -> Any:
-    return _sparse(call) if kwargs.get("sparse") and torch.is_grad_enabled() else call(*args, **kwargs)
+def _assert(call: Any, condition: Any, *args: Any, **kwargs: Any) -> None:
+    if is_known(condition):
+        call(condition, *args, **kwargs)
 
 
 RULES: dict[str, Callable[..., Any]] = {
@@ -162,11 +134,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "repeat_interleave": _repeat_interleave,
     "one_hot": _one_hot,
     "bincount": _bincount,
-    "unique": _unique,
-    "unique_consecutive": _unique,
     "nms": _nms,
     "_nested_tensor_from_mask_left_aligned": _can_drop_padding,
-    "embedding": _embedding,
-    "embedding_bag": _embedding,
-    **dict.fromkeys(("coalesce", "to_sparse", "to_sparse_coo", "to_sparse_csr", "to_sparse_csc"), _sparse),
+    "_assert": _assert,
 }

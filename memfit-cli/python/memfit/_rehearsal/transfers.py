@@ -6,7 +6,18 @@ The null GPU skips a large copy. But PyTorch first converts or packs the tensor,
 from __future__ import annotations
 
 from . import deferred, pages, taint, weights
-from .memory import MOST_INTEGERS, has_known_values, is_index, is_weight, on_host, torch
+from .memory import (
+    MOST_INTEGERS,
+    has_known_values,
+    is_index,
+    is_small,
+    is_weight,
+    on_host,
+    set_known,
+    set_mark,
+    torch,
+    twin_of,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -22,10 +33,26 @@ def to(source: Any, *, non_blocking: bool = False, **options: Any) -> Any:
     """`aten._to_copy`."""
     if source.is_cpu:
         target = torch.empty_like(source, **options)
+        _keep_twin(target, source)
     else:
         like = torch.empty_like(source, **{**options, "device": "meta", "pin_memory": False})
         target = pages.zeros_like(like, is_pinned=non_blocking)
     return copy(target, source, non_blocking)
+
+
+def _keep_twin(target: Any, source: Any) -> None:
+    """Indices that are too many to copy stay on the host, since a size may yet be read from them."""
+    is_alike = target.dtype == source.dtype and target.stride() == source.stride()
+    if is_alike and target.dtype in (torch.int64, torch.bool) and not is_small(target) and not is_weight(source):
+        # The script may let go of its tensor, or give it another shape.
+        source = source.detach()
+
+        def twin() -> Any:
+            deferred.materialize(source)
+            return source.untyped_storage()[source.storage_offset() * source.element_size() :]
+
+        set_mark(target, "_memfit_twin", twin)
+        set_known(target, True)
 
 
 def copy(target: Any, source: Any, non_blocking: bool = False) -> Any:
@@ -58,6 +85,8 @@ def _keeps_values(target: Any, source: Any) -> bool:
     """Whether the copy is small enough for `values` to follow, and is not of weights."""
     global _quantized_bytes
     if not deferred.is_large(target):
+        return True
+    if source.is_cuda and twin_of(source):
         return True
     if not is_index(target) or target.numel() > MOST_INTEGERS or is_weight(source):
         return False
