@@ -11,7 +11,7 @@ import sys
 
 from .. import _whole_run
 from .._imports import after_import
-from . import notes, ranks, saves, settings
+from . import device_maps, no_weights, notes, ranks, saves, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -25,6 +25,8 @@ def install() -> None:
     notes.hide_our_frames()
     after_import("torch", _prepare)
     saves.install()
+    no_weights.install()
+    device_maps.install()
     if settings.STEPS is None:
         _whole_run.install()
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from . import device_maps
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
@@ -13,4 +15,4 @@ def install() -> None:
 
 def report() -> dict[str, Any]:
     """Called once, as the script ends and before the allocator's history is read."""
-    return {"host_bytes": None, "host_parts": [], "offloaded_bytes": 0}
+    return {"host_bytes": None, "host_parts": [], "offloaded_bytes": device_maps.offloaded_bytes()}

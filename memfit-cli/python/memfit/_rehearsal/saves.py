@@ -95,7 +95,7 @@ def _leave_holes_in_safetensors(module: Any) -> None:
         if not _are_valid(module, tensors):
             save_file(tensors, filename, metadata, **options)  # It says what is wrong.
         else:
-            _write_safetensors(module, tensors, filename, metadata)
+            _write_safetensors(tensors, filename, metadata)
 
     module.save_file = save_with_holes
 
@@ -111,27 +111,37 @@ def _are_valid(module: Any, tensors: Any) -> bool:
     return all(len(names) == 1 for names in module._find_shared_tensors(tensors))
 
 
-def _write_safetensors(module: Any, tensors: dict[str, Any], path: Any, metadata: Any) -> None:
-    import ctypes
+def safetensors_header(tensors: dict[str, Any], metadata: Any) -> tuple[bytes, dict[str, int], int]:
+    """The start of a file of these tensors, where each of them goes, and the file's size."""
+    import importlib
     import json
 
-    from . import loads
-    from .memory import has_known_values, torch
+    from .memory import torch
 
     # The library writes the header for tensors of no elements, so the names of the types are its own.
     empty = {name: torch.empty(0, *tensor.shape, dtype=tensor.dtype, device="cpu") for name, tensor in tensors.items()}
-    header = json.loads(module.save(empty, metadata)[8:])
+    header = json.loads(importlib.import_module("safetensors.torch").save(empty, metadata)[8:])
     names, end = sorted(tensors, key=lambda name: -tensors[name].element_size()), 0  # This keeps each aligned.
     for name in names:
         header[name].update(shape=header[name]["shape"][1:], data_offsets=[end, end + tensors[name].nbytes])
         end += tensors[name].nbytes
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)
+    start = len(text).to_bytes(8, "little") + text
+    return start, {name: len(start) + header[name]["data_offsets"][0] for name in names}, len(start) + end
 
+
+def _write_safetensors(tensors: dict[str, Any], path: Any, metadata: Any) -> None:
+    import ctypes
+
+    from . import loads
+    from .memory import has_known_values
+
+    header, offsets, _ = safetensors_header(tensors, metadata)
     loads.unlink_if_mapped(path)
     with open(path, "wb") as file:
-        file.write(len(text).to_bytes(8, "little") + text)
-        for name in names:
+        file.write(header)
+        for name in offsets:
             tensor = tensors[name]
             is_unknown = tensor.is_cuda and tensor.nbytes > CHUNK and not has_known_values(tensor)
             start = tensor.storage_offset() * tensor.element_size()
