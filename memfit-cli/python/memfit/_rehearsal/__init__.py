@@ -49,6 +49,7 @@ def _prepare(torch: Any) -> None:
     shapes.install()
     host_calls.install()
     loads.install()
+    host.install()
     taint.install()
     host.install()
     recording = recorder.Recorder()

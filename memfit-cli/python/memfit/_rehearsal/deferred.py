@@ -13,7 +13,7 @@ import types
 import weakref
 from typing import Any, Callable, NamedTuple
 
-from . import pages
+from . import host_tensors, pages
 from .memory import has_mark, is_weight, tensors_in, torch
 
 # The null GPU really copies tensors up to this size, so they must hold their values.
@@ -63,6 +63,8 @@ class _Plan:
 
         for source in self.sources:
             source.run()
+        if storage is not None:
+            host_tensors.expose(storage)
         for step in self.steps if storage is not None else ():
             with torch.random.fork_rng(devices=[], enabled=step.random_state is not None):
                 if step.random_state is not None:
@@ -159,6 +161,8 @@ def defer(action: Callable[..., Any], args: Any, kwargs: Any, is_random: bool = 
             source.readers.add(plan)
             plan.sources.append(source)
             plan.depth = max(plan.depth, source.depth + 1)
+        if source is not plan:
+            host_tensors.hold(value)
         layout = (value.dtype, value.storage_offset(), value.shape, value.stride())
         return _View(None if source is plan else value.untyped_storage(), layout)
 

@@ -12,7 +12,7 @@ from __future__ import annotations
 import functools
 import math
 
-from . import deferred, pages, transfers, weights
+from . import deferred, host_tensors, pages, transfers, weights
 from .memory import has_mark, is_weight, names, tensors_in, torch
 
 TYPE_CHECKING = False
@@ -72,6 +72,8 @@ def _apply(op: Any, args: Any, kwargs: Any) -> Any:
     result = _elide(op, name, inputs, args, kwargs) if are_plain else None
     if result is None:
         deferred.materialize(inputs)
+        for tensor in filter(is_weight, inputs if op._schema.is_mutable else ()):
+            host_tensors.expose(tensor.untyped_storage())
         result = op(*args, **kwargs)
         for tensor in inputs:
             if is_weight(tensor) and has_mark(tensor, "_memfit_mapped"):
@@ -99,6 +101,8 @@ def _elide(op: Any, name: str, inputs: list[Any], args: Any, kwargs: Any) -> Any
     result = None
     if devices == {"cpu", "cuda"} and name in ("copy_", "_to_copy"):
         result = (transfers.copy if name == "copy_" else transfers.to)(*args, **kwargs)
+        if result.is_cpu and is_weight(result):
+            _count(result, sources[-1:])
     elif devices == {"cpu"} and op._schema.is_mutable:
         if name == "copy_" and sources[1:]:
             args[1].expand_as(args[0])  # A mismatch of shapes is still the script's error.
@@ -121,6 +125,19 @@ def _gives_a_weight(sources: list[Any], traits: set[str]) -> bool:
 def elide_write(action: Any, args: Any, kwargs: Any, traits: set[str]) -> bool:
     """Skip or defer a write to the first argument. False if it has to be done now."""
     target, *sources = tensors_in((args, *kwargs.values()))
+    is_elided = _skip_or_defer(action, target, sources, args, kwargs, traits)
+    if is_elided:
+        _count(target, [target])
+    return is_elided
+
+
+def _count(result: Any, sources: list[Any]) -> None:
+    """A real run has written it. A copy of weights is weights too."""
+    kind = host_tensors.WEIGHTS if any(map(host_tensors.is_of_weights, sources)) else None
+    host_tensors.count(result.untyped_storage(), result.nbytes, kind)
+
+
+def _skip_or_defer(action: Any, target: Any, sources: list[Any], args: Any, kwargs: Any, traits: set[str]) -> bool:
     is_whole, is_deferred = pages.is_whole(target), deferred.is_deferred(target)
     gives_a_weight = "pointwise" in traits and _gives_a_weight(sources, traits)
     if is_whole and "overwrites" in traits and not gives_a_weight:
@@ -154,6 +171,8 @@ def _elide_result(op: Any, name: str, sources: list[Any], args: Any, kwargs: Any
     if like is None or not (like.numel() >= weights.FEWEST_ELEMENTS if gives_a_weight else deferred.is_large(like)):
         return None
     result = pages.zeros_like(like, name == "_pin_memory" or bool(kwargs.get("pin_memory")))
+    if "empty" not in name:
+        _count(result, sources if name in COPIES else [])
     if gives_a_weight:
         weights.mark(result)
         return result

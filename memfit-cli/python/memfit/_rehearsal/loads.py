@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 
-from . import deferred, pages
+from . import deferred, host_tensors, pages
 from .memory import torch
 
 TYPE_CHECKING = False
@@ -17,6 +18,8 @@ if TYPE_CHECKING:
 FEWEST_OPEN_BYTES = 256 << 20
 
 _mapped_paths: set[str] = set()
+# The threads that are mapping a file which a real run reads into RAM.
+_readers: set[int] = set()
 
 
 def install() -> None:
@@ -27,7 +30,11 @@ def install() -> None:
     def load_by_mapping(f: Any, *args: Any, **kwargs: Any) -> Any:
         path = _path_of(f)
         if path and kwargs.get("mmap") is None and _can_be_mapped(path):
-            return load(path, *args, **{**kwargs, "mmap": True})
+            _readers.add(threading.get_ident())
+            try:
+                return load(path, *args, **{**kwargs, "mmap": True})
+            finally:
+                _readers.discard(threading.get_ident())
         return load(f, *args, **kwargs)
 
     def map_file(filename: Any, shared: bool = False, nbytes: int = 0) -> Any:
@@ -45,9 +52,12 @@ def install() -> None:
     def get_part(storage: Any, index: Any) -> Any:
         part = get(storage, index)
         if isinstance(index, slice) and hasattr(storage, "_memfit_file"):
+            part._memfit_in_file = True
             if part.nbytes() > deferred.MOST_BYTES_AT_ONCE:
                 part._memfit_mapped = True
                 deferred.begin(part)
+            if threading.get_ident() in _readers:
+                host_tensors.count(part, part.nbytes(), host_tensors.FILES)
         return part
 
     torch.load = load_by_mapping

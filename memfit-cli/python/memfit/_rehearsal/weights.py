@@ -5,7 +5,7 @@ The mark is on the storage, so views share it. `host_dispatch` passes it on to w
 
 from __future__ import annotations
 
-from . import deferred, pages
+from . import deferred, host_tensors, pages
 from .memory import has_mark, is_weight, set_mark, torch
 
 TYPE_CHECKING = False
@@ -29,6 +29,7 @@ def mark_parameter(parameter: Any) -> None:
         mark(parameter)
         if is_weight(parameter):
             set_mark(parameter, "_memfit_parameter", True)
+            host_tensors.name(parameter, host_tensors.WEIGHTS)
 
 
 def mark(tensor: Any) -> None:
