@@ -76,7 +76,7 @@ def test_loads_take_the_same_without_weights(models, tmp_path):
             for name in ("resnet50", "densenet121", "fasterrcnn_resnet50_fpn_v2"):
                 build = lambda weights: torchvision.models.get_model(name, weights=weights).cuda()
                 assert measure(build, "DEFAULT") == measure(build, None)
-            loads[0]("me/")("a dog", num_inference_steps=1)
+            loads[1]("me/")("a dog", num_inference_steps=1)
 
             fails("me/pipelin", pipeline, "me/pipelin")
             fails("variant=bf16", pipeline, "me/pipeline", variant="bf16")
@@ -102,10 +102,10 @@ def test_loads_take_the_same_without_weights(models, tmp_path):
 @pytest.mark.parametrize("offloads_nothing", [False, True])
 def test_a_pipelines_device_map(rehearse, models, offloads_nothing):
     script = f"""
-        import diffusers
-        from memfit._rehearsal import device_maps
+        import diffusers, torch
+        from _memfit._rehearsal import device_maps
         pipe = diffusers.DiffusionPipeline.from_pretrained(
-            "{models}/pipeline", device_map="balanced", max_memory={{0: 45 << 20}})
+            "{models}/pipeline", device_map="balanced", max_memory={{0: 45 << 20}}, torch_dtype=torch.float32)
         models = (pipe.unet, pipe.text_encoder, pipe.vae)
         away = sum(4 * model.num_parameters() for model in models if model.device.type == "cpu")
         assert bool(away) != {offloads_nothing} and abs(device_maps.offloaded_bytes() - away) < 1 << 12

@@ -16,9 +16,10 @@ llama.save_pretrained("llama")
 llama.save_pretrained("gated")
 llama.save_pretrained("shards", max_shard_size="6MB")
 t.MixtralForCausalLM(t.MixtralConfig(**sizes, num_local_experts=2)).half().save_pretrained("experts")
-for name, state in (("zip", dict(llama.named_parameters())), ("legacy", llama.state_dict())):
+for name in ("zip", "twice", "legacy"):
+    state = dict(llama.named_parameters()) if name == "zip" else llama.state_dict()
     llama.config.save_pretrained(name)
-    torch.save(state, f"{name}/pytorch_model.bin", _use_new_zipfile_serialization=name == "zip")
+    torch.save(state, f"{name}/pytorch_model.bin", _use_new_zipfile_serialization=name != "legacy")
 for name, how in (("nf4", dict(load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True)),
                   ("int8", dict(load_in_8bit=True))):
     quantized = t.BitsAndBytesConfig(**how)
@@ -67,9 +68,9 @@ def test_a_load_takes_the_same_without_weights_and_leaves_nothing_false(models, 
             for number, case in enumerate(loads):
                 real, *others = (measure(case, root) for root in ("{models}/", "me/", "{bare}/"))
                 assert others == [real, real], (number, real, others)
-            # This file has the tied weight twice, which its config cannot tell.
-            twice = lambda root: load(root + "legacy", device_map=0)
-            assert measure(twice, "me/") == measure(twice, "{models}/")
+            # These files have the tied weight twice, which their configs cannot tell.
+            names = ("{models}/twice", "me/twice", "me/legacy")
+            assert len({{measure(lambda: load(name, device_map=0)) for name in names}}) == 1
             assert load("me/llama").name_or_path == "me/llama"
             assert load("{models}/llama").model.norm.weight.min() == 1, "weights on disk are used"
             adapt = lambda root: peft.PeftModel.from_pretrained(load("me/llama", device_map=0), root + "adapter")
