@@ -1,10 +1,11 @@
-"""Fetches public scripts with git, and keeps them and the stand-in data outside the repository."""
+"""Fetches public scripts with git, and keeps them, their data and their packages outside the repository."""
 
 import hashlib
 import inspect
 import os
 import shutil
 import subprocess
+import sys
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -28,6 +29,15 @@ def cached(name, version, make):
 def generated(recipe):
     """Returns what a recipe of stand_in_data.py writes. Any change to that file renews it."""
     return cached(recipe.__name__, inspect.getsource(inspect.getmodule(recipe)), recipe)
+
+
+def virtual_environment(packages):
+    def make(path):
+        uv = [sys.executable, "-m", "uv", "--quiet"]
+        subprocess.run([*uv, "venv", "--relocatable", "--python", sys.executable, path], check=True)
+        subprocess.run([*uv, "pip", "install", "--compile-bytecode", "--python", path, *packages], check=True)
+
+    return cached("venv", repr([sys.version, packages]), make)
 
 
 @dataclass(frozen=True)

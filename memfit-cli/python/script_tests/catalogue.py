@@ -40,6 +40,8 @@ class Script:
     # What the rehearsal must show besides training.
     phases: tuple[str, ...] = ()
     gpu: str = "a100-40gb"
+    # The packages of an environment of its own, if it cannot run with those of requirements.txt.
+    packages: tuple[str, ...] = ()
     # Flags to add when it is compared with a full-length rehearsal, or None if it is not compared.
     compared_with: str | None = None
 
@@ -119,6 +121,8 @@ SCRIPTS = [
         monai("3d_segmentation/torch"),
         "python unet_training_dict.py",
         phases=(VALIDATION, SAVING, LATER_EPOCHS),
+        # MONAI imports torch.jit.interface, which PyTorch 2.16 no longer has.
+        packages=("monai==1.6.2", "nibabel==5.5.0", "pillow==13.0.0", "tensorboard==2.22.0", "torch==2.14.1"),
     ),
     # Of 15 epochs, the sixth and the eleventh each unfreeze a part of the backbone.
     Script(
@@ -142,11 +146,22 @@ SCRIPTS = [
         (VALIDATION, SAVING, LATER_EPOCHS),
         compared_with="--pad_to_max_length False --max_seq_length 512 --eval_strategy epoch",
     ),
+    # A loop of its own under accelerate, with each batch padded to its longest text.
     Script(
-        "run_clm_no_trainer",
+        "run_glue_no_trainer",
+        transformers("examples/pytorch/text-classification"),
+        """python run_glue_no_trainer.py --model_name_or_path bert --train_file pairs/train.json
+        --validation_file pairs/validation.json --max_length 128 --per_device_train_batch_size 32
+        --learning_rate 2e-5 --num_train_epochs 3 --output_dir out""",
+        {"bert": data.bert, "pairs": data.paraphrases, "accuracy": evaluate("metrics/accuracy")},
+        (LONGEST_BATCH, VALIDATION, SAVING, LATER_EPOCHS),
+    ),
+    Script(
+        "run_clm",
         transformers("examples/pytorch/language-modeling"),
-        "python run_clm_no_trainer.py --dataset_name articles --model_name_or_path gpt2 --output_dir out",
-        {"gpt2": data.gpt2, "articles": data.articles},
+        """python run_clm.py --model_name_or_path gpt2 --dataset_name articles --per_device_train_batch_size 8
+        --per_device_eval_batch_size 8 --do_train --do_eval --output_dir out""",
+        {"gpt2": data.gpt2, "articles": data.articles, "accuracy": evaluate("metrics/accuracy")},
         (VALIDATION, SAVING, LATER_EPOCHS),
     ),
     # It evaluates with `generate`. Reading its audio takes FFmpeg's shared libraries.

@@ -12,6 +12,7 @@ import struct
 import wave
 import zipfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -194,7 +195,10 @@ def resnet50(path):
 
 def yolo26n(path):
     import torch
-    from ultralytics.nn.tasks import DetectionModel
+
+    # On import, ultralytics writes a settings file and looks for the internet.
+    with mock.patch.dict("os.environ", YOLO_CONFIG_DIR=str(path.parent), YOLO_OFFLINE="true"):
+        from ultralytics.nn.tasks import DetectionModel
 
     torch.save({"model": DetectionModel("yolo26n.yaml", verbose=False).half(), "train_args": {"task": "detect"}}, path)
 

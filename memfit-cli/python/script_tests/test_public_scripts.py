@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 
 import pytest
-from cache import Source, generated
+from cache import Source, generated, virtual_environment
 from catalogue import SCRIPTS
 
 COMPARED = [script for script in SCRIPTS if script.compared_with is not None]
@@ -24,6 +24,8 @@ def folder(script, project):
         folder = shutil.copytree(script.source.fetched(), project / script.source.folder, dirs_exist_ok=True)
     for path, given in script.inputs.items():
         link = Path(os.path.normpath(folder / path))
+        if link.exists():  # It holds the script that would download the real data.
+            shutil.rmtree(link)
         link.parent.mkdir(parents=True, exist_ok=True)
         link.symlink_to(given.fetched() if isinstance(given, Source) else generated(given))
     return folder
@@ -32,9 +34,10 @@ def folder(script, project):
 @pytest.fixture
 def run(memfit, script, folder, tmp_path):
     """Returns the JSON of a rehearsal, and its seconds. pytest shows the script's output if the test fails."""
+    programs = virtual_environment(script.packages) / "bin" if script.packages else Path(sys.executable).parent
     environment = {
         **os.environ,
-        "PATH": os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]),
+        "PATH": os.pathsep.join([str(programs), os.environ["PATH"]]),
         # The libraries find their stand-ins here, and leave the user's caches and the network alone.
         "HF_HOME": str(tmp_path / "hf-home"),
         "HF_HUB_OFFLINE": "1",
