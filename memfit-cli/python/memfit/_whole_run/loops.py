@@ -25,7 +25,9 @@ FEW_ALLOCATIONS, FEW_SECONDS = 2000, 1.0
 # How long a loop goes on while it grows, or while its rounds differ.
 RUN_ON_ALLOCATIONS, RUN_ON_SECONDS = 100_000, 15.0
 # Short epochs are cheap, and a library may change the job in any of them.
-MOST_EPOCHS, EPOCH_ALLOCATIONS, EPOCH_SECONDS = 12, 20_000, 5.0
+MOST_EPOCHS = 12
+# How long a loop goes on for those, or for an optimizer that has not stepped.
+BRIEF_ALLOCATIONS, BRIEF_SECONDS = 20_000, 5.0
 # Growth below this share of the live bytes, over the whole loop, is carried forward without running on.
 LITTLE_GROWTH = 0.01
 
@@ -262,7 +264,7 @@ class Loop:
         while self.has_inner_training and not self.site.passes and self._rounds < MOST_EPOCHS:
             now = self._readings[-1]
             # On a real card, steps take their real time.
-            if not course.training.is_rehearsed or _has_run_on(start, now, EPOCH_ALLOCATIONS, EPOCH_SECONDS):
+            if not course.training.is_rehearsed or _has_run_on(start, now, is_brief=True):
                 return
             yield
 
@@ -278,7 +280,7 @@ class Loop:
         start = self._readings[-1]
         is_outermost = self.site.trains and not (self.outer and self.outer.length > self.outer.index + 1)
         while is_outermost and course.training.idle_optimizers():
-            if _has_run_on(start, self._readings[-1], EPOCH_ALLOCATIONS, EPOCH_SECONDS):
+            if _has_run_on(start, self._readings[-1], is_brief=True):
                 return
             yield
 
@@ -295,9 +297,8 @@ def _infers_on_the_host(now: course.Reading) -> bool:
     return not now.first_blocks and now.updates > 0 and not course.torch.is_grad_enabled()
 
 
-def _has_run_on(
-    start: course.Reading, now: course.Reading, allocations: int = RUN_ON_ALLOCATIONS, seconds: float = RUN_ON_SECONDS
-) -> bool:
+def _has_run_on(start: course.Reading, now: course.Reading, is_brief: bool = False) -> bool:
+    allocations, seconds = (BRIEF_ALLOCATIONS, BRIEF_SECONDS) if is_brief else (RUN_ON_ALLOCATIONS, RUN_ON_SECONDS)
     return bool(now.allocations - start.allocations > allocations or now.seconds - start.seconds > seconds)
 
 
