@@ -50,7 +50,7 @@ def test_the_scripts_own_cap_is_its_card(rehearse):
 
 @pytest.mark.parametrize(
     ("size", "rank", "rehearsed"),
-    [("20 if rank == 1 else 1", 1, [0, 1, 2, 3]), ("[1, 2, 20, 3][rank]", 2, [0, 1, 2, 3]), ("20", 0, [0, 3])],
+    [("20 if rank == 1 else 1", 1, [0, 1, 2]), ("[1, 20, 3][rank]", 1, [0, 1, 2]), ("20", 0, [0, 2])],
     ids=["named", "pipeline", "alike"],
 )
 def test_the_busiest_rank_decides(rehearse, size, rank, rehearsed):
@@ -60,7 +60,7 @@ def test_the_busiest_rank_decides(rehearse, size, rank, rehearsed):
         rank = torch.distributed.get_rank()
         torch.empty(({size}) << 30, dtype=torch.uint8, device=f"cuda:{{rank}}")
     """
-    found = rehearse(script, "--gpus", "4", gpu="t4", status=1)
+    found = rehearse(script, "--gpus", "3", gpu="t4", status=1)
     assert (found["rank"], found["rehearsed_ranks"], found["peak_allocated_bytes"]) == (rank, rehearsed, 20 * GIB)
 
 

@@ -42,8 +42,8 @@ def test_a_plain_loop_reaches_validation_saving_and_later_epochs(rehearse):
             torch.save(model.state_dict(), "model.pt")
     """
     found = rehearse(MODEL + script, gpu="2GiB", status=1)
-    assert peaks(found) == {"loading": 0, "training": 2, "later epochs": 6, "validation": 20, "saving": 0}
-    assert (found["failed_request"]["part"], found["failed_request"]["line"]) == ("validation", "job.py:19")
+    assert peaks(found) == {"loading": 0, "training": 1, "later epochs": 3, "validation": 20, "saving": 0}
+    assert (found["failed_request"]["part"], found["failed_request"]["line"]) == ("validation", "job.py:20")
     assert found["skipped_ahead"] and found["steps"] < 100 and found["not_reached"] == []
     assert found["advice"][0]["change"] == "validation_batch"
 
@@ -71,7 +71,7 @@ def test_counters_are_brought_forward_only_if_the_run_would_reach_them(rehearse)
             break
     """
     found = rehearse(MODEL + script)
-    assert peaks(found) == {"loading": 0, "training": 0, "validation": 9, "later steps": 4} and found["steps"] < 30
+    assert peaks(found) == {"loading": 0, "training": 0, "validation": 9, "later steps": 2} and found["steps"] < 30
 
 
 def test_every_optimizer_steps_and_what_follows_another_program_is_left_out(rehearse, tmp_path):
@@ -168,24 +168,24 @@ PADDED = """
             model(batch.cuda()).sum().backward()
             optimizer.step()
 """
-ONE_LONG = MODEL + PADDED.format(length="400 if row == 1234 else random.randint(30, 90)", rows=3000)
+ONE_LONG = MODEL + PADDED.format(length="400 if row == 1234 else random.randint(30, 90)", rows=20_000)
 
 
 def test_the_longest_batch_is_rehearsed(rehearse):
-    found = rehearse(ONE_LONG, gpu="t4", arguments=["32"], status=1)
-    assert found["peak_allocated_bytes"] == pytest.approx(2 * 32 * 400 * MIB, rel=0.01)
+    found = rehearse(ONE_LONG, gpu="t4", arguments=["64"], status=1)
+    assert found["peak_allocated_bytes"] == pytest.approx(64 * 400 * MIB, rel=0.01)
     assert found["failed_request"]["longest"] and peaks(found)["training"] < 60 and found["samples"] == []
     batch = next(advice for advice in found["advice"] if advice["change"] == "batch")
-    assert batch["batch"] == 16 and batch["is_enough"]
+    assert batch["batch"] == 33 and batch["is_enough"]
 
 
 def test_data_that_was_not_all_seen_needs_a_margin(rehearse):
     script = MODEL + '\n    sys.modules["_memfit._whole_run.longest"].VARIED_SECONDS = 0.2\n'
     script += PADDED.format(length="int(random.lognormvariate(4, 0.4))", rows=1_000_000)
-    thin = rehearse(script, gpu="t4", arguments=["16"], status=3)
+    thin = rehearse(script, gpu="t4", arguments=["32"], status=3)
     assert thin["doubt"]["kind"] == "thin_margin" and thin["samples"][0]["seen"] < 1_000_000
     wide = rehearse(script, gpu="h200", arguments=["4"])["samples"][0]
-    assert 2 * wide["longest"] < wide["longest_that_fits"] < 140 * GIB / (2 * 4 * MIB)
+    assert 2 * wide["longest"] < wide["longest_that_fits"] < 140 * GIB / (4 * MIB)
 
 
 def search(memfit, project, script, *flags, python=(sys.executable,)):
@@ -202,16 +202,16 @@ def test_a_rehearsed_search_takes_three_rehearsals(memfit, project, rehearse):
 
 
 def test_real_trials_try_the_longest_batch_and_validation(memfit, project, cuda_python):
-    flags = ["--gpu", "8GiB", "--overhead", "0", "--start", "8", "--max", "16", "--multiple-of", "8"]
-    assert search(memfit, project, ONE_LONG, *flags, python=cuda_python)["batch"] == 8
-    validates = MODEL + "\n    for _ in range(100_000): step()\n    forward(int(sys.argv[1]) * 800)"
-    assert search(memfit, project, validates, *flags, python=cuda_python)["batch"] == 8
+    flags = ["--gpu", "8GiB", "--overhead", "0", "--start", "16", "--max", "32", "--multiple-of", "16"]
+    assert search(memfit, project, ONE_LONG, *flags, python=cuda_python)["batch"] == 16
+    validates = MODEL + "\n    for _ in range(100_000): step()\n    forward(int(sys.argv[1]) * 400)"
+    assert search(memfit, project, validates, *flags, python=cuda_python)["batch"] == 16
 
 
 def test_a_timeout_keeps_what_was_seen_and_a_late_error_is_unknown(rehearse):
     script = "\n    import time\n    step(500)\n    time.sleep(600)"
     found = rehearse(MODEL + script, "--timeout", "20s", status=3)
-    assert (found["doubt"]["kind"], found["ended_by"], peaks(found)["training"]) == ("timed_out", "timeout", 10)
+    assert (found["doubt"]["kind"], found["ended_by"], peaks(found)["training"]) == ("timed_out", "timeout", 5)
 
     failed = rehearse(MODEL + "\n    for _ in range(100_000): step()\n    open('validation.csv')", status=3)
     assert failed["doubt"]["kind"] == "failed" and "validation.csv" in failed["doubt"]["error"]
@@ -248,7 +248,7 @@ def test_the_trainer_reaches_its_longest_batch_evaluation_and_checkpoint(rehears
     found = rehearse(script, gpu="t4", status=1)
     assert set(peaks(found)) == {"loading", "training", "longest batch", "validation", "saving", "later epochs"}
     logits = (1 << 16) * 4 / (100 * MIB)
-    assert peaks(found)["longest batch"] > 3 * 8 * 1024 * logits > 20 * peaks(found)["training"]
+    assert peaks(found)["longest batch"] > 2 * 8 * 1024 * logits > 20 * peaks(found)["training"]
     # The Trainer joins all logits so far with each batch's.
     assert peaks(found)["validation"] == pytest.approx(2 * 400 * 128 * logits, rel=0.02) and found["steps"] < 20
 

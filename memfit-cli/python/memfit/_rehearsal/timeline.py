@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from typing import Any, Iterator, NamedTuple
+import weakref
+from typing import Any, Callable, Iterator, NamedTuple
 
 from .. import _training
 from .._imports import after_import
@@ -47,6 +48,7 @@ class Timeline:
         # By the id of a model: whether it has weights to train. By that of a weight: its module.
         self._learns: dict[int, bool] = {}
         self._module_of: dict[int, str] = {}
+        self._last_learner: Callable[[], Any] = lambda: None
         self._state_counts: dict[int, int] = {}
 
     def install(self) -> None:
@@ -83,7 +85,7 @@ class Timeline:
             return
         learns, has_gradients = self._learns[id(model)], torch.is_grad_enabled()
         activity = self._activity
-        if learns and not model.training:
+        if (learns and not model.training) or (not has_gradients and self._is_a_learner_evaluated()):
             activity = VALIDATION  # Unless a backward pass follows.
         elif learns and has_gradients:
             activity = TRAINING
@@ -92,11 +94,17 @@ class Timeline:
         elif activity == LOADING:
             activity = TRAINING
         if learns:
+            self._last_learner = weakref.ref(model)
             self._turn += activity != TRAINING
             self._has_gradients = has_gradients
         if learns or activity != self._activity or self.marks[-1].phase != "forward":
             self._activity = activity
             self._mark("forward")
+
+    def _is_a_learner_evaluated(self) -> bool:
+        """A frozen backbone runs ahead of the part that learns, in training and in validation alike."""
+        learner = self._last_learner()
+        return learner is not None and not learner.training
 
     def _enter(self, phase: str) -> None:
         if not torch.cuda.is_initialized():
