@@ -8,10 +8,10 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable
 
-_waiting: dict[str, list[Callable[[Any], None]]] = {}
+_waiting: dict[str, list[Callable[[Any], object]]] = {}
 
 
-def after_import(name: str, callback: Callable[[Any], None]) -> None:
+def after_import(name: str, callback: Callable[[Any], object]) -> None:
     """Call `callback` with the module once it has been imported."""
     if not _waiting:
         sys.meta_path.insert(0, _Finder())
@@ -40,7 +40,7 @@ class _Finder:
 
 
 class _Loader:
-    def __init__(self, loader: Any, callbacks: list[Callable[[Any], None]]) -> None:
+    def __init__(self, loader: Any, callbacks: list[Callable[[Any], object]]) -> None:
         self._loader, self._callbacks = loader, callbacks
 
     def __getattr__(self, name: str) -> Any:

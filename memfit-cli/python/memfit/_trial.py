@@ -103,5 +103,5 @@ def _finish() -> NoReturn:
     for what in course.not_reached:
         _channel.report(note=f"Trials did not reach {what}.")
     for sample in course.samples:
-        _channel.report(note=f"Trials tried the longest of {sample.seen:,} samples. The others may be longer.")
+        _channel.report(note=f"Trials tried the longest of {sample.seen:,} {sample.unit}. The others may be longer.")
     _channel.end_trial()

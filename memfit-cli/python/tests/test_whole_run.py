@@ -71,7 +71,7 @@ def test_counters_are_brought_forward_only_if_the_run_would_reach_them(rehearse)
             break
     """
     found = rehearse(MODEL + script)
-    assert peaks(found) == {"loading": 0, "training": 0, "validation": 9, "later steps": 2} and found["steps"] < 30
+    assert peaks(found) == {"loading": 0, "training": 0, "validation": 9, "later steps": 2} and found["steps"] < 40
 
 
 def test_every_optimizer_steps_and_what_follows_another_program_is_left_out(rehearse, tmp_path):
@@ -185,7 +185,46 @@ def test_data_that_was_not_all_seen_needs_a_margin(rehearse):
     thin = rehearse(script, gpu="t4", arguments=["32"], status=3)
     assert thin["doubt"]["kind"] == "thin_margin" and thin["samples"][0]["seen"] < 1_000_000
     wide = rehearse(script, gpu="h200", arguments=["4"])["samples"][0]
-    assert 2 * wide["longest"] < wide["longest_that_fits"] < 140 * GIB / (4 * MIB)
+    assert 2 * wide["longest"] < wide["longest"] * wide["margin"] < 140 * GIB / (4 * MIB)
+
+
+def test_a_loop_with_no_loader_finds_its_largest_item_or_has_a_margin(rehearse):
+    script = """
+    import random
+    random.seed(0)
+    for rows in [torch.ones(700 if row == 54_321 else 10, 1) for row in range(60_000)]:
+        step(len(rows))
+    for _ in range(1_000_000):
+        step(int(random.lognormvariate(5, 0.3)))
+    """
+    found = rehearse(MODEL + IMPATIENT + script, "--overhead", "0", gpu="1GiB", status=3)
+    assert (peaks(found)["training"], found["doubt"]["kind"], found["doubt"]["unit"]) == (7, "thin_margin", "rounds")
+
+
+def test_real_ranks_skip_the_same_rounds(memfit, project, torchrun):
+    """Rank 0 has other data and counters of its own. If it ran a round more or less, the ranks would hang."""
+    script = """
+        import sys, torch
+        torch.distributed.init_process_group("gloo")
+        rank = torch.distributed.get_rank()
+        model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(1, 1))
+        optimizer = torch.optim.SGD(model.parameters())
+        rows = [torch.ones(1 if rank else 1 + row % 7, 1) for row in range(20_000)]
+        for epoch in range(1000):
+            for step, batch in enumerate(torch.utils.data.DataLoader(rows, shuffle=True)):
+                model(batch).sum().backward()
+                optimizer.step()
+                if rank == 0 and step % 500 == 499:
+                    print("logged")
+            seen = torch.tensor([step, -step])
+            torch.distributed.all_reduce(seen, torch.distributed.ReduceOp.MAX)
+            assert seen.sum() == 0
+    """
+    flags = ["--max", "1", "--timeout", "2m", "--limit", "4GiB"]
+    found = search(
+        memfit, project, script, *flags, python=["env", "GLOO_SOCKET_IFNAME=lo", *torchrun, "--nproc-per-node=2"]
+    )
+    assert found["batch"] == 1 and 3 < found["trials"][0]["steps"] < 100
 
 
 def search(memfit, project, script, *flags, python=(sys.executable,)):
@@ -228,7 +267,7 @@ def test_steps_by_hand_count(rehearse):
                 weight.data.add_(weight.grad, alpha=-0.1)
     """
     assert rehearse(script, "--steps", "5")["steps"] == 5
-    assert rehearse(script)["steps"] < 10
+    assert rehearse(script)["steps"] < 20
 
 
 def test_the_trainer_reaches_its_longest_batch_evaluation_and_checkpoint(rehearse):

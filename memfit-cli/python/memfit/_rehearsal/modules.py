@@ -9,6 +9,7 @@ from __future__ import annotations
 import functools
 import re
 import threading
+import types
 
 from .memory import torch
 
@@ -51,7 +52,7 @@ def _call(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
 
 @functools.lru_cache(maxsize=None)
 def _caller(name: str) -> Any:
-    return type(_call)(_call.__code__.replace(co_name=f"{PREFIX}{name}>"), globals())
+    return types.FunctionType(_call.__code__.replace(co_name=f"{PREFIX}{name}>"), globals())
 
 
 def _name_the_parts(model: Any) -> None:

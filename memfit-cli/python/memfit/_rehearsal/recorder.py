@@ -61,7 +61,7 @@ class Recorder:
         # The script's own recording would end ours.
         torch.cuda.memory._record_memory_history = lambda *args, **kwargs: None
         atexit.register(self._at_exit)
-        os._exit = self._report_and_exit  # type: ignore[assignment]  # How a process of `multiprocessing` ends.
+        os._exit = self._report_and_exit  # How a process of `multiprocessing` ends.
         if course.is_main_thread():
             signal.signal(TIME_IS_UP, lambda *_: self._end("timeout"))
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import os
 import time
-from typing import Any, Callable, NamedTuple
+from typing import Callable, NamedTuple
 
 from . import notes, runtime, settings
 from .history import Block, History
@@ -22,6 +22,8 @@ PRECISION = 1000
 # The search for the need replays no more actions than this. If it is cut short, the need is an upper bound,
 # which can be as high as the reserved peak.
 MOST_ACTIONS = 6_000_000
+# Nor does it go on for longer than this after the rehearsal's time is up.
+LATEST_SECONDS = 2
 NO_LIMIT = 1 << 62
 
 
@@ -111,9 +113,9 @@ def _need(history: History, play: Callable[[int], Run], bracket: Bracket) -> int
     too_little = max(bracket.too_little or 0, history.most_requested - 1)
     replays_left = MOST_ACTIONS // len(history.actions)
     while enough > too_little + 1 + enough // PRECISION:
-        if replays_left == 0 or time.time() > (settings.DEADLINE or math.inf):
+        if replays_left == 0 or time.time() > (settings.DEADLINE or math.inf) + LATEST_SECONDS:
             notes.note(
-                "The script made too many allocations for memfit to work out exactly how much memory it needs. "
+                "It would take too long to work out exactly how much memory the script needs. "
                 f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
             )
             break

@@ -12,7 +12,7 @@ from .history import Block, History
 from .timeline import INFERENCE, LOADING, SAVING, VALIDATION
 
 if TYPE_CHECKING:
-    from .._whole_run.longest import Sample
+    from .._whole_run.course import Sample
 
 # A change that saves less than this share of the peak is not worth making.
 LEAST_SAVING = 0.03
@@ -111,7 +111,7 @@ def margin(history: History, sample: Sample, room: float | None) -> dict[str, An
         mark = block.mark
         if mark.phase not in ("forward", "backward") or mark.part == LOADING or _is_training(block) != sample.trains:
             continue
-        if mark.is_longest or not sample.trains:
+        if mark.is_longest or not sample.trains or sample.unit == "rounds":
             longest, floor = max(longest, level), min(floor, level)
         else:
             ordinary = max(ordinary, level)
@@ -119,8 +119,7 @@ def margin(history: History, sample: Sample, room: float | None) -> dict[str, An
     if ordinary and sample.ratio > 1.1:
         varies = min(varies, (longest - ordinary) / (1 - sample.ratio**-2))
     times = math.sqrt(max(1 + (room - longest) / varies, 0)) if room is not None and varies > 0 else None
-    fitting = None if times is None else int(sample.length * times)
-    return {"seen": sample.seen, "total": sample.total, "longest": sample.length, "longest_that_fits": fitting}
+    return {"unit": sample.unit, "seen": sample.seen, "total": sample.total, "longest": sample.length, "margin": times}
 
 
 def trace(history: History) -> dict[str, Any]:

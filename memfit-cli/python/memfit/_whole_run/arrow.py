@@ -11,9 +11,8 @@ if TYPE_CHECKING:
 
 def lengths(dataset: Any) -> Any:
     """An array with a row for each column of text or tokens. None unless the table alone tells the samples' sizes."""
-    if "datasets" not in sys.modules or not isinstance(dataset, getattr(sys.modules["datasets"], "Dataset", ())):
-        return None
-    if dataset.format["type"] == "custom":
+    is_table = getattr(sys.modules.get("datasets"), "Dataset", None) in type(dataset).__mro__
+    if not is_table or dataset.format["type"] == "custom":
         return None
     from importlib import import_module
 

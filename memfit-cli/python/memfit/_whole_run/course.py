@@ -20,7 +20,10 @@ Reading = namedtuple(
 )
 # Rounds that were left out. `readings` bound the last ones that ran. `rounds` is None if the loop has no known end.
 # `has_grown` is whether it has grown for as long as it was watched.
-Skip = namedtuple("Skip", "place trains has_grown readings rounds")
+Skip = namedtuple("Skip", "trains has_grown readings rounds")
+# So many samples, batches or rounds were seen of inputs whose sizes have no evident limit. `length` is the longest
+# one's, and `ratio` the longest batch's size over an ordinary one's.
+Sample = namedtuple("Sample", "trains unit seen total length ratio")
 
 IS_WANTED = bool(os.environ.get("MEMFIT_WHOLE_RUN"))
 # memfit asks for this after a script has failed on a pass that was cut short, as when it counts its predictions.
@@ -43,8 +46,7 @@ has_passed_a_milestone = False
 
 skips: list[Skip] = []
 not_reached: list[str] = []
-# What was seen of inputs whose sizes vary, where there may be larger ones.
-samples: list[Any] = []
+samples: list[Sample] = []
 # The ranks that the script singles out by number.
 named_ranks: set[int] = set()
 
@@ -66,6 +68,12 @@ def is_main_thread() -> bool:
 def is_paced_here() -> bool:
     """Only the main thread is paced. A loader's worker has no loop that trains, so nothing happens to it."""
     return torch is not None and not is_paused and is_main_thread()
+
+
+def has_real_ranks() -> bool:
+    distributed = torch.distributed
+    is_one_of_many = distributed.is_available() and distributed.is_initialized() and distributed.get_world_size() > 1
+    return bool(is_one_of_many and not training.is_rehearsed)
 
 
 def read() -> Reading:

@@ -91,7 +91,7 @@ def install(torch: Any) -> None:
             own.end()
         reset(iterator, *args, **kwargs)
 
-    def pace_subclass(subclass: Any, **kwargs: Any) -> None:
+    def pace_subclass(subclass: Any, /, **kwargs: Any) -> None:
         super(module.DataLoader, subclass).__init_subclass__(**kwargs)
         if inspect.isgeneratorfunction(vars(subclass).get("__iter__")):
             subclass.__iter__ = _paced_generator(subclass.__iter__)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import heapq
 import itertools
-from collections import Counter, namedtuple
+from collections import Counter
 from time import monotonic
 
 from . import arrow, course, sizes
@@ -21,9 +21,6 @@ ALIKE_SECONDS, VARIED_SECONDS = 1.0, 8.0
 SAMPLES_AT_ONCE = 16
 # A field with less than this share of a sample, such as its boxes beside an image, does not size the job.
 LEAST_SHARE = 0.1
-
-# Part of a data set whose samples have no evident limit. `ratio` is the longest batch's length over an ordinary one's.
-Sample = namedtuple("Sample", "trains seen total length ratio")
 
 
 def samplers_within(sampler: Any) -> list[Any]:
@@ -104,8 +101,8 @@ class Feed:
             self._make_longest = make
             if not survey.is_complete and (length := survey.open_length()):
                 ratio = self._longest[sizes.TOTAL] / max(1, *(batch[sizes.TOTAL] for batch in self._ordinary))
-                total = None if is_stream else len(iterator._dataset)
-                course.samples.append(Sample(trains, survey.seen, total, length, ratio))
+                unit, total = ("batches", None) if is_stream else ("samples", len(iterator._dataset))
+                course.samples.append(course.Sample(trains, unit, survey.seen, total, length, ratio))
 
 
 class _Survey:
@@ -175,8 +172,7 @@ class _Survey:
 def _largest_samples(iterator: Any, survey: _Survey) -> Any:
     dataset, sampler = iterator._dataset, iterator._index_sampler
     if not iterator._auto_collation:  # Each sample is a batch.
-        samples = (dataset[index] for index in _one_pass(sampler))
-        return survey.largest(samples, lambda sample: [sample])
+        return survey.largest((dataset[index] for index in _one_pass(sampler)), lambda sample: [sample])
 
     count, indices = _shuffled(dataset, samplers_within(sampler))
     lengths = arrow.lengths(dataset)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections import Counter
 
 from . import course
 
@@ -20,6 +21,10 @@ if TYPE_CHECKING:
 FEWEST_ROUNDS = 3
 # What a change allocates, such as the state of an unfrozen layer, is in full only in the round after it.
 ROUNDS_AFTER_A_CHANGE = 2
+# How many rounds a loop with no loader runs, if they are quick, and how many if their shapes vary up to a limit.
+ROUNDS_TO_SHOW_SHAPES, ROUNDS_TO_SHOW_A_LIMIT = 12, 200
+# A round may leave so many more tensors than it found without having made any state: its batch and its loss.
+FEW_BLOCKS = 8
 # A loop with no more than this left to do is left alone.
 FEW_ALLOCATIONS, FEW_SECONDS = 2000, 1.0
 # How long a loop goes on while it grows, or while its rounds differ.
@@ -44,8 +49,8 @@ class Site:
         self.keeps_tensors = False
         self.was_cut = False
         self.has_run_on = False
-        # The requests of each kind of round: their number, and their bytes.
-        self.rounds: set[tuple[int, int]] = set()
+        # By a round's number of requests, how often they have come to each sum of bytes.
+        self.rounds: dict[int, Counter[int]] = {}
         self.cues: list[Any] = []
         # The iterations, or the steps, after which a counter ends it.
         self.limit = self.most_steps = math.inf
@@ -110,7 +115,7 @@ class Loop:
             course.epoch = self.index + 1
         if self._is_over or not self._closes_a_round() or self.index >= self.length:
             return self._is_over
-        self._plan = self._plan or self._go_through()
+        self._plan = self._plan or (self._in_lockstep() if course.has_real_ranks() else self._go_through())
         self._is_over = next(self._plan, True) is True
         return self._is_over
 
@@ -172,7 +177,7 @@ class Loop:
         # Each is asked, since each must switch.
         if any([feed.switch_to_longest(self) for feed in self.feeds]):
             yield from [None] * ROUNDS_AFTER_A_CHANGE
-        skip = course.Skip(self.site.place, self.site.trains, *steady)
+        skip = course.Skip(self.site.trains, *steady)
         course.skips.append(skip)
         self.site.was_cut = True
         yield from self._through_cues()
@@ -181,39 +186,56 @@ class Loop:
             steps_per_round = skip.readings[-1].step - skip.readings[-2].step
             course.skipped_steps += steps_per_round * (self._rounds_left() or 0)
 
+    def _in_lockstep(self) -> Iterator[None]:
+        """Real ranks wait for each other, so each must run as many rounds, whatever its clock or its data say."""
+        has_no_end = self.length == math.inf and not (self.site.trains or self.feeds)
+        while self._rounds < FEWEST_ROUNDS or has_no_end or self._is_inside_a_model() or self._must_stay_whole():
+            yield
+        self.site.was_cut = True
+        course.skips.append(course.Skip(self.site.trains, False, self._readings, self._rounds_left()))
+        for feed in self.feeds:
+            feed.switch_to_longest(self)
+        for recurs in (False, True) if not self.site.passes else ():
+            self._bring_forward(recurs)
+            yield from [None] * ROUNDS_AFTER_A_CHANGE
+
     def _until_rounds_repeat(self) -> Iterator[None]:
-        site, start = self.site, self._readings[-1]
-        while True:
-            if len(self._readings) > 1:
-                before, now = self._readings[-2:]
-                requests = (now.allocations - before.allocations, now.requested_bytes - before.requested_bytes)
-                is_like_an_earlier = any(count == requests[0] for count, _ in site.rounds)
-                is_known = requests in site.rounds
-                site.rounds.add(requests)
-                # The shapes of a loader's batches are looked into later.
-                has_loader = now.batches > before.batches
-                is_familiar = site.passes > 0 and not site.keeps_tensors and now.live_blocks <= before.live_blocks + 8
-                if is_familiar and (is_known or (has_loader and is_like_an_earlier) or site.has_run_on):
-                    return
-                if len(self._readings) > FEWEST_ROUNDS - (not site.passes) and self._rounds >= FEWEST_ROUNDS:
-                    if has_loader or site.has_run_on or (is_known and not self._shapes_vary()):
-                        return
-                    if _has_run_on(start, now):
-                        site.has_run_on = True
-                        self._admit_larger_rounds()
-                        return
+        start = self._readings[-1]
+        while len(self._readings) < 2 or not self._has_repeated(start):
             yield
 
-    def _shapes_vary(self) -> bool:
-        """Whether the same requests come in several sizes. Two sizes may only be a first round and the others."""
-        counts = [count for count, _ in self.site.rounds]
-        return len(counts) - len(set(counts)) > 1
-
-    def _admit_larger_rounds(self) -> None:
-        if self._shapes_vary() and not self._grows():
-            course.not_reached.append(
-                f"rounds after number {self.index:,} of the loop at {self.site.place}, whose shapes vary"
-            )
+    def _has_repeated(self, start: course.Reading) -> bool:
+        site, (before, now) = self.site, self._readings[-2:]
+        count = now.allocations - before.allocations
+        is_of_a_known_kind = count in site.rounds
+        sizes = site.rounds.setdefault(count, Counter())
+        size = now.requested_bytes - before.requested_bytes
+        sizes[size] += 1
+        # The shapes of a loader's batches are looked into later.
+        has_loader = now.batches > before.batches
+        is_known = sizes[size] > 1 or (has_loader and is_of_a_known_kind) or site.has_run_on
+        if (
+            site.passes > 0
+            and is_known
+            and not site.keeps_tensors
+            and now.live_blocks <= before.live_blocks + FEW_BLOCKS
+        ):
+            return True
+        if self._rounds < FEWEST_ROUNDS:
+            return False
+        if has_loader or site.has_run_on:
+            return True
+        # Two rounds may be alike by chance, where a size is drawn from a few.
+        if self._rounds < ROUNDS_TO_SHOW_SHAPES and not site.passes and not _has_run_on(start, now, is_brief=True):
+            return False
+        varied = [sizes for sizes in site.rounds.values() if len(sizes) > 2]
+        if is_known and not varied:
+            return True
+        site.has_run_on = _has_run_on(start, now) or (self._rounds > ROUNDS_TO_SHOW_A_LIMIT and _pile_up(varied))
+        if site.has_run_on and not _pile_up(varied) and not self._grows():
+            total = None if self.length == math.inf else int(self.length)
+            course.samples.append(course.Sample(site.trains, "rounds", self.index, total, None, 1))
+        return site.has_run_on
 
     def _is_inside_a_model(self) -> bool:
         """A loop over layers or parameters is part of a step."""
@@ -224,7 +246,7 @@ class Loop:
 
     def _is_nearly_done(self) -> bool:
         before, now = self._readings[-2:]
-        rounds = self._rounds_left()
+        rounds: float | None = self._rounds_left()
         if rounds is None:  # Such a loop may be short, and must then not be cut for nothing.
             rounds = self._rounds * (1 if not self.site.trains else math.inf)
         # On the host, work shows in no counter.
@@ -271,10 +293,14 @@ class Loop:
     def _through_cues(self) -> Iterator[None]:
         """What recurs comes first, in case a milestone ends the run, and again with what a milestone has added."""
         for recurs in (True, False, True):
-            if due := [cue for cue in self.site.cues if cue.recurs == recurs and cue.is_due(self)]:
-                for cue in due:
-                    cue.bring_forward()
+            if self._bring_forward(recurs):
                 yield from [None] * ROUNDS_AFTER_A_CHANGE
+
+    def _bring_forward(self, recurs: bool) -> bool:
+        due = [cue for cue in self.site.cues if cue.recurs == recurs and cue.is_due(self)]
+        for cue in due:
+            cue.bring_forward()
+        return bool(due)
 
     def _until_each_optimizer_has_stepped(self) -> Iterator[None]:
         start = self._readings[-1]
@@ -291,6 +317,11 @@ class Loop:
         if self.length == math.inf:
             return None
         return max(math.ceil((self.length - self.index) / self._iterations_per_round()), 0)
+
+
+def _pile_up(kinds: list[Counter[int]]) -> bool:
+    """Whether the largest size of each kind of round comes again and again, as it does at a limit."""
+    return all(sizes[max(sizes)] >= FEWEST_ROUNDS for sizes in kinds)
 
 
 def _infers_on_the_host(now: course.Reading) -> bool:

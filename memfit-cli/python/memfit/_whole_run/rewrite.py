@@ -12,8 +12,9 @@ from __future__ import annotations
 import builtins
 import os
 import sys
-from importlib.machinery import SourceFileLoader
+from importlib.machinery import PathFinder, SourceFileLoader
 
+from .._imports import after_import
 from . import course
 
 TYPE_CHECKING = False
@@ -43,8 +44,18 @@ def install() -> None:
         return get_code(loader, name)
 
     SourceFileLoader.get_code = get_watched_code  # type: ignore[method-assign, assignment]
+    after_import("runpy", _watch_run_path)
     _run_the_script.__cantrace__ = True  # type: ignore[attr-defined]  # Or no profiler would work in the script.
     sys.addaudithook(_run_the_script)
+
+
+def _watch_run_path(runpy: Any) -> None:
+    """A process that `multiprocessing` spawns loads the script that way."""
+
+    def compile_watched(source: bytes, path: str, mode: str) -> Any:
+        return (course.is_users(path) and _compile(source, path)) or compile(source, path, mode, dont_inherit=True)
+
+    runpy.compile = compile_watched
 
 
 def _is_library_loop(path: str) -> bool:
@@ -52,7 +63,10 @@ def _is_library_loop(path: str) -> bool:
 
 
 def _compile(source: bytes | str, path: str) -> CodeType | None:
-    """None for code that Python should be left to complain of."""
+    """None for code that is better left to Python, which also says best what is wrong with it."""
+    # A job that cannot have PyTorch has no loop to shorten.
+    if "torch" not in sys.modules and not PathFinder.find_spec("torch"):
+        return None
     from . import syntax
 
     try:

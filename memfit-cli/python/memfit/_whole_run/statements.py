@@ -97,18 +97,21 @@ class _Paced:
             self._loop.enclose(loader.loop)
 
     def _what_is_worth_running(self) -> Iterator[Any]:
+        if course.has_real_ranks():
+            return iter(())
         if self._site.passes > 0 and (self._range or not self._are_numbers_sizes):
             return iter(())
         if self._range:
             return iter(self._range[-1:])
         if not self._has_items or self._loader:
             return iter(())
-        return _larger_and_last(self._items, self._largest, self._are_numbers_sizes)
+        return _larger_and_last(self._items, self._largest, self._are_numbers_sizes, self._site.place)
 
 
-def _larger_and_last(items: Iterator[Any], largest: sizes.Sizes, are_numbers_sizes: bool) -> Iterator[Any]:
+def _larger_and_last(items: Iterator[Any], largest: sizes.Sizes, are_numbers_sizes: bool, place: str) -> Iterator[Any]:
     """The items that are larger in some way than all before them. A schedule may end on its largest step, too."""
-    left, last = LOOKING_SECONDS, []
+    left, varies = LOOKING_SECONDS, False
+    last: list[Any] = []
     while left > 0:
         start = monotonic()
         last[:] = [*itertools.islice(items, 1)] or [*last, _NOTHING]
@@ -118,7 +121,10 @@ def _larger_and_last(items: Iterator[Any], largest: sizes.Sizes, are_numbers_siz
         is_larger = sizes.raise_to(largest, sizes.of(last[0], are_numbers_sizes)) or _has_a_model(last[0])
         left -= monotonic() - start
         if is_larger:
+            varies = True
             yield last.pop()
+    if varies:
+        course.not_reached.append(f"the last items of the loop at {place}, which may be larger")
 
 
 def _has_a_model(item: Any) -> bool:

@@ -28,8 +28,12 @@ def compile_watched(source: bytes | str, path: str) -> CodeType | None:
 
 
 def _hashed_names(tree: ast.AST) -> set[str]:
-    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _name(node.func) in HASHERS)
+    calls = (node for node in ast.walk(tree) if isinstance(node, ast.Call) and _reads_bytecode(node.func))
     return {_name(part) for call in calls for given in (*call.args, *call.keywords) for part in ast.walk(given)}
+
+
+def _reads_bytecode(function: ast.AST) -> bool:
+    return _name(function) in HASHERS or any(word in _name(function) for word in COMPILERS)
 
 
 def _name(node: ast.AST) -> str:
@@ -134,7 +138,7 @@ class _Watcher(ast.NodeTransformer):
     def _call(self, name: str, at: ast.expr, *arguments: Any) -> ast.expr:
         """Its first argument is the same whenever this place is reached."""
         self.has_changed = True
-        key = (course.place(self._path, at.lineno), self._path, at.col_offset)
+        key: Any = (course.place(self._path, at.lineno), self._path, at.col_offset)
         nodes = [part if isinstance(part, ast.expr) else ast.Constant(part) for part in (key, *arguments)]
         call = ast.Call(ast.Name(name, ast.Load()), nodes, [])
         for node in (call, call.func, *(node for node in nodes if not hasattr(node, "lineno"))):

@@ -6,7 +6,7 @@ use super::measured::{EndedBy, Measured, Sample};
 use crate::process::extent::FIRST_STEPS;
 
 /// The longest of a few thousand samples says little about the longest of millions.
-const LEAST_MARGIN: u64 = 2;
+const LEAST_MARGIN: f64 = 2.0;
 /// Few runs have more steps than this.
 const LONGEST_RUN: u64 = 1_000_000;
 
@@ -35,8 +35,7 @@ impl Doubt {
     /// Why a job that seems to fit may not.
     pub(super) fn of_a_fit(measured: &Measured) -> Option<Self> {
         let clues = &measured.clues;
-        let is_thin =
-            |it: &&Sample| it.longest_that_fits.is_some_and(|most| most < LEAST_MARGIN * it.longest);
+        let is_thin = |it: &&Sample| it.margin.is_some_and(|margin| margin < LEAST_MARGIN);
         let endless = measured.growth.iter().filter(|it| it.skipped_rounds.is_none()).find_map(|growth| {
             let rounds_until_full = growth.rounds_until_full.filter(|&rounds| rounds < LONGEST_RUN)?;
             let line = growth.origin.own_line().to_owned();
@@ -48,7 +47,7 @@ impl Doubt {
             (!clues.sizes.is_empty()).then(|| Self::Size { places: clues.sizes.clone() }),
             clues.has_idle_optimizer.then_some(Self::IdleOptimizer),
             endless,
-            measured.samples.iter().find(is_thin).copied().map(Self::ThinMargin),
+            measured.samples.iter().find(is_thin).cloned().map(Self::ThinMargin),
         ];
         doubts.into_iter().flatten().next()
     }

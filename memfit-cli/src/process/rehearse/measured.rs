@@ -159,12 +159,15 @@ pub(crate) struct Growth {
 }
 
 /// The part of a data set that was looked through, where samples vary in length and have no evident limit.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sample {
+    /// Samples, batches or rounds.
+    pub(crate) unit: String,
     pub(crate) seen: u64,
     pub(crate) total: Option<u64>,
-    pub(crate) longest: u64,
-    pub(crate) longest_that_fits: Option<u64>,
+    pub(crate) longest: Option<u64>,
+    /// How many times as long an input could be, and still fit.
+    pub(crate) margin: Option<f64>,
 }
 
 #[derive(Serialize, Deserialize)]

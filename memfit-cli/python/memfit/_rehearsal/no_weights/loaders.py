@@ -76,7 +76,9 @@ def _transformers(module: Any) -> None:
 
     def only_if_needed(convert: Any) -> Any:
         """After loading a `.bin`, a thread downloads the same weights as safetensors, for the next time."""
-        return lambda *args, **kwargs: None if kwargs.get("ignore_errors_during_conversion") else convert(*args, **kwargs)
+        return lambda *args, **kwargs: (
+            None if kwargs.get("ignore_errors_during_conversion") else convert(*args, **kwargs)
+        )
 
     wrap(module.PreTrainedModel, "from_pretrained", hub.without_downloads)
     wrap(module, "auto_conversion", only_if_needed)

@@ -141,17 +141,20 @@ fn listed(places: &[String]) -> String {
 }
 
 pub(super) fn margin(sample: &Sample) -> String {
-    let seen = match sample.total {
-        Some(total) => format!("{} of {} samples", count(sample.seen), count(total)),
-        None => format!("{} batches of a stream", count(sample.seen)),
-    };
-    let fits = sample.longest_that_fits.filter(|&most| most >= sample.longest);
-    let fits = fits.map(|most| format!(", and one of up to about {} would fit", count(most)));
-    format!(
-        "Only {seen} were looked at. The longest has a length of {}{}.",
-        count(sample.longest),
-        fits.unwrap_or_default()
-    )
+    let total = sample.total.map(|total| format!(" of {}", count(total))).unwrap_or_default();
+    let seen =
+        format!("Inputs vary in size, and only {}{total} {} were seen.", count(sample.seen), sample.unit);
+    match (sample.longest, sample.margin.filter(|&margin| margin >= 1.0)) {
+        (Some(longest), Some(margin)) => format!(
+            "{seen} The longest has a length of {}, and one of about {} would still fit.",
+            count(longest),
+            count((longest as f64 * margin) as u64)
+        ),
+        (None, Some(margin)) => {
+            format!("{seen} One {margin:.1} times as long as the longest would still fit.")
+        }
+        (_, None) => seen,
+    }
 }
 
 fn ranks(findings: &Findings) -> Option<String> {
