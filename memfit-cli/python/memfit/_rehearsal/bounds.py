@@ -10,11 +10,23 @@ import functools
 import math
 from typing import Any, Callable, NamedTuple
 
-from .memory import has_mark, is_index, is_known, names, on_host, set_mark, tensors_in, torch
+from . import deferred, pages
+from .memory import (
+    has_known_values,
+    has_mark,
+    has_storage,
+    is_index,
+    is_known,
+    names,
+    on_host,
+    set_mark,
+    tensors_in,
+    torch,
+)
 
 MARK = "_memfit_bounds"
 # These give each element of their first argument once, and nothing else.
-COPIES = names("clone contiguous flatten reshape to long int bool")
+COPIES = names("clone contiguous flatten reshape to cuda long int bool")
 COMPARISONS = names("eq ne gt ge lt le")
 UNIONS = names("__or__ bitwise_or logical_or")
 ARG_REDUCTIONS = names("argmax argmin max min")
@@ -31,7 +43,7 @@ class Bounds(NamedTuple):
     identity: object = None
 
 
-NONE = Bounds()
+NONE, ZEROS = Bounds(), Bounds(nonzero=0)
 
 
 def of(tensor: Any) -> Bounds:
@@ -59,7 +71,7 @@ def below(tensor: Any) -> float:
 def follow(name: str, args: Any, kwargs: Any, output: Any) -> None:
     """Bound the new, computed result of an operation."""
     rule = _RULES.get(name)
-    if rule and args and (is_index(output) or output.dtype == torch.uint8):
+    if rule and args and has_storage(output) and (is_index(output) or output.dtype == torch.uint8):
         put(output, rule(output, args, kwargs))
 
 
@@ -73,7 +85,7 @@ def after_write(target: Any, index: Any) -> Bounds:
 
 def _is_vector(tensor: Any) -> bool:
     """Whether a position in it is a position in its storage."""
-    return bool(tensor.dim() == 1 and tensor.is_contiguous() and tensor.nbytes == tensor.untyped_storage().nbytes())
+    return bool(tensor.dim() == 1 and has_storage(tensor) and pages.is_whole(tensor))
 
 
 def _is_positions(index: Any) -> bool:
@@ -103,6 +115,10 @@ def _compared(name: str, output: Any, args: Any, kwargs: Any) -> Bounds:
 
 
 def _copied(output: Any, args: Any, kwargs: Any) -> Bounds:
+    if not args[0].is_cuda:
+        # A large mask may start as zeros on the host. Counting those takes no RAM.
+        is_cheap = output.dtype == torch.bool and deferred.is_deferred(args[0]) and not deferred.has_steps(args[0])
+        return Bounds(nonzero=int(args[0].count_nonzero())) if is_cheap and not has_known_values(output) else NONE
     return Bounds(nonzero=most_nonzero(args[0]), below=of(args[0]).below)
 
 
@@ -141,6 +157,7 @@ _RULES: dict[str, Callable[[Any, Any, Any], Bounds]] = {
     **dict.fromkeys(COPIES, _copied),
     **dict.fromkeys(UNIONS, _united),
     **dict.fromkeys(ARG_REDUCTIONS, _chosen),
+    **dict.fromkeys(("zeros", "zeros_like", "new_zeros"), lambda *_: ZEROS),
     "cat": _concatenated,
     "stack": _concatenated,
     "__getitem__": _gathered,

@@ -160,10 +160,16 @@ def _only_the_result(op: Any, *args: Any, **kwargs: Any) -> Any:
 def _coalesce(input: Any) -> Any:
     """Entries at the same position are added up. The result has the most if there are no such entries."""
     indices, values = input._indices(), input._values()
-    if is_known(indices) and input.sparse_dim():
-        indices = to_device(on_host(indices).unique(dim=1), input.device)
+    if is_small(indices) and is_known(indices) and input.sparse_dim():
+        sizes = input.shape[: input.sparse_dim()]
+        strides = torch.tensor([sizes[dim + 1 :].numel() for dim in range(len(sizes))], device="cpu")
+        positions = (on_host(indices) * strides[:, None]).sum(0).unique()
+        indices = indices.new_empty(len(sizes), len(positions))
+        _unravel(positions, sizes, on_host(indices))
+        set_known(indices, True)
     else:
         places = input.shape[: input.sparse_dim()].numel()
         indices = indices[:, : guesses.selection(min(len(values), places))].clone()
-    values = values.new_empty(indices.shape[1], *values.shape[1:])
+    # The kernel takes room for every entry before it has counted them.
+    values = values.new_empty(values.shape)[: indices.shape[1]]
     return torch.sparse_coo_tensor(indices, values, input.shape, check_invariants=False, is_coalesced=True)

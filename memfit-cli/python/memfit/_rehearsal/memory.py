@@ -61,6 +61,12 @@ def is_weight(tensor: Any) -> bool:
     return bool(has_mark(tensor, "_memfit_weight"))
 
 
+def has_storage(tensor: Any) -> bool:
+    """Whether it is a plain tensor, and no wrapper as for vmap or DTensor."""
+    is_plain = type(tensor) is torch.Tensor and tensor.layout == torch.strided and not tensor.is_nested
+    return is_plain and bool(torch._C._has_storage(tensor))
+
+
 def has_mark(tensor: Any, mark: str, default: Any = False) -> Any:
     """Marks are on the storage, so that views share them."""
     try:

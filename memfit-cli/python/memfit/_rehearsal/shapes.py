@@ -8,8 +8,19 @@ from __future__ import annotations
 
 import math
 
-from . import bounds, guesses, kernels, notes
-from .memory import has_mark, has_values, is_known, is_small, on_host, set_known, tensors_in, to_device, torch
+from . import bounds, guesses, kernels, notes, pages
+from .memory import (
+    has_mark,
+    has_storage,
+    has_values,
+    is_known,
+    is_small,
+    on_host,
+    set_known,
+    tensors_in,
+    to_device,
+    torch,
+)
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -52,6 +63,17 @@ def _set(call: Any, tensor: Any, index: Any, value: Any) -> None:
     bounded = bounds.after_write(tensor, index) if tensor.is_cuda else bounds.NONE
     call(tensor, index if is_fill else _without_masks(index), value)
     bounds.put(tensor, bounded)
+
+
+def _scatter(call: Any, *args: Any, **kwargs: Any) -> Any:
+    index = args[2] if len(args) > 2 else kwargs.get("index")
+    if not args or index is None or args[0].is_floating_point() or not args[0].is_cuda:
+        return call(*args, **kwargs)
+    most = bounds.most_nonzero(args[0]) + index.numel()
+    result = call(*args, **kwargs)
+    if has_storage(result) and pages.is_whole(result):
+        bounds.put(result, bounds.Bounds(nonzero=most))
+    return result
 
 
 def _index_put(call: Any, input: Any, indices: Any, *args: Any, **kwargs: Any) -> Any:
@@ -130,6 +152,8 @@ RULES: dict[str, Callable[..., Any]] = {
     "__setitem__": _set,
     "index_put": _index_put,
     "index_put_": _index_put,
+    "scatter": _scatter,
+    "scatter_": _scatter,
     "masked_select": _masked_select,
     "repeat_interleave": _repeat_interleave,
     "one_hot": _one_hot,

@@ -18,6 +18,7 @@ from . import (
     guesses,
     host_calls,
     host_dispatch,
+    host_work,
     kernels,
     notes,
     shapes,
@@ -100,9 +101,12 @@ class KnownValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._calls += 1
         if self._calls % CALLS_BETWEEN_CHECKS == 0:
             self._every_so_often()
-        rule = shapes.RULES.get(name)
-        if rule and any(tensor.is_cuda for tensor in tensors_in((args, *kwargs.values()))):
-            return rule(functools.partial(_call, func, name), *args, **kwargs)
+        if name in shapes.RULES or name in host_work.RULES:
+            inputs, call = tensors_in((*args, *kwargs.values())), functools.partial(_call, func, name)
+            if name in shapes.RULES and any(tensor.is_cuda for tensor in inputs):
+                return shapes.RULES[name](call, *args, **kwargs)
+            if name in host_work.RULES and host_work.may_apply(inputs):
+                return host_work.RULES[name](call, func, *args, **kwargs)
         return _call(func, name, *args, **kwargs)
 
 
