@@ -61,6 +61,7 @@ def main():
             print(json.dumps({"op": ops.pop(0).full_name, "error": json.loads(line)}), flush=True)
         if status := os.waitstatus_to_exitcode(os.wait()[1]):
             print(json.dumps({"op": ops.pop(0).full_name, "error": f"exit status {status}"}), flush=True)
+    print("The sweep is complete", flush=True)
 
 
 main()

@@ -78,6 +78,8 @@ SELECTIONS = """
     kept += [len(classes.unique()), len(computed(70).unique()), len(labels[labels > 0])]
     assert kept == eval(sys.argv[1]), kept
 
+    picked = torch.zeros(1, 1 << 23).to("cuda", torch.bool).scatter_(1, torch.arange(9, device="cuda")[None], True)
+    assert len(torch.where(picked == 1.0)[0]) == min(9, kept[0])
     assert nn.functional.one_hot(classes).shape == (5000, 10) and classes.bincount().shape == (10,)
     assert len(torch.repeat_interleave(classes.bincount(minlength=10))) == 5000
     correct = (computed(9) > 0).sum().item()
@@ -101,10 +103,32 @@ SIZES = """
     assert len(guesses()["sizes"]) == 4, guesses()
 """
 
+HOST_WORK = """
+    import time
+    start = time.process_time()
+    # Each of these would take minutes.
+    for _ in range(100):
+        head = torch.randperm(1 << 27)[:1000]
+    assert len(head.unique()) == 1000
+    weight = nn.Linear(16384, 16384).weight.detach()
+    assert torch.linalg.eigh(weight.T @ weight + torch.eye(16384)).eigenvectors.shape == weight.shape
+    assert time.process_time() - start < 20
+
+    order = torch.randperm(1 << 22)
+    parts = order[:100], order[100:]
+    assert torch.equal(torch.cat(parts), order) and torch.equal(order.sort().values, torch.arange(1 << 22))
+    data = torch.ones(1024, 1024)
+    assert (data @ data)[0, 0] == 1024
+"""
+
 
 def test_no_operator_and_no_check_ends_a_rehearsal(rehearse):
     script = (
-        START + OPERATORS + CHECKS + "\n    for _ in range(3): model(computed(8)).sum().backward(); optimizer.step()"
+        START
+        + OPERATORS
+        + CHECKS
+        + HOST_WORK
+        + "\n    for _ in range(3): model(computed(8)).sum().backward(); optimizer.step()"
     )
     notes = " ".join(rehearse(script)["notes"])
     assert "cuSOLVER's workspaces" in notes and "cuSPARSE's workspaces" in notes
