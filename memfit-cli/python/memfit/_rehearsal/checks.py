@@ -92,16 +92,21 @@ def _raises(steps: list[tuple[CodeType, dis.Instruction]], value: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=4096)
-def _must_raise(code: CodeType, offset: int) -> bool:
-    """Whether every way on from here ends in an error."""
+def _must_raise(code: CodeType, offset: int, constant: bool | None = None) -> bool:
+    """Whether every way on from here ends in an error. `constant` is on the stack, as after an inlined `all`."""
     for step in _from(code, offset):
         if step.opname == "RAISE_VARARGS":
             return True
         if step.opname.startswith(("RETURN", "YIELD")) or step.argval == "StopIteration":
             return False
         if "JUMP" in step.opname:
-            if step.argval <= step.offset or not _must_raise(code, step.argval):
-                return False
-            if "_IF_" not in step.opname:
-                return True
+            is_decided = constant is not None and step.opname.endswith(("IF_TRUE", "IF_FALSE"))
+            if not is_decided or constant == step.opname.endswith("IF_TRUE"):
+                is_plain = "_IF_" not in step.opname
+                if step.argval <= step.offset or not _must_raise(code, step.argval, constant if is_plain else None):
+                    return False
+                if is_plain or is_decided:
+                    return True
+        if step.opname not in NO_EFFECT:
+            constant = step.argval if _is_number(step) and isinstance(step.argval, bool) else None
     return False

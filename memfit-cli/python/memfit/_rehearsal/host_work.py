@@ -25,13 +25,15 @@ PERMUTATION = "_memfit_permutation"
 
 def may_apply(inputs: list[Any]) -> bool:
     """Another dispatch mode, as for fake tensors, must see the script's operators."""
-    return all(type(t) is torch.Tensor and t.is_cpu for t in inputs) and not torch._C._len_torch_dispatch_stack()
+    are_plain = all(type(tensor) is torch.Tensor and tensor.is_cpu for tensor in inputs)
+    are_tracked = not inputs or any(is_weight(tensor) or deferred.is_deferred(tensor) for tensor in inputs)
+    return are_plain and are_tracked and not torch._C._len_torch_dispatch_stack()
 
 
 def _only_shapes(call: Any, func: Any, args: Any, kwargs: Any) -> Any:
     """What is made from weights is a weight, and is never written."""
     inputs = tensors_in(args)
-    if "out" in kwargs or any(tensor.requires_grad for tensor in inputs):
+    if tensors_in(kwargs.values()) or any(tensor.requires_grad for tensor in inputs):
         return call(*args, **kwargs)
     try:
         likes = func(*(pages.on_meta(arg) if isinstance(arg, torch.Tensor) else arg for arg in args), **kwargs)

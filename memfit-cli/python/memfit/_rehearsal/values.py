@@ -28,6 +28,7 @@ from . import (
 )
 from .memory import (
     MOST_FLOATS,
+    has_known_values,
     has_mark,
     has_values,
     is_index,
@@ -52,6 +53,8 @@ NO_VALUES = names(
     "is_floating_point is_contiguous is_complex element_size backward grad requires_grad_ record_stream detach_ "
     "register_hook unsqueeze_ squeeze_ t_ transpose_ as_strided_ resize_ set_ share_memory_"
 )
+# A view shares its values.
+VIEWS = names("transpose permute t unsqueeze squeeze detach chunk unbind unflatten view_as expand_as")
 READS = names("item tolist __bool__ __int__ __float__ __index__ __format__ __contains__ is_nonzero equal allclose")
 # These use only their first argument's shape and type.
 SHAPED_LIKE = names(
@@ -101,12 +104,15 @@ class KnownValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
         self._calls += 1
         if self._calls % CALLS_BETWEEN_CHECKS == 0:
             self._every_so_often()
-        if name in shapes.RULES or name in host_work.RULES:
-            inputs, call = tensors_in((*args, *kwargs.values())), functools.partial(_call, func, name)
-            if name in shapes.RULES and any(tensor.is_cuda for tensor in inputs):
-                return shapes.RULES[name](call, *args, **kwargs)
-            if name in host_work.RULES and host_work.may_apply(inputs):
-                return host_work.RULES[name](call, func, *args, **kwargs)
+        starts_on_device = args and type(args[0]) is torch.Tensor and args[0].is_cuda
+        if name in VIEWS and starts_on_device:
+            return func(*args, **kwargs)
+        rule = shapes.RULES.get(name)
+        if rule and (starts_on_device or any(t.is_cuda for t in tensors_in((*args, *kwargs.values())))):
+            return rule(functools.partial(_call, func, name), *args, **kwargs)
+        rule = None if starts_on_device else host_work.RULES.get(name)
+        if rule and host_work.may_apply(tensors_in(args)):
+            return rule(functools.partial(_call, func, name), func, *args, **kwargs)
         return _call(func, name, *args, **kwargs)
 
 
@@ -160,16 +166,25 @@ def _call(func: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
     if guesses.watch.operations_left:
         _look_for_a_size(name, inputs, result)
     is_in_place = name in OPERATORS_IN_PLACE or (name[-1:] == "_" and name[-2:] != "__")
-    if type(result) is torch.Tensor and not is_in_place and "out" not in kwargs and result.is_cuda:
-        # Most of a step's results are these, which get no values.
-        is_plain_float = result.is_floating_point() and result.layout is torch.strided
-        if is_plain_float and (result.requires_grad or result.numel() > MOST_FLOATS):
-            return result
+    if not is_in_place and "out" not in kwargs and _gets_no_values(name, on_device, result):
+        return result
     outputs = tensors_in((args[:1] or inputs[:1]) if is_in_place else (result,))
     if outputs and (on_device or outputs[0].is_cuda):
         with torch._C.DisableTorchFunction():
             _fill(func, name, args, kwargs, inputs, outputs, is_in_place or kwargs.get("out") is not None)
     return result
+
+
+def _gets_no_values(name: str, on_device: list[Any], result: Any) -> bool:
+    """A quick test for most of a step's results: floats that are large, or come from computed ones."""
+    if type(result) is not torch.Tensor or not result.is_cuda or not result.is_floating_point():
+        return False
+    if result.layout is not torch.strided:
+        return False
+    if result.requires_grad or result.numel() > MOST_FLOATS:
+        return True
+    source = on_device[0] if on_device and name not in SHAPED_LIKE else None
+    return source is not None and source.is_floating_point() and not has_known_values(source)
 
 
 def _note_sizes(name: str, args: Any, kwargs: Any) -> None:
