@@ -60,6 +60,11 @@ CHECKS = """
     # It is no special token, which would end a generation.
     assert 3 < computed(1, 1000).argmax(-1).tolist()[0] < 990
 
+    from transformers import GPT2Config, GPT2LMHeadModel
+    writer = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=99, eos_token_id=0)).cuda()
+    for beams in (1, 2):
+        assert writer.generate(grid, max_new_tokens=7, num_beams=beams).shape == (1, 10)
+
     try:
         assert (torch.arange(4, device="cuda") > 0).all()
     except AssertionError:

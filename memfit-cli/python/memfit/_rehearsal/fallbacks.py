@@ -20,6 +20,7 @@ def install() -> None:
     _prefer_flash_attention()
     after_import("triton", _skip_triton_kernels)
     after_import(flex.MODULE, flex.install)
+    after_import("transformers.generation.utils", _let_beams_run_on)
     graphs.install()
     extensions.install()
     torch._C._cuda_setMemoryFraction = lambda *args: notes.note("The script's own memory limit at {} was ignored.")
@@ -95,3 +96,13 @@ def _skip_triton_kernels(triton: Any) -> None:
             )
 
     triton.runtime.JITFunction.run = triton.runtime.Autotuner.run = skip
+
+
+def _let_beams_run_on(generation: Any) -> None:
+    """Beam search ends once its scores say that no beam can improve. Its cache is largest if that never happens."""
+
+    def can_improve(is_early_stop_heuristic_unsatisfied: Any, *args: Any, **kwargs: Any) -> Any:
+        return is_early_stop_heuristic_unsatisfied
+
+    if hasattr(generation.GenerationMixin, "_check_early_stop_heuristic"):
+        generation.GenerationMixin._check_early_stop_heuristic = staticmethod(can_improve)
