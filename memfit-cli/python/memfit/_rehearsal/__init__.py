@@ -49,7 +49,6 @@ def _prepare(torch: Any) -> None:
     kernels.install()
     host_calls.install()
     loads.install()
-    host.install()
     taint.install()
     host.install()
     recording = recorder.Recorder()
