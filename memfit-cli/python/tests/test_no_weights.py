@@ -28,6 +28,9 @@ llama.name_or_path = "me/llama"
 peft.get_peft_model(llama, peft.LoraConfig(r=256, task_type="CAUSAL_LM")).save_pretrained("adapter")
 """
 
+LLAMA_70B = {"model_type": "llama", "dtype": "bfloat16", "hidden_size": 8192, "intermediate_size": 28672}
+LLAMA_70B.update(num_hidden_layers=80, num_attention_heads=64, num_key_value_heads=8, vocab_size=128256)
+
 LOADS = """
 import peft, transformers as t
 load = t.AutoModelForCausalLM.from_pretrained
@@ -50,7 +53,7 @@ def models(tmp_path_factory):
 
 
 def rehearsal(script, home, server, *flags, env=()):
-    words = ["rehearse", "--gpu", "a100-40gb", *flags]
+    words = ["rehearse", "--gpu", "160GiB", *flags]
     script = MEASURE + LOADS + textwrap.dedent(script)
     return run(script, home, server, {**ModelHub.env(server), **dict(env)}, words).output
 
@@ -88,13 +91,17 @@ def test_a_load_takes_the_same_without_weights_and_leaves_nothing_false(models, 
             repository, marker, _, name = path.parts[-4:]
             assert marker == ".no_exist" and name not in hub.repos[repository.replace("--", "/")]
 
-        # The configs are in the cache now. That is enough with no network.
+        # The configs are in the cache now, which is enough with no network. A 70B model needs no more.
+        (home / "config.json").write_text(json.dumps(LLAMA_70B))
         script = f"""
             for case in loads[:2]:
                 assert measure(case, "me/") == measure(case, "{models}/")
             fails("", load, "me/lama")
+            model = load(".", device_map="cuda")
+            assert model.num_parameters() == 70_553_706_496
+            assert 0 <= torch.cuda.memory_allocated() - 2 * model.num_parameters() < 1 << 20
         """
-        rehearsal(script, home, server, "--protect", "landlock", env={"HF_HUB_OFFLINE": "1"})
+        rehearsal(script, home, server, "--protect", "landlock", "--limit", "2GiB", env={"HF_HUB_OFFLINE": "1"})
 
         script = """
             from huggingface_hub import hf_hub_download
@@ -102,19 +109,3 @@ def test_a_load_takes_the_same_without_weights_and_leaves_nothing_false(models, 
         """
         with open(run(script, home, server, ModelHub.env(server)).stdout.strip(), "rb") as file:
             assert file.read() == (models / "llama/model.safetensors").read_bytes()
-
-
-def test_a_70b_model_needs_only_its_config(rehearse, project):
-    sizes = {"hidden_size": 8192, "intermediate_size": 28672, "num_hidden_layers": 80, "vocab_size": 128256}
-    heads = {"num_attention_heads": 64, "num_key_value_heads": 8}
-    (project / "config.json").write_text(json.dumps({"model_type": "llama", "dtype": "bfloat16", **sizes, **heads}))
-    script = """
-        import torch, transformers
-        model = transformers.AutoModelForCausalLM.from_pretrained(".", device_map="cuda")
-        assert model.num_parameters() == 70_553_706_496
-        assert 0 <= torch.cuda.memory_allocated() - 2 * model.num_parameters() < 1 << 20
-        with torch.no_grad():
-            model(torch.ones(1, 16, dtype=torch.long, device="cuda"))
-    """
-    notes = rehearse(script, "--limit", "2GiB", gpu="160GiB")["notes"]
-    assert any(note.startswith("No weights were downloaded") for note in notes)

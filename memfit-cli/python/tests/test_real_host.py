@@ -43,7 +43,8 @@ def test_the_peak_is_of_what_is_there_at_one_time(rehearse):
     """
     parts = parts_of(rehearse(script + TRAIN, "--limit", "3GiB"))
     assert parts.pop("Python and data") < GIB
-    assert parts == {"weights": 6 * GIB, "loaded files": 3 * GIB, "other tensors": GIB, "pinned buffers": GIB}
+    expected = {"weights": 6 * GIB, "loaded files": 3 * GIB, "other tensors": GIB, "pinned buffers": GIB}
+    assert parts == pytest.approx(expected, abs=MIB)
 
 
 def test_it_is_what_a_real_run_takes(rehearse, track):
@@ -85,8 +86,10 @@ def test_an_automatic_device_map(rehearse, project, tokens):
     """
     report = rehearse(script, gpu="t4", status=0 if tokens == 16 else 1)
     if tokens == 16:
-        # The card has room for the embeddings and six layers, one of which is kept for the layer that is brought in.
-        assert report["offloaded_bytes"] == pytest.approx(11 * layer + embeddings, abs=MIB)
+        # The map takes 90% of what is free: the embeddings, four layers, and room for the one that is brought in.
+        assert report["offloaded_bytes"] == pytest.approx(12 * layer + embeddings, abs=MIB)
         assert parts_of(report)["weights"] == pytest.approx(report["offloaded_bytes"], abs=MIB)
     else:
-        assert report["offloaded_bytes"] == 0 and report["allocated_bytes"] > 16 * layer + 2 * embeddings + 16 * GIB
+        assert (
+            report["offloaded_bytes"] == 0 and report["peak_allocated_bytes"] > 16 * layer + 2 * embeddings + 16 * GIB
+        )

@@ -30,7 +30,7 @@ def install() -> None:
     after_import("transformers.integrations.accelerate", _follow_models)
     after_import("diffusers.pipelines.pipeline_loading_utils", _follow_pipelines)
     if settings.OFFLOADS_NOTHING:
-        after_import("transformers.modeling_utils", lambda it: wrap(it, "caching_allocator_warmup", _on_a_larger_card))
+        after_import("transformers.modeling_utils", _warm_up_as_on_a_larger_card)
 
 
 def offloaded_bytes() -> int:
@@ -111,15 +111,18 @@ def _place(model: object, attempt: Callable[[Any], tuple[Any, int]], room: dict[
     return places
 
 
-def _on_a_larger_card(warm_up: Any) -> Any:
+def _warm_up_as_on_a_larger_card(module: Any) -> None:
     """transformers reserves one block for all the weights, but no more than the card has."""
 
-    def warm_up_in_full(*args: Any, **kwargs: Any) -> Any:
-        cuda = sys.modules["torch"].cuda
-        measure, cuda.mem_get_info = cuda.mem_get_info, lambda device=None: (AMPLE, AMPLE)
-        try:
-            return warm_up(*args, **kwargs)
-        finally:
-            cuda.mem_get_info = measure
+    def in_full(warm_up: Any) -> Any:
+        def warm_up_in_full(*args: Any, **kwargs: Any) -> Any:
+            cuda = sys.modules["torch"].cuda
+            measure, cuda.mem_get_info = cuda.mem_get_info, lambda device=None: (AMPLE, AMPLE)
+            try:
+                return warm_up(*args, **kwargs)
+            finally:
+                cuda.mem_get_info = measure
 
-    return warm_up_in_full
+        return warm_up_in_full
+
+    wrap(module, "caching_allocator_warmup", in_full)

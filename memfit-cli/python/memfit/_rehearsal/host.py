@@ -97,7 +97,7 @@ def _allocator_readings() -> tuple[int, int]:
     if not torch.cuda.is_initialized():
         return 0, 0
     cards = map(torch.cuda.memory_stats_as_nested_dict, range(torch.cuda.device_count()))
-    pinned = getattr(torch.cuda, "host_memory_stats", dict)()
+    pinned: dict[str, int] = getattr(torch.cuda, "host_memory_stats", dict)()
     held = max(pinned.get(f"{name}_bytes.current", 0) for name in ("reserved", "allocated"))
     return sum(stats["allocation"]["all"]["allocated"] for stats in cards), held
 

@@ -11,6 +11,7 @@ import collections
 import ctypes
 import mmap
 import os
+import sys
 import threading
 import weakref
 from typing import Any, Callable
@@ -57,8 +58,6 @@ _listeners: list[Callable[[], None]] = []
 
 
 def install(on_growth: Callable[[], None]) -> None:
-    from torch.optim.optimizer import register_optimizer_step_post_hook
-
     def name_state(optimizer: Any, *_: Any) -> None:
         states = (state for state in optimizer.state.values() if isinstance(state, dict))
         with torch._C.DisableTorchFunction():
@@ -66,7 +65,7 @@ def install(on_growth: Callable[[], None]) -> None:
                 name(tensor, STATE)
 
     os.register_at_fork(after_in_child=_renew_lock)
-    register_optimizer_step_post_hook(name_state)
+    sys.modules["torch.optim.optimizer"].register_optimizer_step_post_hook(name_state)
     _listeners.append(on_growth)
 
 

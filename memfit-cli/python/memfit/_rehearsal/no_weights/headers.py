@@ -23,6 +23,10 @@ BLOCK = 1 << 16
 LARGEST_HEADER = 100_000_000
 # Integer tensors up to this size are fetched. They are indices or shapes, or the JSON of bitsandbytes' `QuantState`.
 MOST_INTEGERS = 1024
+# So are a few floats, which may be a flag or a scale.
+MOST_FLOATS = 4
+# Two of them with fewer bytes in between are fetched together.
+MOST_GAP = 4096
 THREADS = 8
 
 
@@ -66,9 +70,9 @@ def _pieces_of_safetensors(file: IO[bytes], fetch: Fetch) -> dict[int, bytes]:
     entries = [entry for name, entry in json.loads(header).items() if name != "__metadata__"]
     spans: list[list[int]] = []
     for entry in sorted(entries, key=lambda entry: entry["data_offsets"]):
-        if not entry["dtype"].startswith(("F", "BF")) and 0 < math.prod(entry["shape"]) <= MOST_INTEGERS:
+        if 0 < math.prod(entry["shape"]) <= (MOST_FLOATS if entry["dtype"].startswith(("F", "BF")) else MOST_INTEGERS):
             start, end = (8 + length + offset for offset in entry["data_offsets"])
-            if spans and spans[-1][1] == start:
+            if spans and start - spans[-1][1] < MOST_GAP:
                 spans[-1][1] = end
             else:
                 spans.append([start, end])

@@ -20,7 +20,7 @@ def install() -> None:
     after_import("transformers.modeling_utils", _transformers)
     after_import("diffusers.models.modeling_utils", _diffusers_models)
     after_import("diffusers.pipelines.pipeline_utils", _diffusers_pipelines)
-    after_import("peft.utils.save_and_load", lambda module: wrap(module, "load_peft_weights", hub.without_downloads))
+    after_import("peft.utils.save_and_load", _peft)
     for name in ("base.modules.module", "models.Module"):
         after_import(f"sentence_transformers.{name}", _sentence_transformers)
     after_import("timm.models._builder", _timm)
@@ -143,6 +143,10 @@ def _diffusers_pipelines(module: Any) -> None:
 
     wrap(module.DiffusionPipeline, "from_pretrained", hub.without_downloads)
     wrap(module, "_identify_model_variants", with_missing_ones)
+
+
+def _peft(module: Any) -> None:
+    wrap(module, "load_peft_weights", hub.without_downloads)
 
 
 def _sentence_transformers(module: Any) -> None:
