@@ -90,7 +90,7 @@ def test_the_peaks_are_the_reference(rehearse, line):
 @pytest.mark.parametrize("script", [PLAIN, TRAINER, LIGHTNING], ids=["plain", "trainer", "lightning"])
 def test_a_script_fits_one_card_and_not_a_smaller(rehearse, script):
     found = rehearse(script)
-    assert (found["verdict"], found["steps"], found["failed_request"]) == ("fits", 3, None)
+    assert (found["verdict"], found["skipped_ahead"], found["failed_request"]) == ("fits", True, None)
     assert sum(live["size_bytes"] for live in found["live"]) == pytest.approx(found["peak_allocated_bytes"], rel=0.02)
     assert {"weights", "optimizer state", "activations"} <= {live["kind"] for live in found["live"]}
 
@@ -158,14 +158,14 @@ def test_a_loop_that_resumes_and_rotates_checkpoints_leaves_them_as_they_were(re
     """
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], cwd=project, check=True)
     assert (project / "out/step-0/model.pt").stat().st_size > MIB
-    assert rehearse(script, "--protect", protection)["steps"] == 3
+    assert rehearse(script, "--protect", protection)["steps"] >= 3
 
 
 def test_a_trainer_that_resumes_and_keeps_one_checkpoint_leaves_it_as_it_was(rehearse, project):
     on_cpu = {**os.environ, "CUDA_VISIBLE_DEVICES": ""}
     subprocess.run([sys.executable, "-c", textwrap.dedent(TRAINER), "2", "1"], cwd=project, env=on_cpu, check=True)
     assert (project / "out/checkpoint-1/optimizer.pt").is_file()
-    assert rehearse(TRAINER, arguments=["2", "1000"])["steps"] == 3
+    assert rehearse(TRAINER, arguments=["2", "1000"])["steps"] >= 3
 
 
 def test_the_card_is_the_chosen_one_and_masks_keep_their_values(rehearse, tmp_path):
@@ -268,7 +268,7 @@ LOOP = """
     [("0", "0", ["never stepped"]), ("1", "0", ["Only one step"]), ("9", "1", ["4.0 MiB more"]), ("9", "0", [])],
 )
 def test_signs_that_a_whole_run_needs_more_get_a_note(rehearse, steps, keeps, words):
-    notes = rehearse(LOOP, arguments=[steps, "1024", keeps], status=3 if steps == "0" else 0)["notes"]
+    notes = rehearse(LOOP, "--steps", "3", arguments=[steps, "1024", keeps], status=3 if steps == "0" else 0)["notes"]
     assert len(notes) == len(words) and all(word in note for word, note in zip(words, notes))
 
 
@@ -348,8 +348,8 @@ def test_a_search_finds_the_batch_for_a_card_that_is_not_there(memfit, project):
     command = [memfit, "search", "--rehearse", "--gpu", "h100", "--json", "--no-cache", "--", sys.executable]
     found = json.loads(subprocess.check_output([*command, "job.py", "{batch}"], cwd=project))
     outcomes = {trial["batch"]: trial["outcome"] for trial in found["trials"]}
-    assert outcomes[found["batch"]] == "fits" != outcomes[found["batch"] + 1]
-    assert 0.45 < found["batch"] * 16 * MIB / found["gpu_budget_bytes"] < 1
+    assert outcomes[found["batch"]] == "fits" and len(outcomes) <= 3
+    assert 0.99 < found["batch"] * 16 * MIB / found["gpu_budget_bytes"] < 1
     assert os.listdir(project) == ["job.py"]
 
 

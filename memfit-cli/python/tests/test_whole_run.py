@@ -153,6 +153,17 @@ def test_a_queue_that_fills_up_is_no_leak_and_a_counted_validation_stays_whole(r
     assert (peaks(found)["training"], peaks(found)["validation"], found["not_reached"]) == (2, 7, [])
 
 
+def test_a_loop_that_only_loads_is_left_whole(rehearse):
+    script = """
+        import torch
+        weights = [torch.empty(8 << 30, dtype=torch.uint8, device="cuda")]
+        for layer in range(3000):
+            weights.append(torch.empty(GIB if layer == 2000 else 512, dtype=torch.uint8, device="cuda"))
+    """
+    found = rehearse(script.replace("GIB", str(GIB)))
+    assert not found["skipped_ahead"] and found["peak_allocated_bytes"] == 9 * GIB + 2999 * 512
+
+
 PADDED = """
     import random, time
     random.seed(0)

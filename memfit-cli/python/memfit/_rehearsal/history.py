@@ -55,6 +55,7 @@ class History:
         live: dict[int, Block] = {}
         of_this_backward: set[Block] = set()
         later_marks, later_owners, mark, number = marks[::-1], owners[::-1], marks[0], 0
+        frees = 0
 
         def catch_up() -> None:
             nonlocal mark
@@ -62,7 +63,10 @@ class History:
                 for address, owner in later_owners.pop().by_address.items():
                     if address in live:
                         live[address].kind, live[address].owner = owner
-            while later_marks and later_marks[-1].first_blocks[device] <= number:
+            while later_marks and (later_marks[-1].first_blocks[device], later_marks[-1].frees[device]) <= (
+                number,
+                frees,
+            ):
                 mark = later_marks.pop()
                 if mark.phase != "backward":
                     for block in of_this_backward:
@@ -79,12 +83,13 @@ class History:
                 self.actions.append(block)
                 if mark.phase == "backward":
                     of_this_backward.add(block)
-            elif event["action"] == "free_completed" and event["addr"] in live:
+            elif event["action"] == "free_requested" and event["addr"] in live:
                 # A fused step allocates nothing, so gradients may be freed before any request follows their pass.
                 catch_up()
-                block = live.pop(event["addr"])
-                self.actions.append(block)
-                of_this_backward.discard(block)
+                of_this_backward.discard(live[event["addr"]])
+                frees += 1
+            elif event["action"] == "free_completed" and event["addr"] in live:
+                self.actions.append(live.pop(event["addr"]))
             elif event["action"] in ("segment_free", "segment_unmap") and self.actions[-1:] != [None]:
                 self.actions.append(None)
             self.is_expandable |= event["action"] == "segment_map"

@@ -30,6 +30,8 @@ class Mark(NamedTuple):
     line: str | None
     is_longest: bool = False
     has_gradients: bool = True
+    # Each card's count of frees.
+    frees: tuple[int, ...] = (0,) * settings.GPUS
 
 
 class Owners(NamedTuple):
@@ -122,8 +124,10 @@ class Timeline:
         place, line = notes.user_line(frames) or "an unknown line", notes.own_line(frames)
         step = self.training.steps + round(course.skipped_steps) + 1
         is_longest = course.is_on_longest_batch and self._activity == TRAINING
+        counts = [stats["allocation"]["all"] for stats in memory_stats()]
+        blocks, frees = (tuple(count[name] for count in counts) for name in ("allocated", "freed"))
         self.marks.append(
-            Mark(first_blocks(), phase, part, step, self._turn, place, line, is_longest, self._has_gradients)
+            Mark(blocks, phase, part, step, self._turn, place, line, is_longest, self._has_gradients, frees)
         )
 
     def _as_saving(self, save: Any) -> Any:

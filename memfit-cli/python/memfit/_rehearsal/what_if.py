@@ -115,10 +115,11 @@ def margin(history: History, sample: Sample, room: float | None) -> dict[str, An
             longest, floor = max(longest, level), min(floor, level)
         else:
             ordinary = max(ordinary, level)
-    varies = longest - floor
-    if ordinary and sample.ratio > 1.1:
+    # All of a pass is taken to grow, unless shorter batches show how much of it does.
+    varies = max(longest, ordinary) - floor
+    if 0 < ordinary <= longest and sample.ratio > 1.1:
         varies = min(varies, (longest - ordinary) / (1 - sample.ratio**-2))
-    times = math.sqrt(max(1 + (room - longest) / varies, 0)) if room is not None and varies > 0 else None
+    times = math.sqrt(max(1 + (room - max(longest, ordinary)) / varies, 0)) if room is not None and varies > 0 else None
     return {"unit": sample.unit, "seen": sample.seen, "total": sample.total, "longest": sample.length, "margin": times}
 
 

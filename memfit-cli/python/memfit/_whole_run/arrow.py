@@ -6,7 +6,7 @@ import sys
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Iterable
+    from typing import Any, Iterable, Sequence
 
 
 def lengths(dataset: Any) -> Any:
@@ -41,9 +41,9 @@ def vary(lengths: Any) -> bool:
     return bool((lengths.max(axis=1) != lengths.min(axis=1)).any())
 
 
-def any_mix(lengths: Any, indices: list[int], count: int) -> list[int]:
+def any_mix(lengths: Any, indices: Sequence[int], count: int) -> list[int]:
     """The longest row of each column, and then the largest rows."""
-    among = lengths[:, indices]
+    among = lengths if isinstance(indices, range) else lengths[:, indices]
     largest = (-among.sum(axis=0)).argsort()[:count]
     ranked = dict.fromkeys([largest[0], *among.argmax(axis=1), *largest])
     return [indices[place] for place in ranked][:count]

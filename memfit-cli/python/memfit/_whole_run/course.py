@@ -50,6 +50,8 @@ samples: list[Sample] = []
 # The ranks that the script singles out by number.
 named_ranks: set[int] = set()
 
+_model_calls = 0
+_model_hooks: list[Any] = []
 _main_thread = _thread.get_ident()
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 _OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -105,6 +107,24 @@ def step() -> int:
 def has_failed() -> bool:
     """Whether the script has ended in an error."""
     return hasattr(sys, "last_value") or exit_code not in (None, 0)
+
+
+def watch_for_a_model() -> int:
+    """A number that rises when a module is next called. A hook that stayed would get in torch.compile's way."""
+
+    def count(*_: object) -> None:
+        global _model_calls
+        _model_calls += 1
+        while _model_hooks:
+            _model_hooks.pop().remove()
+
+    if not _model_hooks:
+        _model_hooks.append(torch.nn.modules.module.register_module_forward_pre_hook(count))
+    return _model_calls
+
+
+def has_called_a_model(since: int) -> bool:
+    return _model_calls > since
 
 
 def give_up(what: str) -> NoReturn:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import heapq
 import itertools
+import math
 from collections import Counter
 from time import monotonic
 
@@ -12,13 +13,14 @@ from . import arrow, course, sizes
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, Iterator
+    from typing import Any, Callable, Iterator, Sequence
 
     from .loops import Loop
 
 # How long to look while all samples are alike, and once they are not.
 ALIKE_SECONDS, VARIED_SECONDS = 1.0, 8.0
 SAMPLES_AT_ONCE = 16
+GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 # A field with less than this share of a sample, such as its boxes beside an image, does not size the job.
 LEAST_SHARE = 0.1
 
@@ -182,29 +184,32 @@ def _largest_samples(iterator: Any, survey: _Survey) -> Any:
         return _fetch(dataset, chosen)
     if not count:
         return survey.largest((_fetch(dataset, batch) for batch in _one_pass(sampler)), lambda batch: batch)
-    groups = (indices[start : start + SAMPLES_AT_ONCE] for start in range(0, len(indices), SAMPLES_AT_ONCE))
+    # Data is often stored by length or by source, so each group is spread over all of it.
+    stride = -(-len(indices) // SAMPLES_AT_ONCE)
+    groups = (list(indices[start::stride]) for start in _spread(stride))
     samples = survey.any_mix((_fetch(dataset, group) for group in groups), count)
     # Time may have run out before there were enough for a batch.
     return list(itertools.islice(itertools.cycle(samples), min(count, len(indices))))
 
 
-def _shuffled(dataset: Any, samplers: list[Any]) -> tuple[int, list[int]]:
-    """The batch size and the samples, in a random order, if any samples can meet in a batch. Otherwise 0."""
+def _shuffled(dataset: Any, samplers: list[Any]) -> tuple[int, Sequence[int]]:
+    """The batch size and the samples, if any samples can meet in a batch. Otherwise 0."""
     data = course.torch.utils.data
     batcher = next((it for it in samplers if type(it).__iter__ is data.BatchSampler.__iter__), None)
     inner = samplers[-1]
     if batcher is None:
         return 0, []
     if isinstance(inner, data.SubsetRandomSampler):
-        indices = [int(index) for index in inner.indices]
-    elif isinstance(inner, (data.RandomSampler, data.WeightedRandomSampler)) or getattr(inner, "shuffle", None) is True:
-        indices = list(range(len(dataset)))
-    else:
-        return 0, []
-    import random
+        return batcher.batch_size, [int(index) for index in inner.indices]
+    if isinstance(inner, (data.RandomSampler, data.WeightedRandomSampler)) or getattr(inner, "shuffle", None) is True:
+        return batcher.batch_size, range(len(dataset))
+    return 0, []
 
-    random.Random(0).shuffle(indices)  # Data is often stored by length or by source.
-    return batcher.batch_size, indices
+
+def _spread(count: int) -> Iterator[int]:
+    """Each number below `count` once, in an order of which any beginning covers the whole range."""
+    step = next(step for step in itertools.count(round(count / GOLDEN_RATIO)) if math.gcd(step, count) == 1)
+    return (number * step % count for number in range(count))
 
 
 def _one_pass(sampler: Any) -> Iterator[Any]:

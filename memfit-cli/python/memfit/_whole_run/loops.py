@@ -46,7 +46,9 @@ class Site:
         self.has_work = False
         self.trains = False
         self.only_accumulates = False
-        self.keeps_tensors = False
+        self.runs_a_model = False
+        # None until enough rounds of one pass have been seen.
+        self.keeps_tensors: bool | None = None
         self.was_cut = False
         self.has_run_on = False
         # By a round's number of requests, how often they have come to each sum of bytes.
@@ -163,10 +165,13 @@ class Loop:
         self._readings = [*self._readings[-FEWEST_ROUNDS:], now]
         self._indices = [*self._indices[-FEWEST_ROUNDS:], self.index]
         self._rounds += 1
+        if len(self._readings) >= FEWEST_ROUNDS:
+            self.site.keeps_tensors = self.site.keeps_tensors or self._grows()
         return True
 
     def _go_through(self) -> Iterator[None]:
         """Each `yield` lets the loop run one more round."""
+        yield from self._until_it_runs_a_model()
         yield from self._until_rounds_repeat()
         while self._is_inside_a_model() or self._is_nearly_done() or self._must_stay_whole():
             yield
@@ -188,6 +193,7 @@ class Loop:
 
     def _in_lockstep(self) -> Iterator[None]:
         """Real ranks wait for each other, so each must run as many rounds, whatever its clock or its data say."""
+        yield from self._until_it_runs_a_model()
         has_no_end = self.length == math.inf and not (self.site.trains or self.feeds)
         while self._rounds < FEWEST_ROUNDS or has_no_end or self._is_inside_a_model() or self._must_stay_whole():
             yield
@@ -198,6 +204,14 @@ class Loop:
         for recurs in (False, True) if not self.site.passes else ():
             self._bring_forward(recurs)
             yield from [None] * ROUNDS_AFTER_A_CHANGE
+
+    def _until_it_runs_a_model(self) -> Iterator[None]:
+        """A loop that loads weights or data must do all of that."""
+        if not (self.site.runs_a_model or self.site.trains or self.site.only_accumulates):
+            since = course.watch_for_a_model()
+            while not course.has_called_a_model(since):
+                yield
+            self.site.runs_a_model = True
 
     def _until_rounds_repeat(self) -> Iterator[None]:
         start = self._readings[-1]
@@ -217,7 +231,7 @@ class Loop:
         if (
             site.passes > 0
             and is_known
-            and not site.keeps_tensors
+            and site.keeps_tensors is False
             and now.live_blocks <= before.live_blocks + FEW_BLOCKS
         ):
             return True
@@ -245,6 +259,9 @@ class Loop:
         return frame is not None or course.training.is_stepping
 
     def _is_nearly_done(self) -> bool:
+        # Each epoch would have that little left.
+        if self.site.trains and self.site.passes > 0:
+            return False
         before, now = self._readings[-2:]
         rounds: float | None = self._rounds_left()
         if rounds is None:  # Such a loop may be short, and must then not be cut for nothing.
@@ -261,7 +278,6 @@ class Loop:
         start = self._readings[-1]
         while len(self._readings) <= FEWEST_ROUNDS and self._gains()[-1] > 0:
             yield
-        self.site.keeps_tensors |= self._grows()
         while self._grows() and not self.site.has_run_on:
             now = self._readings[-1]
             rounds = self._rounds_left()

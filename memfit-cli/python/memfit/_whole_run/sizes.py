@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import math
+from collections import UserDict
 
 from . import course
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any
+    from typing import Any, Iterable, Iterator
 
     # The length of each axis, by the path to its field and its number.
     Sizes = dict[tuple[Any, ...], int]
@@ -17,13 +18,13 @@ if TYPE_CHECKING:
 TOTAL = ("total",)
 # A longer list holds things of one kind, and not fields.
 MOST_FIELDS = 8
-MOST_PARTS, MOST_DEPTH = 512, 5
+MOST_PARTS, MOST_DEPTH = 4096, 5
 
 
 def of(value: Any, are_numbers_sizes: bool = False) -> Sizes:
     found: Sizes = {}
     with course.torch._C.DisableTorchFunction():
-        found[TOTAL] = _measure(value, (), found, are_numbers_sizes)
+        found[TOTAL] = _measure(value, (), found, are_numbers_sizes, iter(range(MOST_PARTS)))
     return found
 
 
@@ -34,27 +35,26 @@ def raise_to(largest: Sizes, sizes: Sizes) -> bool:
     return bool(larger)
 
 
-def _measure(value: Any, path: tuple[Any, ...], found: Sizes, are_numbers_sizes: bool) -> int:
+def _measure(value: Any, path: tuple[Any, ...], found: Sizes, are_numbers_sizes: bool, visits: Iterator[int]) -> int:
     shape = _shape(value, are_numbers_sizes)
     if shape is not None:
         for axis, length in enumerate(shape):
             found[(*path, axis)] = max(found.get((*path, axis), 0), length)
         return math.prod(shape)
-    if len(path) >= MOST_DEPTH:
+    fields: Iterable[tuple[Any, Any]] = ()
+    if len(path) >= MOST_DEPTH or callable(value):
         return 0
-    if isinstance(value, (list, tuple)):
-        if len(value) <= MOST_FIELDS and (isinstance(value, tuple) or not path):
-            fields: Any = enumerate(value)
-        else:
-            found[(*path, 0)] = max(found.get((*path, 0), 0), len(value))
-            fields = (("*", part) for part in value[:MOST_PARTS])
-    elif callable(getattr(value, "items", None)) and not isinstance(value, (type, course.torch.nn.Module)):
-        fields = list(value.items())[:MOST_PARTS]
-    elif callable(getattr(type(value), "to_dict", None)) and hasattr(value, "num_nodes"):  # A graph of PyG's.
-        fields = value.to_dict().items()
+    if isinstance(value, (list, tuple)) and len(value) <= MOST_FIELDS and (isinstance(value, tuple) or not path):
+        fields = enumerate(value)
+    elif isinstance(value, (list, tuple)):
+        found[(*path, 0)] = max(found.get((*path, 0), 0), len(value))
+        fields = (("*", part) for part in value)
+    elif isinstance(value, (dict, UserDict)):
+        fields = value.items()
     else:
-        fields = [] if callable(value) else getattr(value, "__dict__", {}).items()
-    return sum(_measure(part, (*path, name), found, are_numbers_sizes) for name, part in fields)
+        fields = getattr(value, "__dict__", {}).items()
+    parts = zip(visits, fields)
+    return sum(_measure(part, (*path, name), found, are_numbers_sizes, visits) for _, (name, part) in parts)
 
 
 def _shape(value: Any, are_numbers_sizes: bool) -> tuple[int, ...] | None:
@@ -65,9 +65,9 @@ def _shape(value: Any, are_numbers_sizes: bool) -> tuple[int, ...] | None:
         return (len(value),)
     if isinstance(value, list) and value and isinstance(value[0], (int, float)):
         return (len(value),)
+    if hasattr(type(value), "getbands"):  # An image of PIL's.
+        return tuple(value.size)
     try:
-        # PIL calls it size.
-        shape = value.size if hasattr(value, "getbands") else value.shape
-        return tuple(map(int, shape))
-    except Exception:
-        return None
+        return tuple(map(int, value.shape)) if hasattr(type(value), "shape") else None
+    except Exception:  # Such as a nested tensor.
+        return ()

@@ -81,7 +81,7 @@ class _Paced:
         item = next(self._items)
         if pulled is not None:
             self._leave_it_to(pulled)
-        elif loop and self._has_items and not self._range and (self._site.has_work or loop.index < 2):
+        elif loop and self._has_items and not self._range and self._site.has_work:
             sizes.raise_to(self._largest, sizes.of(item, self._are_numbers_sizes))
         self._given_at = monotonic()
         return item
