@@ -107,7 +107,7 @@ def test_a_pipelines_device_map(rehearse, models, offloads_nothing):
         pipe = diffusers.DiffusionPipeline.from_pretrained(
             "{models}/pipeline", device_map="balanced", max_memory={{0: 45 << 20}}, torch_dtype=torch.float32)
         models = (pipe.unet, pipe.text_encoder, pipe.vae)
-        away = sum(4 * model.num_parameters() for model in models if model.device.type == "cpu")
+        away = sum(4 * model.num_parameters() for model in models if not next(model.parameters()).is_cuda)
         assert bool(away) != {offloads_nothing} and abs(device_maps.offloaded_bytes() - away) < 1 << 12
     """
     rehearse(script, env={"MEMFIT_REHEARSAL_OFFLOADS_NOTHING": "1"} if offloads_nothing else {})

@@ -21,6 +21,8 @@ from .memory import has_mark, tensors_in, torch
 WEIGHTS, STATE, FILES, PINNED, OTHER = "weights", "optimizer state", "loaded files", "pinned buffers", "other tensors"
 # Where the null GPU maps its memory and the pinned buffers (`null-cuda/memory.rs`). Linux maps nothing there by itself.
 NULL_GPU = range(0x1000_0000_0000, 0x5000_0000_0000)
+# Asking which pages are resident takes a byte for each.
+BYTES_AT_ONCE = 1 << 30
 
 _libc = ctypes.CDLL(None)
 _libc.mincore.argtypes = (ctypes.c_size_t, ctypes.c_size_t, ctypes.c_char_p)
@@ -38,10 +40,13 @@ class _Entry:
         """A file's pages and the null GPU's are left out of the process's resident memory, so they are here too."""
         if self.is_mapped or self.kind == PINNED:
             return 0
-        offset = self.address % mmap.PAGESIZE
-        flags = ctypes.create_string_buffer(-(-(offset + self.size) // mmap.PAGESIZE))
-        _libc.mincore(self.address - offset, offset + self.size, flags)
-        return int(min(flags.raw.count(1) * mmap.PAGESIZE, self.size))
+        end, pages = self.address + self.size, 0
+        for start in range(self.address - self.address % mmap.PAGESIZE, end, BYTES_AT_ONCE):
+            size = min(end - start, BYTES_AT_ONCE)
+            flags = ctypes.create_string_buffer(-(-size // mmap.PAGESIZE))
+            _libc.mincore(start, size, flags)
+            pages += flags.raw.count(1)
+        return int(min(pages * mmap.PAGESIZE, self.size))
 
 
 lock = threading.RLock()
