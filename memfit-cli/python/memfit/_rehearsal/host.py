@@ -17,8 +17,8 @@ from .. import _channel
 from . import device_maps, host_tensors, host_workers
 from .memory import torch
 
-# What the allocator's history takes for an allocation: 770 bytes, and 19 for each Python frame. A forward pass has a few
-# dozen frames, and a backward pass none.
+# What the allocator's history takes for an allocation: 770 bytes, and 19 for each Python frame. A forward pass has a
+# few dozen frames, and a backward pass none.
 HISTORY_BYTES = 1024
 POLL_SECONDS = 0.1
 # A poll walks page tables, which takes a while in a large job. It gets at most this share of the time.
