@@ -37,7 +37,8 @@ def test_the_shared_cases(rehearse, case):
 def test_a_history_too_long_to_replay_gives_an_upper_bound_and_says_so(rehearse):
     script = """
         import sys, torch
-        sys.modules["_memfit._rehearsal.replay"].MOST_ACTIONS = 1  # A truly long history would take minutes.
+        replay = sys.modules["_memfit._rehearsal.replay"]
+        replay.MOST_ACTIONS = replay.FEWEST_REPLAYS = 0  # A truly long history would take minutes.
         torch.empty(100 << 20, dtype=torch.uint8, device="cuda")
         torch.empty(200 << 20, dtype=torch.uint8, device="cuda")
     """

@@ -19,9 +19,10 @@ OUR_STREAMS = 1 << 40
 # As in the estimator's `required_bytes`: limits are tried 0.5% apart, and the need is found to within 0.1%.
 STRIDE = 200
 PRECISION = 1000
-# The search for the need replays no more actions than this. If it is cut short, the need is an upper bound,
-# which can be as high as the reserved peak.
-MOST_ACTIONS = 6_000_000
+# The search for the need replays about so many actions. A long history gets a few replays, with limits further apart.
+MOST_ACTIONS, FEWEST_REPLAYS = 6_000_000, 12
+# So many of them are kept for closing in on the first limit that fails.
+CLOSING_REPLAYS = 4
 # Nor does it go on for longer than this after the rehearsal's time is up.
 LATEST_SECONDS = 2
 NO_LIMIT = 1 << 62
@@ -111,16 +112,14 @@ def _need(history: History, play: Callable[[int], Run], bracket: Bracket) -> int
     """
     enough = bracket.enough
     too_little = max(bracket.too_little or 0, history.most_requested - 1)
-    replays_left = MOST_ACTIONS // len(history.actions)
+    replays_left = max(MOST_ACTIONS // len(history.actions), FEWEST_REPLAYS)
     while enough > too_little + 1 + enough // PRECISION:
         if replays_left == 0 or time.time() > (settings.DEADLINE or math.inf) + LATEST_SECONDS:
-            notes.note(
-                "It would take too long to work out exactly how much memory the script needs. "
-                f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
-            )
+            _admit(enough, too_little)
             break
+        stride = (enough - too_little) // max(replays_left - CLOSING_REPLAYS, 2)
+        limit = max(min(_one_stride_below(enough), enough - stride), (too_little + enough) // 2)
         replays_left -= 1
-        limit = max(_one_stride_below(enough), (too_little + enough) // 2)
         run = play(limit)
         if run.failed_block is None:
             enough = run.reserved
@@ -128,6 +127,14 @@ def _need(history: History, play: Callable[[int], Run], bracket: Bracket) -> int
             too_little = limit
     # By luck, a run can reserve less than a limit under which it fails. The need must not contradict the verdict.
     return max(enough, too_little + 1)
+
+
+def _admit(enough: int, too_little: int) -> None:
+    if too_little < _one_stride_below(enough):
+        notes.note(
+            "It would take too long to work out exactly how much memory the script needs. "
+            f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
+        )
 
 
 def _play(history: History, limit: int, reset_peaks: Callable[[int], None]) -> Run:
