@@ -13,13 +13,21 @@ pub(super) fn steps(given: Option<u64>, protection: &protection::Options) -> Opt
     given.or((protection.protection == Some(Protection::None)).then_some(FIRST_STEPS))
 }
 
-/// What tells the Python hook. With `keeps_passes_whole`, only loops that train are shortened.
-pub(super) fn variables(steps: Option<u64>, keeps_passes_whole: bool) -> Variables {
-    let whole_run = match steps {
-        Some(_) => "",
-        None if keeps_passes_whole => "whole-passes",
-        None => "1",
-    };
+/// What is left unskipped, after a script has failed on it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Caution {
+    /// Only loops that train are shortened.
+    pub(super) whole_passes: bool,
+    /// No threshold of a counter is brought forward.
+    pub(super) no_milestones: bool,
+}
+
+/// What tells the Python hook.
+pub(super) fn variables(steps: Option<u64>, caution: Caution) -> Variables {
+    let words =
+        [(true, "skip"), (caution.whole_passes, "whole-passes"), (caution.no_milestones, "no-milestones")];
+    let words: Vec<_> =
+        words.iter().filter(|(holds, _)| *holds && steps.is_none()).map(|&(_, word)| word).collect();
     let steps = steps.map(|steps| steps.to_string()).unwrap_or_default();
-    vec![("MEMFIT_STEPS", steps.into()), ("MEMFIT_WHOLE_RUN", whole_run.into())]
+    vec![("MEMFIT_STEPS", steps.into()), ("MEMFIT_WHOLE_RUN", words.join(",").into())]
 }

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, Callable, Iterator, NamedTuple
+from typing import Callable, Iterator, NamedTuple
 
-from . import modules, notes
+from . import tape
 from .timeline import Mark, Owners
 
 # PyTorch's allocator rounds each request up to this.
 GRAIN = 512
+KINDS = {"load": "weights", "forward": "activations"}
 
 
 class Origin(NamedTuple):
@@ -20,34 +21,28 @@ class Origin(NamedTuple):
 
 
 class Block:
-    __slots__ = ("number", "size", "stream", "mark", "kind", "owner", "frames", "_origin")
+    __slots__ = ("number", "size", "stream", "mark", "stack", "kind", "owner")
 
-    def __init__(self, number: int, size: int, stream: int, mark: Mark, frames: list[dict[str, Any]]) -> None:
-        self.number, self.size, self.stream, self.mark, self.frames = number, size, stream, mark, frames
-        self.kind = {"load": "weights", "forward": "activations"}.get(mark.phase, "temporaries")
+    def __init__(self, number: int, size: int, stream: int, mark: Mark, stack: tape.Stack) -> None:
+        self.number, self.size, self.stream, self.mark, self.stack = number, size, stream, mark, stack
+        self.kind = KINDS.get(mark.phase, "temporaries")
         self.owner: str | None = None
-        self._origin: Origin | None = None
 
     def like(self, size: int, number: int) -> Block:
         """Another from the same line."""
-        other = Block(number, size, self.stream, self.mark, self.frames)
+        other = Block(number, size, self.stream, self.mark, self.stack)
         other.kind, other.owner = self.kind, self.owner
         return other
 
     @property
     def origin(self) -> Origin:
         """Autograd's thread has no Python stack, so its caller stands in."""
-        if self._origin is None:
-            lines = [(frame["filename"], frame["line"]) for frame in self.frames]
-            names = (frame["name"] for frame in self.frames if frame["name"].startswith(modules.PREFIX))
-            module = self.owner or next((name[len(modules.PREFIX) : -1] for name in names), None)
-            mark = self.mark
-            self._origin = Origin(notes.user_line(lines) or mark.place, notes.own_line(lines) or mark.line, module)
-        return self._origin
+        stack, mark = self.stack, self.mark
+        return Origin(stack.place or mark.place, stack.line or mark.line, self.owner or stack.module)
 
 
 class History:
-    def __init__(self, events: list[dict[str, Any]], device: int, marks: list[Mark], owners: list[Owners]) -> None:
+    def __init__(self, recorded: tape.Tape, device: int, marks: list[Mark], owners: list[Owners]) -> None:
         self.device, self.marks = device, marks
         # Each block stands where it is taken and again where it is freed. None is `empty_cache`.
         self.actions: list[Block | None] = []
@@ -73,26 +68,25 @@ class History:
                         block.kind = "gradients"
                     of_this_backward.clear()
 
-        for event in events:
-            if event["action"] == "alloc":
+        for action, address, size, stream, stack in recorded.events(device):
+            if action == tape.ALLOCATE:
                 catch_up()
-                block = live[event["addr"]] = Block(
-                    number, event["size"], event["stream"], mark, event.get("frames", [])
-                )
+                block = live[address] = Block(number, size, stream, mark, stack)
                 number += 1
                 self.actions.append(block)
                 if mark.phase == "backward":
                     of_this_backward.add(block)
-            elif event["action"] == "free_requested" and event["addr"] in live:
+            elif action == tape.FREE_REQUESTED and address in live:
                 # A fused step allocates nothing, so gradients may be freed before any request follows their pass.
                 catch_up()
-                of_this_backward.discard(live[event["addr"]])
+                of_this_backward.discard(live[address])
                 frees += 1
-            elif event["action"] == "free_completed" and event["addr"] in live:
-                self.actions.append(live.pop(event["addr"]))
-            elif event["action"] in ("segment_free", "segment_unmap") and self.actions[-1:] != [None]:
+            elif action == tape.FREE and address in live:
+                self.actions.append(live.pop(address))
+            elif action == tape.RELEASE_SEGMENT and self.actions[-1:] != [None]:
                 self.actions.append(None)
-            self.is_expandable |= event["action"] == "segment_map"
+            elif action == tape.MAP_PAGES:
+                self.is_expandable = True
         catch_up()
         self.most_requested = self.peak()[0]
 

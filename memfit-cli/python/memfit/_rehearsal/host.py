@@ -11,7 +11,7 @@ import contextlib
 import os
 import signal
 import time
-from typing import Any
+from typing import Any, Iterator
 
 from .. import _channel
 from . import device_maps, host_tensors, host_workers
@@ -32,6 +32,8 @@ class _Watch:
         # The latest readings.
         self._rest = self._shared = self._own = 0
         self._pinned = 0
+        # The allocations that have left PyTorch's record, the most that it has held, and the RAM that they take now.
+        self.moved = self.longest_history = self.moved_bytes = 0
         self._children = host_workers.Children()
 
     def start(self) -> None:
@@ -58,7 +60,8 @@ class _Watch:
     def poll(self) -> None:
         allocations, self._pinned = _allocator_readings()
         self._children = host_workers.measure()
-        self._own = allocations * HISTORY_BYTES + (host_workers.null_gpu_bytes("self") or 0)
+        history = max(allocations - self.moved, self.longest_history)
+        self._own = history * HISTORY_BYTES + self.moved_bytes + (host_workers.null_gpu_bytes("self") or 0)
         self._look()
 
     def on_growth(self) -> None:
@@ -111,6 +114,23 @@ def install() -> None:
     host_workers.install()
     _watch.start()
     torch.cuda._lazy_call(_watch.start)  # A fork has lost the thread, and needs one only if it starts CUDA.
+
+
+@contextlib.contextmanager
+def own_work(history: int) -> Iterator[None]:
+    """memfit moves so many allocations out of PyTorch's record. The RAM that this takes is not the job's."""
+
+    def resident() -> int:
+        return host_workers.kib_fields("/proc/self/status").get("RssAnon", 0)
+
+    with _channel.lock:
+        before = resident()
+        yield
+        _watch.moved += history
+        _watch.longest_history = max(_watch.longest_history, history)
+        _watch.moved_bytes += resident() - before
+        with contextlib.suppress(OSError, KeyError):
+            _watch.poll()
 
 
 def report() -> dict[str, Any]:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from typing import Iterable, Iterator, NoReturn
 
 MOST_PLACES = 3
+OURS = os.path.dirname(_channel.__file__) + os.sep
 
 _places: dict[str, list[str]] = {}
 
@@ -55,14 +56,13 @@ def publish(name: str, content: bytes) -> None:
 def hide_our_frames() -> None:
     """A traceback of the script's should read as it would without memfit."""
     show = sys.excepthook
-    ours = os.path.dirname(_channel.__file__) + os.sep
 
     def show_without_ours(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
         from traceback import walk_tb
 
         link = trace
         while link and link.tb_next:
-            if link.tb_next.tb_frame.f_code.co_filename.startswith(ours):
+            if link.tb_next.tb_frame.f_code.co_filename.startswith(OURS):
                 link.tb_next = link.tb_next.tb_next
             else:
                 link = link.tb_next

@@ -4,39 +4,39 @@ from __future__ import annotations
 
 import _thread
 import atexit
+import contextlib
 import json
 import os
-import pickle
 import signal
 import sys
 import time
 
 from .. import _channel, _frameworks, _whole_run
 from .._whole_run import course
-from . import breakdown, caps, company, growth, guesses, host, notes, ranks, replay, runtime, settings, what_if
+from . import breakdown, caps, company, growth, guesses, host, notes, ranks, replay, runtime, settings, tape, what_if
 from .history import History
 from .memory import torch
 from .timeline import Timeline, memory_stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import Any, Iterator, NoReturn
 
-# The history takes some 2 KiB of host memory for each.
-MOST_ALLOCATIONS = 1_000_000
+# Judging so many takes a minute or two. For a snapshot, they all stay in PyTorch's larger record.
+MOST_ALLOCATIONS = 500_000 if settings.WANTS_SNAPSHOT else 2_000_000
 # A step that keeps a smaller share of what is live is not worth a note.
 LEAST_GROWTH = 0.01
 # No script has a use for this one.
 TIME_IS_UP = signal.SIGRTMAX - 7
 
 # PyTorch's and Python's own functions, which the script no longer reaches.
-_record_history = torch.cuda.memory._record_memory_history
 _reset_peaks = torch._C._cuda_resetPeakMemoryStats
 _exit = os._exit
 
 
 class Recorder:
     def __init__(self) -> None:
+        self._tape = tape.Tape()
         self._timeline = Timeline()
         self._training = self._timeline.training
         # The live bytes after each step.
@@ -66,15 +66,21 @@ class Recorder:
             signal.signal(TIME_IS_UP, lambda *_: self._end("timeout"))
 
     def check_length(self) -> None:
-        """A script that never steps may run for ever."""
-        if sum(stats["allocation"]["all"]["allocated"] for stats in memory_stats()) > MOST_ALLOCATIONS:
+        """Keeps the record small, and ends a script that would run for ever."""
+        if not course.is_main_thread() or self._training.is_in_backward or self._has_reported:
+            return
+        allocations = sum(stats["allocation"]["all"]["allocated"] for stats in memory_stats())
+        if allocations - self._tape.allocations > tape.PIECE and not settings.WANTS_SNAPSHOT:
+            with _no_timeout(), host.own_work(history=allocations - self._tape.allocations):
+                self._tape.take_a_piece()
+        if allocations > MOST_ALLOCATIONS:
             course.not_reached.append(f"all that follows the first {MOST_ALLOCATIONS:,} allocations")
             self._end("length")
 
     def _begin(self) -> None:
         if torch.cuda.get_allocator_backend() != "native":
             notes.abort("only PyTorch's own allocator can be rehearsed; take `backend:` out of PYTORCH_CUDA_ALLOC_CONF")
-        _record_history("all", context="alloc", stacks="python")
+        self._tape.start()
         self._pid = os.getpid()
         company.join(uses_gpu=True)
         if settings.DEADLINE and signal.getsignal(TIME_IS_UP) != signal.SIG_DFL:
@@ -150,6 +156,7 @@ class Recorder:
             clues={
                 **guesses.report(),
                 "has_cut_a_pass": any(not skip.trains for skip in course.skips),
+                "has_passed_a_milestone": course.has_passed_a_milestone,
                 "has_idle_optimizer": has_idle_optimizer,
                 "has_process_group": ranks.has_started,
                 "named_ranks": [rank for rank in course.named_ranks if 0 <= rank < settings.GPUS],
@@ -160,11 +167,9 @@ class Recorder:
         notes.publish(f"{os.getpid()}.json", json.dumps(findings).encode())
 
     def _findings(self, device: int) -> dict[str, Any]:
-        snapshot = torch.cuda.memory._snapshot()
-        _record_history(None)
-        if settings.WANTS_SNAPSHOT:
-            notes.publish(f"{os.getpid()}.pickle", pickle.dumps(snapshot))
-        history = History(snapshot["device_traces"][device], device, self._timeline.finish(), self._timeline.owners)
+        if snapshot := self._tape.stop():
+            notes.publish(f"{os.getpid()}.pickle", snapshot)
+        history = History(self._tape, device, self._timeline.finish(), self._timeline.owners)
         growths = growth.carry(history, course.skips)
         is_as_played = not caps.drop_searches(history) and not growths
         limits = caps.limits(device)
@@ -209,6 +214,15 @@ class Recorder:
                 f"Each of the last two steps kept at least {gain / 2**20:,.1f} MiB more than the one before. "
                 "If that goes on, the card fills up. Leave out --steps to see whether it does."
             )
+
+
+@contextlib.contextmanager
+def _no_timeout() -> Iterator[None]:
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [TIME_IS_UP])
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _card(device: int) -> str:

@@ -36,7 +36,7 @@ def _follows_the_batch(history: History) -> Callable[[Block], bool]:
 
 
 def _is_from_autocast_or_backward(block: Block) -> bool:
-    return block.mark.phase == "backward" or (bool(block.frames) and "torch/nn/modules" in block.frames[0]["filename"])
+    return block.mark.phase == "backward" or "torch/nn/modules" in block.stack.innermost[0]
 
 
 def advice(history: History, room: float | None, batch: int | None) -> list[dict[str, Any]]:
@@ -68,7 +68,7 @@ def advice(history: History, room: float | None, batch: int | None) -> list[dict
         again = {
             block.origin.module
             for block in history.actions
-            if block and block.mark.phase == "backward" and block.frames
+            if block and block.mark.phase == "backward" and block.stack.module
         }
         layers = {block.origin.module for block in live if "*" in (block.origin.module or "")}
         if not again & layers:
@@ -129,8 +129,7 @@ def trace(history: History) -> dict[str, Any]:
     numbers = {block: number for number, block in enumerate(dict.fromkeys(filter(None, history.actions)))}
 
     def site(block: Block) -> int:
-        frame = block.frames[0] if block.frames else {}
-        return zlib.crc32(f"{block.mark.phase} {frame.get('filename')} {frame.get('line')}".encode())
+        return zlib.crc32(f"{block.mark.phase} {block.stack.innermost}".encode())
 
     return {
         "is_expandable": history.is_expandable,

@@ -29,6 +29,7 @@ def install() -> None:
     """Called as Python starts. Nothing is skipped until `begin`."""
     rewrite.install()
     after_import("transformers.trainer_callback", lambda module: _trainers().pace_trainer(module))
+    after_import("transformers.trainer", lambda module: _trainers().shorten_accumulation(module))
     for package in ("lightning.pytorch", "pytorch_lightning"):
         after_import(package, lambda module: _trainers().pace_lightning(module))
 

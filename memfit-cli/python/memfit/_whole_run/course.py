@@ -27,7 +27,9 @@ Sample = namedtuple("Sample", "trains unit seen total length ratio")
 
 IS_WANTED = bool(os.environ.get("MEMFIT_WHOLE_RUN"))
 # memfit asks for this after a script has failed on a pass that was cut short, as when it counts its predictions.
-KEEPS_PASSES_WHOLE = os.environ.get("MEMFIT_WHOLE_RUN") == "whole-passes"
+KEEPS_PASSES_WHOLE = "whole-passes" in os.environ.get("MEMFIT_WHOLE_RUN", "")
+# And for this after it has failed beyond a threshold that its counters had not really reached.
+PASSES_NO_MILESTONE = "no-milestones" in os.environ.get("MEMFIT_WHOLE_RUN", "")
 
 torch: Any = None
 training: Training

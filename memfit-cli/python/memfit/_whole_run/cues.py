@@ -20,13 +20,14 @@ _era = 0
 
 
 class Cue:
-    def __init__(self, compare: str, period: int | None, ends_a_loop: bool) -> None:
+    def __init__(self, place: str, compare: str, period: int | None, ends_a_loop: bool) -> None:
+        self.place = place
         self.recurs = period is not None
         self._compare, self._period, self._ends_a_loop = compare, period, ends_a_loop
         self._is_ruled_out = False
         self._last: Any = None
         self._first = self._target = self._stride = 0
-        self._site: loops.Site | None = None
+        self._sites: list[loops.Site] = []
         self._starts_over = False
         self._counts_steps = True
         self._is_brought_forward = False
@@ -52,9 +53,11 @@ class Cue:
             return False
         if not self.recurs and max(self._last[:2]) > self._target:
             return False
-        iterations = loop.length if self._starts_over else loop.length_in_run
+        # Until it has run on into another pass, it may be the number of a batch within its epoch.
+        spans_passes = not self._starts_over and (len(self._sites) > 1 or loop.outer is None)
+        iterations = loop.length_in_run if spans_passes else loop.length
         reach = self._first + self._stride * (iterations - 1)
-        if self._counts_steps and not self._starts_over and loop.index > 0:
+        if self._counts_steps and spans_passes and loop.index > 0:
             # It may be read once in an epoch, and so rise by less than it really would.
             reach = max(reach, course.step() / loop.index * iterations)
         is_strict = self._compare in ("gt", "le") and self._last[1] == self._target
@@ -62,6 +65,10 @@ class Cue:
 
     def bring_forward(self) -> None:
         global _era
+        if not self.recurs and course.PASSES_NO_MILESTONE:
+            self._done_in_era = _era
+            course.not_reached.append(f"what changes at {self.place} once its counter is at {self._target:,}")
+            return
         if not self.recurs:
             _era += 1
             course.has_passed_a_milestone = True
@@ -88,14 +95,17 @@ class Cue:
             self._first = last[side]
         is_even, self._stride = rise == self._stride, rise
         loop = next((it for it, index in last[4] if it.index != index and it in loops.active), None)
-        if loop and not self._site and (is_even or self._counts_steps):
+        if loop and loop.site not in self._sites and (is_even or self._counts_steps):
             self._join(loop.site, value, bound)
 
     def _join(self, site: loops.Site, value: int, bound: int) -> None:
-        self._site = site
-        self._target = value + (bound - value) % self._period if self._period else bound
+        if not self._sites:
+            self._target = value + (bound - value) % self._period if self._period else bound
+        self._sites.append(site)
         if not self._ends_a_loop:
             site.cues.append(self)
+        elif self._starts_over and len(self._sites) > 1:
+            return
         elif bound > value and self._counts_steps:
             # It may also be a count of batches that ends each epoch, so it bounds only its own loop.
             site.most_steps = min(site.most_steps, bound)
@@ -106,10 +116,12 @@ class Cue:
 _cues: dict[Hashable, Cue] = {}
 
 
-def holds(key: Hashable, compare: str, left: Any, right: Any, period: Any = None, ends_a_loop: bool = False) -> Any:
-    """`left OP right`, or `left % period OP right`, unless it is a cue whose time has come."""
+def holds(
+    key: tuple[Any, ...], compare: str, left: Any, right: Any, period: Any = None, ends_a_loop: bool = False
+) -> Any:
+    """`left OP right`, or `left % period OP right`, unless it is a cue whose time has come. `key` starts with its place."""
     are_counts = type(left) is int and type(right) is int and (period is None or (type(period) is int and period > 0))
     if course.is_compiling() or not are_counts or not course.is_paced_here():
         return getattr(operator, compare)(left if period is None else left % period, right)
-    cue = _cues.get((key, period)) or _cues.setdefault((key, period), Cue(compare, period, ends_a_loop))
+    cue = _cues.get((key, period)) or _cues.setdefault((key, period), Cue(key[0], compare, period, ends_a_loop))
     return cue.outcome(left, right)

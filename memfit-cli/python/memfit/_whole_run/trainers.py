@@ -12,6 +12,10 @@ if TYPE_CHECKING:
     from typing import Any, Callable
 
 
+# The second pass is the first to find gradients there.
+PASSES_IN_A_SHORT_STEP = 2
+
+
 def _wrap(owner: Any, name: str) -> Callable[[Any], None]:
     """Replace a method with the decorated function, which gets the original first."""
 
@@ -31,6 +35,27 @@ def _steps_loop(owner: object, length: float | None) -> loops.Loop:
 
 def _epochs_loop(owner: object, length: float | None) -> loops.Loop:
     return loops.Loop(loops.site(("epochs", id(owner)), "the trainer's epochs"), length, counts_epochs=True)
+
+
+def shorten_accumulation(trainers: Any) -> None:
+    """Mirrors `Trainer.get_batch_samples` in transformers/trainer.py."""
+
+    @_wrap(trainers.Trainer, "get_batch_samples")
+    def get_batch_samples(original: Any, trainer: Any, *args: Any, **kwargs: Any) -> Any:
+        batches, count = original(trainer, *args, **kwargs)
+        steps = next((loop for loop in loops.active if loop.adopts_loaders), None)
+        # GRPO spreads what it has generated over a step's batches, and ranks must agree.
+        is_plain = not hasattr(trainer.args, "steps_per_generation") and not course.has_real_ranks()
+        is_short = steps and steps.site.keeps_tensors is False and is_plain
+        return (_First(batches) if is_short else batches), count
+
+
+class _First(list):  # type: ignore[type-arg]
+    """A step's first batches. The others stay on the card for as long as they would."""
+
+    def __init__(self, batches: list[Any]) -> None:
+        super().__init__(batches[:PASSES_IN_A_SHORT_STEP])
+        self._all = batches
 
 
 def pace_trainer(callbacks: Any) -> None:
@@ -82,7 +107,7 @@ class _TrainerRun:
             if (
                 strategy == "steps"
                 and every
-                and (cues.holds((id(self), name), "eq", state.global_step, 0, every) or is_end)
+                and (cues.holds(("the trainer", id(self), name), "eq", state.global_step, 0, every) or is_end)
             ):
                 setattr(control, flag, True)
         # The best model is chosen as it is saved, by the evaluation just before.

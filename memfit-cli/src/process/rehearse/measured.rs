@@ -80,6 +80,8 @@ pub(super) struct Clues {
     pub(super) sizes: Vec<String>,
     /// Whether a loop that does not train was cut short.
     pub(super) has_cut_a_pass: bool,
+    /// Whether a threshold of a counter was brought forward.
+    pub(super) has_passed_a_milestone: bool,
     pub(super) has_idle_optimizer: bool,
     pub(super) has_process_group: bool,
     /// The ranks that the script singles out by number.

@@ -101,9 +101,16 @@ impl<Run: FnMut(&Rehearsal, Duration) -> Result<Tracked>> Settler<'_, Run> {
             }
         }
 
-        let is_open = !has_ended_well(&tracked) && measured.verdict.runs();
-        if is_open && measured.clues.has_cut_a_pass {
-            self.variant.keeps_passes_whole = true;
+        // The script may have failed on what was skipped.
+        while !has_ended_well(&tracked) && measured.verdict.runs() {
+            let caution = &mut self.variant.caution;
+            if measured.clues.has_cut_a_pass && !caution.whole_passes {
+                caution.whole_passes = true;
+            } else if measured.clues.has_passed_a_milestone && !caution.no_milestones {
+                caution.no_milestones = true;
+            } else {
+                break;
+            }
             (tracked, measured) = self.again(self.variant, timeout).unwrap_or((tracked, measured));
         }
         Ok((tracked, Some(measured)))

@@ -11,7 +11,7 @@ use super::measured::Measured;
 use super::null_gpu::NullGpu;
 use super::processes;
 use crate::machine;
-use crate::process::extent;
+use crate::process::extent::{self, Caution};
 use crate::process::job::Variables;
 
 /// The variable that names the folder for the script's findings. The hook rehearses when it is set.
@@ -40,8 +40,7 @@ pub(crate) struct Setup {
 #[derive(Clone, Copy, Default)]
 pub(super) struct Variant {
     pub(super) rank: u16,
-    /// Only loops that train are shortened.
-    pub(super) keeps_passes_whole: bool,
+    pub(super) caution: Caution,
     /// A selection by computed values keeps little, and not everything.
     pub(super) selects_least: bool,
     /// An automatic device map finds room for all the weights.
@@ -68,7 +67,7 @@ impl Setup {
         let card = NullGpu { budget: &self.budget, count: self.gpus, is_limited: false };
         let mut variables = card.install(folder.path())?;
         variables.push((FOLDER, folder.path().into()));
-        variables.extend(extent::variables(self.steps, variant.keeps_passes_whole));
+        variables.extend(extent::variables(self.steps, variant.caution));
         let until_report = time_limit - (time_limit / 4).min(LONGEST_REPORT);
         let deadline = SystemTime::now().duration_since(UNIX_EPOCH)?.saturating_add(until_report);
         let mut set = |name, value: Option<String>| variables.extend(value.map(|value| (name, value.into())));

@@ -14,7 +14,7 @@ use super::budgets::Budgets;
 use super::options::Options;
 use super::symptoms;
 use super::tried::Tried;
-use crate::process::extent;
+use crate::process::extent::{self, Caution};
 use crate::process::job::{self, Tracked, Variables};
 use crate::process::protection::{Sandbox, Trial};
 use crate::process::rehearse::{self, Setup};
@@ -32,8 +32,8 @@ pub(super) struct Trials<'a> {
     rehearsals: Option<Setup>,
     /// `None` for the whole run.
     steps: Option<u64>,
-    /// Whether a real trial has failed after its first steps, so that the others validate in full.
-    keeps_passes_whole: Cell<bool>,
+    /// Whether a real trial has failed after its first steps, so that the others skip less.
+    is_cautious: Cell<bool>,
     pub(super) budgets: Budgets,
     pub(super) sandbox: Sandbox,
 }
@@ -56,15 +56,7 @@ impl<'a> Trials<'a> {
         let rehearsals = options.rehearsed_gpus.map(setup).transpose()?;
         let budgets = Budgets::new(options, rehearsals.as_ref().map_or(&options.budget, |it| &it.budget))?;
         let sandbox = Sandbox::new(&options.protection, options.command, warnings)?;
-        Ok(Self {
-            options,
-            command,
-            rehearsals,
-            steps,
-            keeps_passes_whole: Cell::default(),
-            budgets,
-            sandbox,
-        })
+        Ok(Self { options, command, rehearsals, steps, is_cautious: Cell::default(), budgets, sandbox })
     }
 
     pub(super) fn run(
@@ -76,24 +68,23 @@ impl<'a> Trials<'a> {
     ) -> Result<Tried> {
         let words = self.command.words(batch);
         let Some(setup) = &self.rehearsals else {
-            let mut run = |keeps_passes_whole| {
-                let variables = extent::variables(self.steps, keeps_passes_whole);
+            let mut run = |is_cautious| {
+                let variables = extent::variables(
+                    self.steps,
+                    Caution { whole_passes: is_cautious, no_milestones: is_cautious },
+                );
                 let time_limit = self.options.trial_time.unwrap_or(self.options.timeout);
                 let tracked =
                     self.sandbox.run(self.trial(&words, batch, variables, time_limit), &mut heartbeat)?;
                 anyhow::Ok((self.judge(batch, &tracked, inquiry, earlier), tracked.work.steps()))
             };
-            let (tried, steps) = run(self.keeps_passes_whole.get())?;
+            let (tried, steps) = run(self.is_cautious.get())?;
             // A script may count its predictions, and so fail on a validation that was cut short.
             let may_be_our_fault =
                 self.steps.is_none() && steps >= Some(extent::FIRST_STEPS) && !tried.timed_out;
             let tries_again =
                 tried.outcome == Verdict::Failed && may_be_our_fault && interruption().is_none();
-            return Ok(if tries_again && !self.keeps_passes_whole.replace(true) {
-                run(true)?.0
-            } else {
-                tried
-            });
+            return Ok(if tries_again && !self.is_cautious.replace(true) { run(true)?.0 } else { tried });
         };
         let attempt = rehearse::settle(setup, |rehearsal, time_limit| {
             let mut trial = self.trial(&words, batch, rehearsal.variables.clone(), time_limit);
