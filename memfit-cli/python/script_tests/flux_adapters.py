@@ -19,17 +19,17 @@ model = Flux2Transformer2DModel(
     num_layers=5, num_single_layers=20, num_attention_heads=24, joint_attention_dim=7680, guidance_embeds=False
 ).to(torch.bfloat16)
 model.enable_gradient_checkpointing()
-# The published loop adds the adapter before it moves the model. That matters if the base weights stay behind.
+# The published loop moves the model after it adds the adapter. Doing so before as well keeps the adapter's
+# initialization off the host, and takes more of the card only if the base weights are meant to stay behind.
 if not (config or {}).get("runtime_offload_base_weight"):
     model.cuda()
 if config:
     model = peft.get_peft_model(model, peft.PeftConfig.from_peft_type(**config))
-if (config or {}).get("runtime_offload_base_weight"):
-    model.cuda()
+model.cuda()
 optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
 torch.cuda.empty_cache()
 
-for _ in range(10):
+for step in range(1, 11):
     latents = torch.randn(2, 1024, 128, dtype=torch.bfloat16, device="cuda")
     optimizer.zero_grad()
     (prediction,) = model(
@@ -43,3 +43,5 @@ for _ in range(10):
     (prediction.float() - latents.float()).square().mean().backward()
     torch.nn.utils.clip_grad_norm_(model.parameters(), 1.0)
     optimizer.step()
+    if hasattr(model, "update_and_allocate"):  # AdaLoRA scores its weights after each step.
+        model.update_and_allocate(step)

@@ -49,6 +49,9 @@ def install() -> None:
         # These choose their work by the values, and give a result of a fixed size.
         "linalg_matrix_exp": torch.empty_like,
         "segment_reduce": functools.partial(_only_the_result, aten.segment_reduce),
+        # Older releases solve these on the host with MAGMA, which crashes on a stale NaN.
+        "linalg_eig": functools.partial(_only_the_result, aten.linalg_eig),
+        "_linalg_eigvals": functools.partial(_only_the_result, aten._linalg_eigvals),
     }
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
@@ -153,8 +156,9 @@ def _only_the_result(op: Any, *args: Any, **kwargs: Any) -> Any:
     def on_meta(value: Any) -> Any:
         return pages.on_meta(value) if isinstance(value, torch.Tensor) else value
 
-    like = op(*map(on_meta, args), **{key: on_meta(value) for key, value in kwargs.items()})
-    return torch.empty_like(like, device=tensors_in(args)[0].device)
+    likes = op(*map(on_meta, args), **{key: on_meta(value) for key, value in kwargs.items()})
+    results = tuple(torch.empty_like(like, device=args[0].device) for like in tensors_in((likes,)))
+    return results if isinstance(likes, tuple) else results[0]
 
 
 def _coalesce(input: Any) -> Any:
