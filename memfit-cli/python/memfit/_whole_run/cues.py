@@ -119,7 +119,7 @@ _cues: dict[Hashable, Cue] = {}
 def holds(
     key: tuple[Any, ...], compare: str, left: Any, right: Any, period: Any = None, ends_a_loop: bool = False
 ) -> Any:
-    """`left OP right`, or `left % period OP right`, unless it is a cue whose time has come. `key` starts with its place."""
+    """`left OP right`, or `left % period OP right`, unless its time has come. `key` starts with its place."""
     are_counts = type(left) is int and type(right) is int and (period is None or (type(period) is int and period > 0))
     if course.is_compiling() or not are_counts or not course.is_paced_here():
         return getattr(operator, compare)(left if period is None else left % period, right)
