@@ -23,7 +23,6 @@ def install() -> None:
     after_import("transformers.generation.utils", _let_beams_run_on)
     graphs.install()
     extensions.install()
-    torch._C._cuda_setMemoryFraction = lambda *args: notes.note("The script's own memory limit at {} was ignored.")
     # The script may choose cards by their numbers on its own machine.
     torch.cuda._device_count_nvml = lambda: settings.GPUS
     # Its checks would fail on values that were never computed.
