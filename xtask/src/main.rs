@@ -75,7 +75,11 @@ fn main() -> ExitCode {
 fn perform(task: Task) -> Result<ExitCode> {
     let workspace = Workspace::find()?;
     match task {
-        Task::TestPython { arguments } => pytest(&workspace, "python", "tests", &arguments),
+        Task::TestPython { arguments } => {
+            // Each test waits for one process at a time.
+            let arguments = [vec!["--numprocesses=2".to_owned()], arguments].concat();
+            pytest(&workspace, "python", "tests", &arguments)
+        }
         Task::TestClients { arguments } => pytest(&workspace, "clients", "client_tests", &arguments),
         Task::TestScripts { arguments } => pytest(&workspace, "scripts", "script_tests", &arguments),
         Task::Accuracy { measure } => {

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
 MOST_BLOCKS, MOST_PIECES = 4096, 16
 # A tensor that joins all the kept ones has their size, or that size in another type.
 JOINED_RATIOS = (1, 2, 4, 0.5, 0.25)
+# As a share of the peak.
+NEGLIGIBLE = 0.001
 # Weights and an optimizer's state may come late, but they come only once.
 KEPT_KINDS = ("activations", "temporaries", "gradients")
 
@@ -32,12 +34,16 @@ class Growth(NamedTuple):
 
 def carry(history: History, skips: list[Skip]) -> list[Growth]:
     """Inner loops were cut first, so an outer one sees their growth in full."""
-    found = (_carry(history, skip) for skip in skips if _may_grow(skip))
+    found = (_carry(history, skip) for skip in skips if _may_grow(skip, history.most_requested))
     return [growth for growth in found if growth]
 
 
-def _may_grow(skip: Skip) -> bool:
+def _may_grow(skip: Skip, peak: int) -> bool:
     if len(skip.readings) < 3 or skip.rounds == 0 or not skip.readings[-3].first_blocks:
+        return False
+    # What training keeps adds up over the epochs, however little it is.
+    rise = skip.readings[-1].live_bytes - skip.readings[-2].live_bytes
+    if not skip.trains and skip.rounds and 0 <= rise * skip.rounds < NEGLIGIBLE * peak:
         return False
     first, second, third = (reading.live_blocks for reading in skip.readings[-3:])
     return bool(first < second < third or skip.has_grown)

@@ -50,10 +50,10 @@ class History:
         live: dict[int, Block] = {}
         of_this_backward: set[Block] = set()
         later_marks, later_owners, mark, number = marks[::-1], owners[::-1], marks[0], 0
-        frees = 0
+        frees = next_change = 0
 
         def catch_up() -> None:
-            nonlocal mark
+            nonlocal mark, next_change
             while later_owners and later_owners[-1].first_blocks[device] <= number:
                 for address, owner in later_owners.pop().by_address.items():
                     if address in live:
@@ -67,18 +67,20 @@ class History:
                     for block in of_this_backward:
                         block.kind = "gradients"
                     of_this_backward.clear()
+            pending = (*later_marks[-1:], *later_owners[-1:])
+            next_change = min((change.first_blocks[device] for change in pending), default=1 << 62)
 
         for action, address, size, stream, stack in recorded.events(device):
-            if action == tape.ALLOCATE:
+            # A fused step allocates nothing, so gradients may be freed before any request follows their pass.
+            if number >= next_change and action in (tape.ALLOCATE, tape.FREE_REQUESTED):
                 catch_up()
+            if action == tape.ALLOCATE:
                 block = live[address] = Block(number, size, stream, mark, stack)
                 number += 1
                 self.actions.append(block)
                 if mark.phase == "backward":
                     of_this_backward.add(block)
             elif action == tape.FREE_REQUESTED and address in live:
-                # A fused step allocates nothing, so gradients may be freed before any request follows their pass.
-                catch_up()
                 of_this_backward.discard(live[address])
                 frees += 1
             elif action == tape.FREE and address in live:

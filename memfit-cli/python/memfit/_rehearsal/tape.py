@@ -71,14 +71,14 @@ class Tape:
                 gc.enable()
 
     def _append(self, events: array[int], trace: list[dict[str, Any]]) -> None:
-        # Within a snapshot, equal frames are one object.
+        # Within a snapshot, equal frames are one object. `id` would tell too, but each call of it is an audit event.
         known: dict[tuple[int, ...], int] = {}
         for event in trace:
             action, stack = _ACTIONS.get(event["action"]), 0
             if action == ALLOCATE:
                 self.allocations += 1
                 frames = event.get("frames", ())
-                key = tuple(map(id, frames))
+                key = tuple(map(object.__hash__, frames))
                 if key not in known:
                     known[key] = self._stacks.setdefault(_stack(frames), len(self._stacks))
                 stack = known[key]

@@ -86,7 +86,7 @@ class Loop:
         self._start = (course.training.updates, course.training.backward_passes)
         self._rounds = 0
         self._plan: Iterator[None] | None = None
-        self._is_over = False
+        self._is_over = self._keeps_little = False
         active.append(self)
 
     @property
@@ -128,6 +128,9 @@ class Loop:
         if self._plan:
             self._plan.close()  # type: ignore[attr-defined]  # It refers to this loop, and so to the loaders.
         self.site.passes += 1
+        # An evaluation's losses go when it ends, so they do not add up over its passes.
+        if self._keeps_little and not self.site.trains:
+            self.site.keeps_tensors = False
         has_stepped = course.training.updates > self._start[0]
         self.site.only_accumulates = self.has_trained and not (has_stepped or self.site.trains)
         if self.outer and has_stepped:
@@ -282,6 +285,7 @@ class Loop:
             now = self._readings[-1]
             rounds = self._rounds_left()
             if rounds is not None and min(self._gains()) * rounds < LITTLE_GROWTH * now.live_bytes:
+                self._keeps_little = True
                 return
             self.site.has_run_on = _has_run_on(start, now) or now.live_bytes - start.live_bytes > 1 << 40
             yield
