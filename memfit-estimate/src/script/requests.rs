@@ -2,19 +2,18 @@
 
 use super::{Kind, Phase, Repeat, Script, Stage, Trace};
 use crate::allocator::{Segments, Stream};
-use crate::budget::Budget;
 
 /// A job's requests to PyTorch's allocator on one stream, in order.
 ///
 /// ```
-/// use memfit_estimate::{Budget, Gpu, Requests};
+/// use memfit_estimate::Requests;
 ///
 /// let mut requests = Requests::default();
 /// let first = requests.allocate(100 << 20);
 /// requests.free(first);
 /// requests.allocate(200 << 20);
 /// // When memory is short, the first request's segment is given back.
-/// assert_eq!(requests.allocator_bytes(&Budget::new(Gpu::unlimited())), Some(200 << 20));
+/// assert_eq!(requests.allocator_bytes(None, None), Some(200 << 20));
 /// ```
 #[derive(Debug, Default)]
 pub struct Requests {
@@ -41,10 +40,11 @@ impl Requests {
         self.trace.free(request.number, request.bytes);
     }
 
-    /// The least that the allocator must be able to get. It is within the budget's usable bytes just when the job
-    /// fits. `None` if no card could be that large.
-    pub fn allocator_bytes(self, budget: &Budget) -> Option<u64> {
-        self.into_script().need(budget.limit_bytes(), budget.usable_bytes()).ok()
+    /// The least that the allocator must be able to get. `None` if no card could be that large.
+    ///
+    /// `limit` and `usable` are those of a `Budget`. The answer is within `usable` just when the job fits.
+    pub fn allocator_bytes(self, limit: Option<u64>, usable: Option<u64>) -> Option<u64> {
+        self.into_script().need(limit, usable).ok()
     }
 
     pub(super) fn into_script(mut self) -> Script {

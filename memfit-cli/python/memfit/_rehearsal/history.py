@@ -67,8 +67,8 @@ class History:
                     for block in of_this_backward:
                         block.kind = "gradients"
                     of_this_backward.clear()
-            pending = (*later_marks[-1:], *later_owners[-1:])
-            next_change = min((change.first_blocks[device] for change in pending), default=1 << 62)
+            pending = [later[-1].first_blocks[device] for later in (later_marks, later_owners) if later]
+            next_change = min(pending, default=1 << 62)
 
         for action, address, size, stream, stack in recorded.events(device):
             # A fused step allocates nothing, so gradients may be freed before any request follows their pass.

@@ -5,7 +5,7 @@ use std::fs::File;
 use memfit_estimate::{Phase, Verdict};
 use serde::{Deserialize, Serialize};
 
-use super::doubt::Doubt;
+use super::doubt::{Doubt, Sample};
 use super::trace::Trace;
 
 #[derive(Serialize, Deserialize)]
@@ -158,18 +158,6 @@ pub(crate) struct Growth {
     /// `None` if the loop has no known end.
     pub(crate) skipped_rounds: Option<u64>,
     pub(crate) rounds_until_full: Option<u64>,
-}
-
-/// The part of a data set that was looked through, where samples vary in length and have no evident limit.
-#[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Sample {
-    /// Samples, batches or rounds.
-    pub(crate) unit: String,
-    pub(crate) seen: u64,
-    pub(crate) total: Option<u64>,
-    pub(crate) longest: Option<u64>,
-    /// How many times as long an input could be, and still fit.
-    pub(crate) margin: Option<f64>,
 }
 
 #[derive(Serialize, Deserialize)]

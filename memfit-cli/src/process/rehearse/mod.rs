@@ -2,6 +2,7 @@
 
 mod doubt;
 mod findings;
+mod grounds;
 mod measured;
 mod null_gpu;
 mod processes;
@@ -24,9 +25,9 @@ use super::job::{self, Interrupted, Tracked};
 use super::protection::{self, Sandbox, Trial};
 use super::warnings::Warnings;
 use crate::card::Card;
-pub(crate) use doubt::Doubt;
+pub(crate) use doubt::{Doubt, Sample};
 pub(crate) use findings::Findings;
-pub(crate) use measured::{Advice, Change, EndedBy, Live, Measured, Moment, Sample, Smaller};
+pub(crate) use measured::{Advice, Change, EndedBy, Live, Measured, Moment, Smaller};
 pub(crate) use null_gpu::NullGpu;
 pub(super) use settle::{Attempt, settle};
 pub(super) use setup::{Setup, host_limit};

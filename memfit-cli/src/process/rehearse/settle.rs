@@ -4,13 +4,13 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use memfit_estimate::Verdict;
-use memfit_track::supervise::{Stop, interruption};
-use memfit_track::{Size, printable};
+use memfit_track::Size;
+use memfit_track::supervise::interruption;
 
 use super::doubt::Doubt;
+use super::grounds::{doubt_of_a_fit, has_ended_well, with_its_ending};
 use super::measured::Measured;
 use super::setup::{Rehearsal, Setup, Variant};
-use crate::process::extent::FIRST_STEPS;
 use crate::process::job::Tracked;
 
 /// Each rank takes a rehearsal, so a large job gets so many, evenly spaced.
@@ -31,17 +31,17 @@ pub(crate) fn settle(
     run: impl FnMut(&Rehearsal, Duration) -> Result<Tracked>,
 ) -> Result<Attempt> {
     let mut settler = Settler { setup, run, variant: Variant::default() };
-    let (tracked, seen) = settler.to_the_end()?;
+    let (tracked, seen) = settler.first_rank()?;
     let Some(seen) = seen else { return Ok(Attempt { tracked, measured: None, notes: Vec::new() }) };
     let notes = seen.notes.clone();
-    let Some(first) = with_its_ending(seen, &tracked, setup) else {
+    let Some(first) = with_its_ending(seen, &tracked, setup.steps.is_none()) else {
         return Ok(Attempt { tracked, measured: None, notes });
     };
     let busiest = settler.busiest_rank(first, tracked.results.duration());
     let mut measured = settler.weigh_selections(busiest);
     if measured.verdict.runs() && setup.budget.limit_bytes().is_some() {
         let no_step = (tracked.work.steps() == Some(0)).then_some(Doubt::NoStep);
-        measured.doubt = measured.doubt.take().or_else(|| Doubt::of_a_fit(&measured)).or(no_step);
+        measured.doubt = measured.doubt.take().or_else(|| doubt_of_a_fit(&measured)).or(no_step);
     } else if !matches!(measured.doubt, Some(Doubt::Selection { .. })) {
         measured.doubt = None;
     }
@@ -72,7 +72,7 @@ impl<Run: FnMut(&Rehearsal, Duration) -> Result<Tracked>> Settler<'_, Run> {
     }
 
     /// Rank 0, with whatever it takes to get the script through its run.
-    fn to_the_end(&mut self) -> Result<(Tracked, Option<Measured>)> {
+    fn first_rank(&mut self) -> Result<(Tracked, Option<Measured>)> {
         let timeout = self.setup.timeout;
         let (mut tracked, measured) = self.once(self.variant, timeout)?;
         let Some(mut measured) = measured else {
@@ -134,7 +134,8 @@ impl<Run: FnMut(&Rehearsal, Duration) -> Result<Tracked>> Settler<'_, Run> {
             }
             tried.push(rank);
             let seen = self.again(Variant { rank, ..self.variant }, time_limit);
-            let Some(other) = seen.and_then(|(tracked, seen)| with_its_ending(seen, &tracked, self.setup))
+            let Some(other) =
+                seen.and_then(|(tracked, seen)| with_its_ending(seen, &tracked, self.setup.steps.is_none()))
             else {
                 notes.push(format!("rank {rank}, which cannot run without the others"));
                 continue;
@@ -182,34 +183,6 @@ impl<Run: FnMut(&Rehearsal, Duration) -> Result<Tracked>> Settler<'_, Run> {
         }
         most
     }
-}
-
-fn has_ended_well(tracked: &Tracked) -> bool {
-    match tracked.stop {
-        None => tracked.results.ending().is_some_and(|ending| ending.exit_code == Some(0)),
-        stop => stop == Some(Stop::Done),
-    }
-}
-
-/// What stands of the findings of a script that may have failed. `None` if they settle nothing.
-fn with_its_ending(mut measured: Measured, tracked: &Tracked, setup: &Setup) -> Option<Measured> {
-    if has_ended_well(tracked) {
-        return Some(measured);
-    }
-    let error = tracked.results.exception().map(|text| printable(text, 200));
-    let why = error.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
-    if measured.verdict == Verdict::DoesNotFit {
-        // On the card it would not have come as far as its failure.
-        measured.notes.insert(0, format!("The script failed later{why}, so it may need still more."));
-    } else if setup.steps.is_some() || measured.steps < FIRST_STEPS {
-        return None;
-    } else {
-        measured.not_reached.push(format!("all that follows an error{why}"));
-        if !(measured.has_seen("validation") && measured.has_seen("later epochs")) {
-            measured.doubt = Some(Doubt::Failed { error });
-        }
-    }
-    Some(measured)
 }
 
 fn weights(measured: &Measured) -> u64 {

@@ -56,7 +56,7 @@ impl Scalable<'_> {
                 }
             }
         }
-        requests.allocator_bytes(budget)
+        requests.allocator_bytes(budget.limit_bytes(), budget.usable_bytes())
     }
 }
 

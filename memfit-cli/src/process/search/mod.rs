@@ -82,7 +82,7 @@ fn inquire(
             match trials.rehearsed_budget().and_then(|budget| scaling::forecast(inquiry, tried, budget)) {
                 Some(Forecast::Try(batch)) => batch,
                 Some(Forecast::Settled(scaled)) => {
-                    *inquiry = scaled;
+                    *inquiry = *scaled;
                     continue;
                 }
                 None => batch,

@@ -15,7 +15,7 @@ pub(super) enum Forecast {
     /// This batch should be the answer.
     Try(u64),
     /// The answer has been rehearsed. This inquiry also has the scaled trials that bound it.
-    Settled(Inquiry),
+    Settled(Box<Inquiry>),
 }
 
 /// `None` if the traces cannot be relied on.
@@ -53,7 +53,7 @@ pub(super) fn forecast(inquiry: &Inquiry, tried: &[Tried], budget: &Budget) -> O
                 Some(Forecast::Try(batch))
             } else {
                 // One trace alone can only guess which tensors follow the batch.
-                other.map(|_| Forecast::Settled(scaled))
+                other.map(|_| Forecast::Settled(Box::new(scaled)))
             }
         }
         _ => None,
