@@ -153,6 +153,27 @@ def test_a_queue_that_fills_up_is_no_leak_and_a_counted_validation_stays_whole(r
     assert (peaks(found)["training"], peaks(found)["validation"], found["not_reached"]) == (2, 7, [])
 
 
+def test_each_setting_of_a_sweep_is_run(rehearse):
+    script = """
+    for name in ("a", "b", "c", "d", "e", "f"):
+        for batch in DataLoader(torch.ones(100_000, 1)):
+            for _ in range(500):
+                step(900 if name == "e" else 1)
+    """
+    assert max(peaks(rehearse(MODEL + script)).values()) == 9
+
+
+def test_a_batchs_number_is_not_taken_beyond_its_epoch(rehearse):
+    script = """
+    for epoch in range(300):
+        for number, batch in enumerate(DataLoader(torch.ones(1000, 1))):
+            if number >= 1000:
+                forward(900)
+            step()
+    """
+    assert max(peaks(rehearse(MODEL + script)).values()) == 0
+
+
 def test_a_loop_that_only_loads_is_left_whole(rehearse):
     script = """
         import torch

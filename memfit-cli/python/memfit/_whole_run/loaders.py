@@ -81,7 +81,7 @@ def install(torch: Any) -> None:
                 own.end()
             raise
         course.batches += 1
-        statements.pulled = own
+        statements.pulled = own and weakref.ref(own)
         return batch
 
     def reset_pace(iterator: Any, *args: Any, **kwargs: Any) -> None:
@@ -148,7 +148,7 @@ def _paced_generator(generate: Any) -> Any:
                     return
                 finally:
                     _fetching.pop()
-                statements.pulled = own
+                statements.pulled = weakref.ref(own)
                 yield batch.pop()
         finally:
             own.end()

@@ -23,8 +23,10 @@ FEWEST_ROUNDS = 3
 ROUNDS_AFTER_A_CHANGE = 2
 # How many rounds a loop with no loader runs, if they are quick, and how many if their shapes vary up to a limit.
 ROUNDS_TO_SHOW_SHAPES, ROUNDS_TO_SHOW_A_LIMIT = 12, 200
-# A round may leave so many more tensors than it found without having made any state: its batch and its loss.
-FEW_BLOCKS = 8
+# A round that makes no state still leaves its batch and its loss: so many tensors, and this share of the live bytes.
+FEW_BLOCKS, FEW_BYTES = 8, 0.2
+# A list that is no longer than this may hold settings or models, each with a need of its own.
+SHORT_LIST = 16
 # A loop with no more than this left to do is left alone.
 FEW_ALLOCATIONS, FEW_SECONDS = 2000, 1.0
 # How long a loop goes on while it grows, or while its rounds differ.
@@ -78,6 +80,7 @@ class Loop:
         # The loaders that it takes batches from.
         self.feeds: list[Any] = []
         self.adopts_loaders = False
+        self.has_distinct_items = False
         self._length = math.inf if length is None else length
         self.has_inner_training = False
         # A reading is too slow for every loop of a script, so a loop that has done no work yet starts without one.
@@ -231,12 +234,10 @@ class Loop:
         # The shapes of a loader's batches are looked into later.
         has_loader = now.batches > before.batches
         is_known = sizes[size] > 1 or (has_loader and is_of_a_known_kind) or site.has_run_on
-        if (
-            site.passes > 0
-            and is_known
-            and site.keeps_tensors is False
-            and now.live_blocks <= before.live_blocks + FEW_BLOCKS
-        ):
+        has_made_state = now.live_blocks > before.live_blocks + FEW_BLOCKS or now.live_bytes > before.live_bytes * (
+            1 + FEW_BYTES
+        )
+        if site.passes > 0 and is_known and site.keeps_tensors is False and not has_made_state:
             return True
         if self._rounds < FEWEST_ROUNDS:
             return False
@@ -274,7 +275,8 @@ class Loop:
         return bool(rounds * allocations <= FEW_ALLOCATIONS and rounds * (now.seconds - before.seconds) <= FEW_SECONDS)
 
     def _must_stay_whole(self) -> bool:
-        return course.KEEPS_PASSES_WHOLE and not self.site.trains
+        is_sweep = self.has_distinct_items or (self.has_inner_training and not self.counts_epochs)
+        return (is_sweep and self.length <= SHORT_LIST) or (course.KEEPS_PASSES_WHOLE and not self.site.trains)
 
     def _while_it_grows(self) -> Iterator[None]:
         """A queue fills up, and a garbage collector comes by. So only growth that lasts is carried forward."""

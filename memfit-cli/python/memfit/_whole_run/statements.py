@@ -22,7 +22,7 @@ QUICK_SECONDS = 5e-5
 LOOKING_SECONDS = 2.0
 _NOTHING = object()
 
-# The pass of a DataLoader that last gave a batch and paces itself. `loaders` sets it.
+# The pass of a DataLoader that last gave a batch and paces itself. `loaders` sets it to a weak reference.
 pulled: Any = None
 
 
@@ -53,6 +53,7 @@ class _Paced:
         self._are_numbers_sizes = type(items) in (list, tuple)
         self._site, self._counts_epochs = loops.site(key, key[0]), counts_epochs
         self._loop = loops.Loop(self._site, _length(items), counts_epochs)
+        self._loop.has_distinct_items = self._has_items and type(items) is not range
         self._loader: Any = None
         self._largest: sizes.Sizes = {}
         self._given_at: float | None = None
@@ -79,8 +80,8 @@ class _Paced:
 
         pulled = None
         item = next(self._items)
-        if pulled is not None:
-            self._leave_it_to(pulled)
+        if pulled is not None and pulled() is not None:
+            self._leave_it_to(pulled())
         elif loop and self._has_items and not self._range and self._site.has_work:
             sizes.raise_to(self._largest, sizes.of(item, self._are_numbers_sizes))
         self._given_at = monotonic()
