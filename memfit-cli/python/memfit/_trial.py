@@ -100,7 +100,7 @@ def _finish_if_shortened() -> None:
 
 
 def _finish() -> NoReturn:
-    for what in course.not_reached:
+    for what in course.all_not_reached():
         _channel.report(note=f"Trials did not reach {what}.")
     for sample in course.samples:
         _channel.report(note=f"Trials tried the longest of {sample.seen:,} {sample.unit}. The others may be longer.")

@@ -44,4 +44,4 @@ def test_a_history_too_long_to_replay_gives_an_upper_bound_and_says_so(rehearse)
     """
     found = rehearse(script, "--overhead", "0")
     assert found["required_bytes"] == found["peak_reserved_bytes"] == 300 * MIB
-    assert "up to 100.0 MiB less" in found["notes"][0]
+    assert "up to 33% less" in found["notes"][0]

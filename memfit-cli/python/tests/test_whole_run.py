@@ -83,7 +83,7 @@ def test_every_optimizer_steps_and_what_follows_another_program_is_left_out(rehe
             step()
         maker(torch.ones(1, device="cuda")).sum().backward()
         second.step()
-    os.system("echo LAUNCHED")
+    os.system("mkdir out"), os.system("sync")
     forward(50_000)
     """
     found = rehearse(MODEL + script)
@@ -101,7 +101,7 @@ LEAK = """
 """
 # A real loop runs on for longer while it grows.
 IMPATIENT = """
-    sys.modules["_memfit._whole_run.loops"].RUN_ON_ALLOCATIONS = 300
+    sys.modules["_memfit._whole_run.plan"].RUN_ON_ALLOCATIONS = 300
 """
 
 

@@ -18,14 +18,14 @@ pub(super) fn steps(given: Option<u64>, protection: &protection::Options) -> Opt
 pub(super) struct Caution {
     /// Only loops that train are shortened.
     pub(super) whole_passes: bool,
-    /// No threshold of a counter is brought forward.
-    pub(super) no_milestones: bool,
+    /// Every epoch runs, and no threshold of a counter is brought forward.
+    pub(super) whole_epochs: bool,
 }
 
 /// What tells the Python hook.
 pub(super) fn variables(steps: Option<u64>, caution: Caution) -> Variables {
     let words =
-        [(true, "skip"), (caution.whole_passes, "whole-passes"), (caution.no_milestones, "no-milestones")];
+        [(true, "skip"), (caution.whole_passes, "whole-passes"), (caution.whole_epochs, "whole-epochs")];
     let words: Vec<_> =
         words.iter().filter(|(holds, _)| *holds && steps.is_none()).map(|&(_, word)| word).collect();
     let steps = steps.map(|steps| steps.to_string()).unwrap_or_default();

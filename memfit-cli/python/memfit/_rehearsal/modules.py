@@ -46,6 +46,10 @@ def install(before_a_model: Callable[[Any], None]) -> None:
     torch.nn.Module._call_impl = call_by_name
 
 
+def is_inside_a_model() -> bool:
+    return bool(getattr(_calls, "depth", 0))
+
+
 def _call(call: Any, module: Any, args: Any, kwargs: Any) -> Any:
     return call(module, *args, **kwargs)
 

@@ -69,7 +69,7 @@ def hide_our_frames() -> None:
         show(kind, error, trace)
         # Only the end of the output is shown, which is mostly PyTorch's frames.
         frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(trace)]
-        if place := user_line(reversed(frames)):
+        if place := own_line(reversed(frames)) or user_line(reversed(frames)):
             _channel.report(note=f"The error was raised at {place}.")
 
     sys.excepthook = show_without_ours

@@ -144,19 +144,21 @@ class Recorder:
         if not course.has_failed():  # After an uncaught exception there is no verdict to doubt.
             self._note_doubts()
         if ended_by == "timeout":
-            course.not_reached.append(f"all that follows step {self._timeline.marks[-1].step:,}, because of --timeout")
+            course.not_reached.append("the rest of the run, because of --timeout")
         findings.update(
             torch=str(torch.__version__),
             cuda=torch.version.cuda,
             steps=self._training.steps,
             ended_by=ended_by,
             skipped_ahead=bool(course.skips),
-            not_reached=list(dict.fromkeys(course.not_reached)),
+            not_reached=course.all_not_reached(),
+            taken_as_alike=list(dict.fromkeys(course.taken_as_alike)),
             notes=notes.all_notes() + runtime.unmeasured(),
             clues={
                 **guesses.report(),
                 "has_cut_a_pass": any(not skip.trains for skip in course.skips),
-                "has_passed_a_milestone": course.has_passed_a_milestone,
+                "has_used_a_cut_pass": course.has_used_a_cut_pass,
+                "is_stopped_midway": course.is_stopped_midway,
                 "has_idle_optimizer": has_idle_optimizer,
                 "has_process_group": ranks.has_started,
                 "named_ranks": [rank for rank in course.named_ranks if 0 <= rank < settings.GPUS],

@@ -133,7 +133,7 @@ def _admit(enough: int, too_little: int) -> None:
     if too_little < _one_stride_below(enough):
         notes.note(
             "It would take too long to work out exactly how much memory the script needs. "
-            f"It may need up to {(enough - too_little) / 2**20:,.1f} MiB less than shown. The verdict still holds."
+            f"For what was seen, it may be up to {1 - too_little / enough:.0%} less than shown."
         )
 
 

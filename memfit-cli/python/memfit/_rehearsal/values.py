@@ -15,11 +15,13 @@ from . import (
     bounds,
     checks,
     deferred,
+    gathering,
     guesses,
     host_calls,
     host_dispatch,
     host_work,
     kernels,
+    modules,
     notes,
     shapes,
     taint,
@@ -83,7 +85,7 @@ GUESSED = (
     "The script reads a value at {} that only a real GPU computes, so it got a placeholder. "
     "A branch or a size that depends on that value may differ in a real run."
 )
-SPREAD = "The top-k choices at {} were spread evenly, as a balanced router would spread them."
+SPREAD = "The top-k choices at {} were spread evenly. If they pick experts, an uneven choice may need more."
 
 
 class KnownValues(torch.overrides.TorchFunctionMode):  # type: ignore[misc]
@@ -163,6 +165,8 @@ def _call(func: Any, name: str, /, *args: Any, **kwargs: Any) -> Any:
             result = kernels.blind.retry(functools.partial(func, *args, **kwargs), reads, error)
     else:
         result = host_calls.call(func, name, inputs, args, kwargs)
+    if name in host_calls.TRANSFERS and args:
+        gathering.see_a_move(args[0], result)
     if guesses.watch.operations_left:
         _look_for_a_size(name, inputs, result)
     is_in_place = name in OPERATORS_IN_PLACE or (name[-1:] == "_" and name[-2:] != "__")
@@ -345,7 +349,7 @@ def _fill_with_placeholders(name: str, args: Any, kwargs: Any, outputs: list[Any
             dim = kwargs.get("dim", args[place] if len(args) > place else -1)
             choices = on_host(outputs[-1]).transpose(dim, -1)
             choices.copy_(torch.arange(choices.numel(), device="cpu").view(choices.shape) % args[0].shape[dim])
-            if name == "topk":
+            if name == "topk" and modules.is_inside_a_model():
                 notes.note(SPREAD)
             return True
         if name in ("argmax", "multinomial") and args and outputs[0].numel():

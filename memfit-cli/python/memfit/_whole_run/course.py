@@ -28,8 +28,8 @@ Sample = namedtuple("Sample", "trains unit seen total length ratio")
 IS_WANTED = bool(os.environ.get("MEMFIT_WHOLE_RUN"))
 # memfit asks for this after a script has failed on a pass that was cut short, as when it counts its predictions.
 KEEPS_PASSES_WHOLE = "whole-passes" in os.environ.get("MEMFIT_WHOLE_RUN", "")
-# And for this after it has failed beyond a threshold that its counters had not really reached.
-PASSES_NO_MILESTONE = "no-milestones" in os.environ.get("MEMFIT_WHOLE_RUN", "")
+# And for this after it has failed for want of some epochs, or beyond a threshold that its counters had not reached.
+SKIPS_NO_EPOCH = "whole-epochs" in os.environ.get("MEMFIT_WHOLE_RUN", "")
 
 torch: Any = None
 training: Training
@@ -48,6 +48,15 @@ has_passed_a_milestone = False
 
 skips: list[Skip] = []
 not_reached: list[str] = []
+# The epochs that the script has broken off. That is worth telling unless it has failed.
+left_early: list[str] = []
+# Whether the job was ended inside a loop that trains.
+is_stopped_midway = False
+# The loops whose skipped rounds may have had other inputs, for all that can be seen.
+taken_as_alike: list[str] = []
+# What each pass that was cut short has brought back to the host, and whether the script has gone on to work on that.
+cut_gatherings: list[Any] = []
+has_used_a_cut_pass = False
 samples: list[Sample] = []
 # The ranks that the script singles out by number.
 named_ranks: set[int] = set()
@@ -104,6 +113,10 @@ def read() -> Reading:
 def step() -> int:
     """The steps that the real run would have made by now."""
     return training.steps + round(skipped_steps)
+
+
+def all_not_reached() -> list[str]:
+    return list(dict.fromkeys([*not_reached, *([] if has_failed() else left_early)]))
 
 
 def has_failed() -> bool:

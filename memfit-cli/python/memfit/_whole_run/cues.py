@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import operator
 
-from . import course, loops
+from . import course, loops, rounds
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -27,9 +27,12 @@ class Cue:
         self._is_ruled_out = False
         self._last: Any = None
         self._first = self._target = self._stride = 0
-        self._sites: list[loops.Site] = []
+        self._sites: list[rounds.Site] = []
         self._starts_over = False
-        self._counts_steps = True
+        self.counts_steps = True
+        self.keeps_tensors = False
+        self._times = 0
+        self._has_come_early = False
         self._is_brought_forward = False
         self._done_in_era: int | None = None
 
@@ -39,33 +42,56 @@ class Cue:
         compare = getattr(operator, self._compare)
         if not self._is_brought_forward:
             has_come = self.recurs and left % self._period == right  # type: ignore[operator]
+            self._times += bool(has_come)
             if has_come and course.training.updates > 1:
                 self._done_in_era = _era
+            # A milestone that was brought forward must not come again.
+            if self._compare in ("eq", "ne") and not self.recurs and self._has_come_early:
+                return self._compare == "ne"
             return bool(compare(left % self._period if self._period else left, right))
         if self._compare in ("eq", "ne"):
-            self._is_brought_forward = False
+            self._is_brought_forward, self._has_come_early = False, True
+            self._times += 1
             return self._compare == "eq"
         # A threshold stays passed.
         return bool(compare(math.inf, right) if right == self._target else compare(left, math.inf))
 
-    def is_due(self, loop: loops.Loop) -> bool:
+    def is_due(self, loop: rounds.Rounds) -> bool:
         if self._is_ruled_out or self._done_in_era == _era or (not self.recurs and self._done_in_era is not None):
             return False
         if not self.recurs and max(self._last[:2]) > self._target:
             return False
+        is_strict = self._compare in ("gt", "le") and self._last[1] == self._target
+        return bool(self._target + is_strict <= self._reach(loop))
+
+    @property
+    def iterations(self) -> int:
+        """Those between two of its times."""
+        return max((self._period or 1) // self._stride, 1)
+
+    def times_left(self, loop: rounds.Rounds) -> float:
+        """How often it would still come in the real run."""
+        reach, period = self._reach(loop), self._period or 1
+        if self._is_ruled_out or reach == math.inf:
+            return 0 if self._is_ruled_out else math.inf
+        first = self._first + (self._target - self._first) % period
+        times = max((int(reach) - first) // period + 1, 0)
+        return times * (loop.site.passes + 1 if self._starts_over else 1) - self._times
+
+    def _reach(self, loop: rounds.Rounds) -> float:
+        """The most that its counter comes to."""
         # Until it has run on into another pass, it may be the number of a batch within its epoch.
         spans_passes = not self._starts_over and (len(self._sites) > 1 or loop.outer is None)
         iterations = loop.length_in_run if spans_passes else loop.length
         reach = self._first + self._stride * (iterations - 1)
-        if self._counts_steps and spans_passes and loop.index > 0:
+        if self.counts_steps and spans_passes and loop.has_inner_training:
             # It may be read once in an epoch, and so rise by less than it really would.
             reach = max(reach, course.step() / loop.index * iterations)
-        is_strict = self._compare in ("gt", "le") and self._last[1] == self._target
-        return bool(self._target + is_strict <= reach)
+        return reach
 
     def bring_forward(self) -> None:
         global _era
-        if not self.recurs and course.PASSES_NO_MILESTONE:
+        if not self.recurs and course.SKIPS_NO_EPOCH:
             self._done_in_era = _era
             course.not_reached.append(f"what changes at {self.place} once its counter is at {self._target:,}")
             return
@@ -90,15 +116,15 @@ class Cue:
         if rise < 0:
             self._starts_over = True
             return
-        self._counts_steps &= rise == training.steps - last[3]
+        self.counts_steps &= rise == training.steps - last[3]
         if not self._stride:
             self._first = last[side]
         is_even, self._stride = rise == self._stride, rise
         loop = next((it for it, index in last[4] if it.index != index and it in loops.active), None)
-        if loop and loop.site not in self._sites and (is_even or self._counts_steps):
+        if loop and loop.site not in self._sites and (is_even or self.counts_steps):
             self._join(loop.site, value, bound)
 
-    def _join(self, site: loops.Site, value: int, bound: int) -> None:
+    def _join(self, site: rounds.Site, value: int, bound: int) -> None:
         if not self._sites:
             self._target = value + (bound - value) % self._period if self._period else bound
         self._sites.append(site)
@@ -106,7 +132,7 @@ class Cue:
             site.cues.append(self)
         elif self._starts_over and len(self._sites) > 1:
             return
-        elif bound > value and self._counts_steps:
+        elif bound > value and self.counts_steps:
             # It may also be a count of batches that ends each epoch, so it bounds only its own loop.
             site.most_steps = min(site.most_steps, bound)
         elif bound > value:
@@ -114,6 +140,16 @@ class Cue:
 
 
 _cues: dict[Hashable, Cue] = {}
+_first_outcomes: dict[Hashable, bool] = {}
+
+
+def holds_as_at_first(key: Hashable, compare: str, left: Any, right: Any) -> Any:
+    """For early stopping, which would always come, since no metric improves when nothing is computed."""
+    outcome = getattr(operator, compare)(left, right)
+    is_count = type(left) is int and type(right) is int
+    if course.is_compiling() or not is_count or not course.is_paced_here() or not course.training.updates:
+        return outcome
+    return _first_outcomes.setdefault(key, outcome)
 
 
 def holds(

@@ -8,7 +8,7 @@ import inspect
 import sys
 import weakref
 
-from . import course, longest, loops, statements
+from . import course, longest, loops, rounds, statements
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -20,7 +20,7 @@ _feeds: dict[Any, longest.Feed] = {}
 # The passes of a loader's subclass that are fetching a batch now.
 _fetching: list[_Pass] = []
 # The epochs of a library's own loop, by the site of the loader that each runs through.
-_epochs: dict[loops.Site, loops.Loop] = {}
+_epochs: dict[rounds.Site, loops.Loop] = {}
 
 
 class _Pass:
@@ -49,7 +49,7 @@ class _Pass:
         return not self.is_over
 
 
-def _begin_an_epoch(site: loops.Site) -> None:
+def _begin_an_epoch(site: rounds.Site) -> None:
     course.epoch = max(course.epoch, site.passes + 1)
     if site not in _epochs and not any(loop.site.trains or loop.index for loop in loops.active):
         _epochs[site] = loops.Loop(loops.site(("epochs", site), site.place), None)

@@ -15,7 +15,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, Callable, Iterator, Sequence
 
-    from .loops import Loop
+    from .rounds import Rounds
 
 # How long to look while all samples are alike, and once they are not.
 ALIKE_SECONDS, VARIED_SECONDS = 1.0, 8.0
@@ -48,7 +48,7 @@ class Feed:
         self._gives_longest = self._is_drained = False
         self._passes += 1
 
-    def next_batch(self, iterator: Callable[[], Any], fetch: Callable[[Any], Any], loop: Loop | None) -> Any:
+    def next_batch(self, iterator: Callable[[], Any], fetch: Callable[[Any], Any], loop: Rounds | None) -> Any:
         self._iterator = iterator
         if loop and self not in loop.feeds:
             loop.feeds.append(self)
@@ -70,7 +70,7 @@ class Feed:
         course.is_on_longest_batch |= bool(loop and loop.site.trains)
         return self._make_longest(iterator())
 
-    def switch_to_longest(self, loop: Loop) -> bool:
+    def switch_to_longest(self, loop: Rounds) -> bool:
         """True if the batches from now on differ from those so far."""
         iterator = self._iterator()
         if iterator is None or self._gives_longest:

@@ -29,10 +29,11 @@ LIBRARY_FILES = (("diffusers", "pipeline_"), ("lightning", "finetuning.py"))
 
 
 def install() -> None:
-    from . import statements
+    from . import cues, statements
 
     builtins.__memfit_for__ = statements.iterate  # type: ignore[attr-defined]
     builtins.__memfit_if__ = statements.compare  # type: ignore[attr-defined]
+    builtins.__memfit_patience__ = cues.holds_as_at_first  # type: ignore[attr-defined]
     get_code = SourceFileLoader.get_code
 
     def get_watched_code(loader: Any, name: str) -> Any:

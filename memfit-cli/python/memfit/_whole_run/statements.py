@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import operator
 import sys
 from time import monotonic
@@ -35,7 +36,7 @@ def compare(
 
 
 def iterate(key: Key, counts_epochs: bool, items: Any = _NOTHING) -> Any:
-    """A `while` loop has no items."""
+    """A `while` loop has no items. It gets None, and for its last round the iterations that its counters are to skip."""
     if course.is_compiling() or not course.is_paced_here():
         return itertools.repeat(None) if items is _NOTHING else items
     return _Paced(key, counts_epochs, items)
@@ -53,6 +54,7 @@ class _Paced:
         self._are_numbers_sizes = type(items) in (list, tuple)
         self._site, self._counts_epochs = loops.site(key, key[0]), counts_epochs
         self._loop = loops.Loop(self._site, _length(items), counts_epochs)
+        self._loop.is_written_out = True
         self._loop.has_distinct_items = self._has_items and type(items) is not range
         self._loader: Any = None
         self._largest: sizes.Sizes = {}
@@ -95,6 +97,7 @@ class _Paced:
             self._loop = None
         elif self._loop is None and self._loader.is_over and loader is not self._loader:
             self._loop = loops.Loop(self._site, None, self._counts_epochs)
+            self._loop.is_written_out = True
             self._loop.enclose(loader.loop)
 
     def _what_is_worth_running(self) -> Iterator[Any]:
@@ -104,6 +107,8 @@ class _Paced:
             return iter(())
         if self._range:
             return iter(self._range[-1:])
+        if not self._has_items and self._loop and self._loop.index + 1 < self._loop.length < math.inf:
+            return iter([int(self._loop.length) - self._loop.index - 1])
         if not self._has_items or self._loader:
             return iter(())
         return _larger_and_last(self._items, self._largest, self._are_numbers_sizes, self._site.place)

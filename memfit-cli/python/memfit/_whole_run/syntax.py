@@ -16,6 +16,7 @@ COMPARISONS = {ast.Eq: "eq", ast.NotEq: "ne", ast.Lt: "lt", ast.LtE: "le", ast.G
 COMPILERS = ("jit", "vectorize", "compile", "script")
 # `datasets` names its cache after the bytecode of a function that it is given.
 HASHERS = ("map", "filter")
+PATIENCE_WORDS = ("patience", "early_stop")
 RANK_WORDS = ("rank", "stage", "process_index")
 
 
@@ -58,10 +59,27 @@ def _may_run_a_model(loop: ast.For | ast.While) -> bool:
     return ast.Call in kinds and not kinds & {ast.Yield, ast.YieldFrom, ast.Await}
 
 
+def _set_back(loop: ast.For | ast.While) -> set[str]:
+    """The names that a branch of the loop sets to 0, as it does a count of epochs without progress."""
+    branches = (node for node in _within(loop.body) if isinstance(node, ast.If))
+    assignments = (node for node in _within(branches) if isinstance(node, ast.Assign))
+    zeroed = (node for node in assignments if isinstance(node.value, ast.Constant) and node.value.value == 0)
+    return {_name(target) for node in zeroed for target in node.targets} - {""}
+
+
+def _counters(loop: ast.While) -> list[str]:
+    """The names that each iteration counts up by 1."""
+    sums = (node for node in loop.body if isinstance(node, ast.AugAssign) and isinstance(node.op, ast.Add))
+    by_one = (node for node in sums if isinstance(node.value, ast.Constant) and node.value.value == 1)
+    return [node.target.id for node in by_one if isinstance(node.target, ast.Name)]
+
+
 class _Watcher(ast.NodeTransformer):
     def __init__(self, path: str, hashed: set[str]) -> None:
         self._path, self._hashed = path, hashed
         self._loop_depth = 0
+        # The names that the loop around this place sets back to 0.
+        self._reset: set[str] = set()
         self.has_changed = False
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> Any:
@@ -87,15 +105,20 @@ class _Watcher(ast.NodeTransformer):
             return node
         rounds = self._call("__memfit_for__", node.test, _mentions([node.test], ("epoch",)))
         leave = ast.If(ast.UnaryOp(ast.Not(), self._test(node.test, "ends")), [ast.Break()], [])
-        loop = ast.For(ast.Name("__memfit_round__", ast.Store()), rounds, [leave], [], None)
+        skipped = ast.Name("__memfit_skipped__", ast.Load())
+        sums: list[ast.stmt] = [ast.AugAssign(ast.Name(it, ast.Store()), ast.Add(), skipped) for it in _counters(node)]
+        skip = ast.If(skipped, sums or [ast.Break()], [])
+        loop = ast.For(ast.Name(skipped.id, ast.Store()), rounds, [skip, leave], [], None)
         ast.fix_missing_locations(ast.copy_location(loop, node.test))
         loop.body += node.body
         return loop
 
-    def _visit_loop(self, node: ast.AST) -> None:
+    def _visit_loop(self, node: ast.For | ast.While) -> None:
+        outer, self._reset = self._reset, _set_back(node)
         self._loop_depth += 1
         self.generic_visit(node)
         self._loop_depth -= 1
+        self._reset = outer
 
     def visit_If(self, node: ast.If) -> Any:
         effect = self._effect([*node.body, *node.orelse])
@@ -130,6 +153,9 @@ class _Watcher(ast.NodeTransformer):
             if _is_remainder(left) and compare in ("eq", "ne"):
                 return self._call("__memfit_if__", test, compare, False, False, left.left, right, left.right)  # type: ignore[attr-defined]
             is_text = any(isinstance(side, ast.Constant) and type(side.value) is not int for side in (left, right))
+            is_patience = _mentions([test], PATIENCE_WORDS) or (effect == "ends" and _name(left) in self._reset)
+            if is_patience and not is_text and effect != "checks":
+                return self._call("__memfit_patience__", test, compare, left, right)
             if effect != "checks" and not is_text:
                 names_a_rank = _mentions([left], RANK_WORDS)
                 return self._call("__memfit_if__", test, compare, effect == "ends", names_a_rank, left, right)

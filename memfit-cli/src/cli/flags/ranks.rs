@@ -2,7 +2,7 @@
 
 #[derive(clap::Args)]
 pub(crate) struct RankFlags {
-    /// The number of cards. Rank 0 is rehearsed, as if torchrun had started it [default: 1]
+    /// The number of cards. Ranks are rehearsed one at a time, as if torchrun had started them [default: 1]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=64))]
     pub(crate) gpus: Option<u16>,
 }

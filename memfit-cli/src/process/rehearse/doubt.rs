@@ -13,6 +13,8 @@ pub(crate) enum Doubt {
     Failed { error: Option<String> },
     /// Time ran out before its steps repeated.
     TimedOut,
+    /// It was ended with more to come, for the reason in `not_reached`.
+    Stopped,
     /// It does not fit if these selections keep everything, and may if they keep little.
     Selection { places: Vec<String>, least_required_bytes: Option<u64> },
     /// A computed value became a size.

@@ -38,10 +38,7 @@ pub(super) fn with_its_ending(
     } else if !is_whole_run || measured.steps < FIRST_STEPS {
         return None;
     } else {
-        measured.not_reached.push(format!("all that follows an error{why}"));
-        if !(measured.has_seen("validation") && measured.has_seen("later epochs")) {
-            measured.doubt = Some(Doubt::Failed { error });
-        }
+        measured.doubt = Some(Doubt::Failed { error });
     }
     Some(measured)
 }
@@ -56,8 +53,10 @@ pub(super) fn doubt_of_a_fit(measured: &Measured) -> Option<Doubt> {
         Some(Doubt::EndlessGrowth { line, round_bytes: growth.round_bytes, rounds_until_full })
     });
     let is_early = measured.ended_by == EndedBy::Timeout && measured.steps < FIRST_STEPS;
+    let is_too_long = measured.ended_by == EndedBy::Length && measured.steps < FIRST_STEPS;
     let doubts = [
         is_early.then_some(Doubt::TimedOut),
+        (is_too_long || clues.is_stopped_midway || clues.has_used_a_cut_pass).then_some(Doubt::Stopped),
         (!clues.sizes.is_empty()).then(|| Doubt::Size { places: clues.sizes.clone() }),
         clues.has_idle_optimizer.then_some(Doubt::IdleOptimizer),
         endless,

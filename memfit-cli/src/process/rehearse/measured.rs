@@ -37,6 +37,8 @@ pub(crate) struct Measured {
     pub(crate) phases: Vec<Part>,
     pub(crate) not_reached: Vec<String>,
     pub(crate) skipped_ahead: bool,
+    /// The loops whose skipped rounds are taken to be like the others, since their data cannot be looked through.
+    pub(crate) taken_as_alike: Vec<String>,
     pub(crate) growth: Vec<Growth>,
     pub(crate) samples: Vec<Sample>,
     pub(crate) advice: Vec<Advice>,
@@ -65,10 +67,6 @@ impl Measured {
     pub(crate) fn card_bytes(&self) -> u64 {
         self.allocator_bytes + self.other_processes_bytes.unwrap_or(0)
     }
-
-    pub(crate) fn has_seen(&self, part: &str) -> bool {
-        self.phases.iter().any(|seen| seen.name == part)
-    }
 }
 
 /// What decides whether to rehearse again, and whether to trust the verdict.
@@ -80,8 +78,10 @@ pub(super) struct Clues {
     pub(super) sizes: Vec<String>,
     /// Whether a loop that does not train was cut short.
     pub(super) has_cut_a_pass: bool,
-    /// Whether a threshold of a counter was brought forward.
-    pub(super) has_passed_a_milestone: bool,
+    /// Whether the script has moved what such a loop gathered, which is too little, back to the card.
+    pub(super) has_used_a_cut_pass: bool,
+    /// Whether it was ended in a loop that trains, as it started another program.
+    pub(super) is_stopped_midway: bool,
     pub(super) has_idle_optimizer: bool,
     pub(super) has_process_group: bool,
     /// The ranks that the script singles out by number.

@@ -101,13 +101,13 @@ impl<Run: FnMut(&Rehearsal, Duration) -> Result<Tracked>> Settler<'_, Run> {
             }
         }
 
-        // The script may have failed on what was skipped.
-        while !has_ended_well(&tracked) && measured.verdict.runs() {
+        // The script may have failed on what was skipped, or have worked on too few results.
+        while (!has_ended_well(&tracked) && measured.verdict.runs()) || measured.clues.has_used_a_cut_pass {
             let caution = &mut self.variant.caution;
             if measured.clues.has_cut_a_pass && !caution.whole_passes {
                 caution.whole_passes = true;
-            } else if measured.clues.has_passed_a_milestone && !caution.no_milestones {
-                caution.no_milestones = true;
+            } else if measured.skipped_ahead && !caution.whole_epochs && !has_ended_well(&tracked) {
+                caution.whole_epochs = true;
             } else {
                 break;
             }

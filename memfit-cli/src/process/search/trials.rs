@@ -71,7 +71,7 @@ impl<'a> Trials<'a> {
             let mut run = |is_cautious| {
                 let variables = extent::variables(
                     self.steps,
-                    Caution { whole_passes: is_cautious, no_milestones: is_cautious },
+                    Caution { whole_passes: is_cautious, whole_epochs: is_cautious },
                 );
                 let time_limit = self.options.trial_time.unwrap_or(self.options.timeout);
                 let tracked =

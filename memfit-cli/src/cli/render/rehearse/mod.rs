@@ -52,8 +52,13 @@ fn facts(findings: &Findings, assumed: &[String]) -> Vec<String> {
     let [allocated, reserved] = [measured.peak_allocated_bytes, measured.peak_reserved_bytes].map(size);
     let torch = format!("{allocated} allocated, {reserved} reserved (spare cache included)");
     let skipping = if measured.skipped_ahead { " (it skipped ahead)" } else { "" };
+    let steps = match measured.steps {
+        0 => "no training".to_owned(),
+        1 => "1 step".to_owned(),
+        steps => format!("{} steps", count(steps)),
+    };
     let ran = [
-        format!("{} step{}{skipping}", count(measured.steps), if measured.steps == 1 { "" } else { "s" }),
+        format!("{steps}{skipping}"),
         format!("PyTorch {}", measured.torch),
         words::time(Duration::from_secs_f64(findings.seconds)),
         format!("{} of this machine's RAM", Size(findings.host_peak_bytes)),

@@ -10,7 +10,11 @@ use crate::process::rehearse::{Doubt, Findings, Measured, Moment, Sample};
 pub(super) fn lines(findings: &Findings) -> Vec<String> {
     let measured = &findings.measured;
     let not_reached = measured.not_reached.iter().map(|what| format!("Not reached: {what}."));
-    let sentences = what_happens(findings).into_iter().chain(not_reached).chain(ranks(findings));
+    let alike = (measured.verdict.runs() && !measured.taken_as_alike.is_empty()).then(|| {
+        let loops = listed(&measured.taken_as_alike);
+        format!("The skipped rounds at {loops} are taken to have no larger inputs than those that were seen.")
+    });
+    let sentences = what_happens(findings).into_iter().chain(not_reached).chain(alike).chain(ranks(findings));
     let wrapped = sentences.flat_map(|sentence| wrap(words::harmless(&sentence).split(' '), " ", WIDTH));
     headline(findings).into_iter().chain(wrapped).chain(other_cards(findings)).collect()
 }
@@ -107,12 +111,16 @@ pub(in crate::cli::render) fn doubt(doubt: &Doubt) -> (String, &'static str) {
             let error = error.as_ref().map(|text| format!(" ({text})")).unwrap_or_default();
             (
                 format!("The script failed after its first steps{error}."),
-                "--verbose shows where. --steps 3 judges the first steps alone.",
+                "--verbose shows where. --steps N skips nothing, and judges N steps.",
             )
         }
         Doubt::TimedOut => {
             ("Time ran out before the script was through.".to_owned(), "To settle it, raise --timeout.")
         }
+        Doubt::Stopped => (
+            "The script was ended with more to come.".to_owned(),
+            "To settle it, rehearse a shorter run with --steps 1000000, which skips nothing.",
+        ),
         Doubt::Selection { places, .. } => (
             format!("It depends on how much is selected at {}, which only a GPU computes.", listed(places)),
             ON_A_CARD,
