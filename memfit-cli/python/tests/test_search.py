@@ -111,7 +111,7 @@ def test_several_calls_of_the_optimizer_on_one_gradient_are_one_step(ask):
             for part in range(5):
                 optimizer.step()
     """
-    done = ask(script, "search", "--max", "1", "--verbose")
+    done = ask(script, "search", "--max", "1", "--steps", "3", "--verbose")
     assert "backward 3" in done.stderr and "backward 4" not in done.stderr
 
 

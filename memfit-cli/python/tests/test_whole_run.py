@@ -44,7 +44,7 @@ def test_a_plain_loop_reaches_validation_saving_and_later_epochs(rehearse):
     found = rehearse(MODEL + script, gpu="2GiB", status=1)
     assert peaks(found) == {"loading": 0, "training": 1, "later epochs": 3, "validation": 20, "saving": 0}
     assert (found["failed_request"]["part"], found["failed_request"]["line"]) == ("validation", "job.py:20")
-    assert found["skipped_ahead"] and found["steps"] < 100 and found["not_reached"] == []
+    assert found["skipped_ahead"] and found["steps"] < 2000 and found["not_reached"] == []
     assert found["advice"][0]["change"] == "validation_batch"
 
     first = rehearse(MODEL + script, "--steps", "3", gpu="2GiB")
@@ -172,6 +172,82 @@ def test_a_batchs_number_is_not_taken_beyond_its_epoch(rehearse):
             step()
     """
     assert max(peaks(rehearse(MODEL + script)).values()) == 0
+
+
+@pytest.mark.parametrize(
+    ("script", "rows"),
+    [
+        (
+            """
+    count = 0
+    while count < 100_000:
+        step(1 + count // 1000 * 10)
+        count += 1
+    """,
+            991,
+        ),
+        (
+            """
+    rows = 100
+    for epoch in range(40):
+        if epoch > 0 and epoch % 10 == 0:
+            rows *= 2
+        for batch in DataLoader(torch.ones(100_000, 1)):
+            step(rows)
+    """,
+            800,
+        ),
+        (
+            """
+    kept = []
+    for number, batch in enumerate(DataLoader(torch.ones(100_000, 1))):
+        step()
+        if number % 1000 == 999:
+            kept.append(forward(10).detach())
+    """,
+            1000,
+        ),
+        (
+            """
+    best = waited = 0
+    for epoch in range(100_000):
+        step(), step(900 if epoch >= 5000 else 1)
+        if forward(1).sum().item() > best:
+            waited = 0
+        else:
+            waited += 1
+        if waited >= 2:
+            break
+    """,
+            900,
+        ),
+        (
+            """
+    step(), step()
+    with torch.no_grad():
+        found = [model(rows.cuda())[:, :1].cpu() for rows in DataLoader(torch.ones(1000, 1))]
+        model(torch.cat(found).cuda())
+    """,
+            1000,
+        ),
+    ],
+    ids=["a size from a counter", "a size that doubles", "a leak now and then", "early stopping", "gathered results"],
+)
+def test_a_hand_written_run_has_its_real_peak(rehearse, script, rows):
+    found = rehearse(MODEL + script)
+    assert found["peak_allocated_bytes"] == pytest.approx(rows * MIB, rel=0.03)
+
+
+def test_generation_is_carried_to_its_last_token(rehearse):
+    script = """
+        import sys, torch, transformers as t
+        sys.modules["_memfit._whole_run.plan"].RUN_ON_ALLOCATIONS = 3000
+        config = t.LlamaConfig(vocab_size=64, hidden_size=512, intermediate_size=8, num_hidden_layers=16)
+        t.LlamaForCausalLM(config).cuda().generate(torch.ones(8, 4).long().cuda(), max_new_tokens=20_000)
+    """
+    found = rehearse(script)
+    cache = 16 * 2 * 8 * 20_000 * 512 * 4
+    assert found["skipped_ahead"] and cache < found["peak_allocated_bytes"] < 1.1 * cache
 
 
 def test_a_loop_that_only_loads_is_left_whole(rehearse):

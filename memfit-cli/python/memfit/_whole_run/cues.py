@@ -29,10 +29,10 @@ class Cue:
         self._first = self._target = self._stride = 0
         self._sites: list[rounds.Site] = []
         self._starts_over = False
-        self.counts_steps = True
-        self.keeps_tensors = False
-        self._times = 0
-        self._has_come_early = False
+        self._rises_with_steps, self.counts_steps = True, False
+        self.keeps_tensors = self.changes_shapes = False
+        # How often it has come, and how many of those times were ahead of its counter.
+        self.times = self._times_early = 0
         self._is_brought_forward = False
         self._done_in_era: int | None = None
 
@@ -40,18 +40,21 @@ class Cue:
         if not self._is_ruled_out:
             self._observe(left, right)
         compare = getattr(operator, self._compare)
+        has_come = bool(self._period and left % self._period == right)
         if not self._is_brought_forward:
-            has_come = self.recurs and left % self._period == right  # type: ignore[operator]
-            self._times += bool(has_come)
+            # What was brought forward must not come again.
+            is_its_time = has_come or (not self.recurs and self._compare in ("eq", "ne") and left == right)
+            if is_its_time and self._times_early and not self._starts_over:
+                self._times_early -= 1
+                return self._compare == "ne"
+            self.times += has_come
             if has_come and course.training.updates > 1:
                 self._done_in_era = _era
-            # A milestone that was brought forward must not come again.
-            if self._compare in ("eq", "ne") and not self.recurs and self._has_come_early:
-                return self._compare == "ne"
             return bool(compare(left % self._period if self._period else left, right))
         if self._compare in ("eq", "ne"):
-            self._is_brought_forward, self._has_come_early = False, True
-            self._times += 1
+            self._is_brought_forward = False
+            self.times += 1
+            self._times_early += not has_come
             return self._compare == "eq"
         # A threshold stays passed.
         return bool(compare(math.inf, right) if right == self._target else compare(left, math.inf))
@@ -76,7 +79,7 @@ class Cue:
             return 0 if self._is_ruled_out else math.inf
         first = self._first + (self._target - self._first) % period
         times = max((int(reach) - first) // period + 1, 0)
-        return times * (loop.site.passes + 1 if self._starts_over else 1) - self._times
+        return times * (loop.site.passes + 1 if self._starts_over else 1) - self.times
 
     def _reach(self, loop: rounds.Rounds) -> float:
         """The most that its counter comes to."""
@@ -116,12 +119,15 @@ class Cue:
         if rise < 0:
             self._starts_over = True
             return
-        self.counts_steps &= rise == training.steps - last[3]
+        # In short epochs of one step, the epoch's number rises alike.
+        self._rises_with_steps &= rise == training.steps - last[3]
+        is_surely = self.counts_steps or rise > 1 or abs(value - training.steps) <= 1
+        self.counts_steps = self._rises_with_steps and is_surely
         if not self._stride:
             self._first = last[side]
         is_even, self._stride = rise == self._stride, rise
         loop = next((it for it, index in last[4] if it.index != index and it in loops.active), None)
-        if loop and loop.site not in self._sites and (is_even or self.counts_steps):
+        if loop and loop.site not in self._sites and (is_even or self._rises_with_steps):
             self._join(loop.site, value, bound)
 
     def _join(self, site: rounds.Site, value: int, bound: int) -> None:

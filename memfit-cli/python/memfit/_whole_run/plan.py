@@ -224,12 +224,12 @@ def _bring_forward(loop: Rounds, cues: list[Any]) -> bool:
 def _again_while_it_changes(loop: Rounds, cue: Any, settled: tuple[int, int]) -> Iterator[None]:
     """A branch that recurs may keep a tensor each time, or choose another size. `settled` is a round before it came."""
     start, times = loop.readings[-1], cue.times_left(loop)
-    changes_shapes = loop.requests[0] == settled[0] and loop.requests != settled
+    cue.changes_shapes |= loop.requests[0] == settled[0] and loop.requests != settled
     readings = [start]
     while times > 0 and len(readings) <= MOST_REPEATS:
         now = readings[-1]
         keeps = len(readings) > 1 and now.live_blocks > readings[-2].live_blocks
-        if changes_shapes:
+        if cue.changes_shapes:
             goes_on = not has_run_on(start, now)
         elif keeps:
             goes_on = len(readings) <= rounds.FEWEST
@@ -243,13 +243,14 @@ def _again_while_it_changes(loop: Rounds, cue: Any, settled: tuple[int, int]) ->
         before = loop.requests
         cue.bring_forward()
         yield from [None] * ROUNDS_AFTER_A_CHANGE
-        changes_shapes |= loop.requests[0] == before[0] and loop.requests != before
+        cue.changes_shapes |= loop.requests[0] == before[0] and loop.requests != before
         readings.append(loop.readings[-1])
         times -= 1
     last = [reading.live_blocks for reading in readings[-rounds.FEWEST :]]
     if len(last) == rounds.FEWEST and last[0] < last[1] < last[2] and not loop.grows():
         cue.keeps_tensors = True
-        left = None if loop.left is None else min(times, int(loop.length - loop.index) // cue.iterations)
+        left = None if loop.left is None else int(max(min(times, loop.length // cue.iterations - len(readings) + 1), 0))
+        cue.times += left or 0
         steps = cue.iterations * loop.steps_per_round
         spaced = [it._replace(step=start.step + number * steps) for number, it in enumerate(readings)]
         course.skips.append(course.Skip(True, False, spaced, left))

@@ -36,7 +36,7 @@ def compare(
 
 
 def iterate(key: Key, counts_epochs: bool, items: Any = _NOTHING) -> Any:
-    """A `while` loop has no items. It gets None, and for its last round the iterations that its counters are to skip."""
+    """A `while` loop has no items. It gets None, and for its last round the iterations that it has skipped."""
     if course.is_compiling() or not course.is_paced_here():
         return itertools.repeat(None) if items is _NOTHING else items
     return _Paced(key, counts_epochs, items)
