@@ -30,7 +30,8 @@ class Cue:
         self._sites: list[rounds.Site] = []
         self._starts_over = False
         self._rises_with_steps, self.counts_steps = True, False
-        self.keeps_tensors = self.changes_shapes = False
+        # What its branch does, once that has been tried.
+        self.is_probed = self.keeps_tensors = self.changes_shapes = False
         # How often it has come, and how many of those times were ahead of its counter.
         self.times = self._times_early = 0
         self._is_brought_forward = False

@@ -225,7 +225,8 @@ def _again_while_it_changes(loop: Rounds, cue: Any, settled: tuple[int, int]) ->
     """A branch that recurs may keep a tensor each time, or choose another size. `settled` is a round before it came."""
     start, times = loop.readings[-1], cue.times_left(loop)
     cue.changes_shapes |= loop.requests[0] == settled[0] and loop.requests != settled
-    readings = [start]
+    readings, is_new = [start], not cue.is_probed
+    cue.is_probed |= times > 0
     while times > 0 and len(readings) <= MOST_REPEATS:
         now = readings[-1]
         keeps = len(readings) > 1 and now.live_blocks > readings[-2].live_blocks
@@ -235,8 +236,8 @@ def _again_while_it_changes(loop: Rounds, cue: Any, settled: tuple[int, int]) ->
             goes_on = len(readings) <= rounds.FEWEST
         else:
             # Chance may have given the same size again, so a quick branch is tried twice more.
-            is_cheap = not loop.site.passes and len(readings) < rounds.FEWEST and not has_run_on(start, now, True)
-            has_kept = cue.keeps_tensors or (not loop.site.passes and now.live_blocks > loop.readings[0].live_blocks)
+            is_cheap = is_new and len(readings) < rounds.FEWEST and not has_run_on(start, now, True)
+            has_kept = cue.keeps_tensors or (is_new and now.live_blocks > loop.readings[0].live_blocks)
             goes_on = (is_cheap and loop.requests[0] < FEW_ALLOCATIONS) or (has_kept and len(readings) == 1)
         if not goes_on:
             break
