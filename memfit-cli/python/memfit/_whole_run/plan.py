@@ -39,8 +39,8 @@ BRIEF_ALLOCATIONS, BRIEF_SECONDS = 20_000, 5.0
 LITTLE_GROWTH = 0.01
 # No card holds this, so a loop need not grow by more.
 MOST_GROWTH_BYTES = 1 << 40
-# How often a branch that changes the shapes is taken.
-MOST_REPEATS = 64
+# How often a quick branch is taken to see whether it changes the shapes, and how often if it does.
+FEWEST_REPEATS, MOST_REPEATS = 4, 64
 
 
 def go_through(loop: Rounds) -> Generator[None, None, None]:
@@ -235,8 +235,8 @@ def _again_while_it_changes(loop: Rounds, cue: Any, settled: tuple[int, int]) ->
         elif keeps:
             goes_on = len(readings) <= rounds.FEWEST
         else:
-            # Chance may have given the same size again, so a quick branch is tried twice more.
-            is_cheap = is_new and len(readings) < rounds.FEWEST and not has_run_on(start, now, True)
+            # Chance may have given the same size again, so a quick branch is tried a few times.
+            is_cheap = is_new and len(readings) <= FEWEST_REPEATS and not has_run_on(start, now, True)
             has_kept = cue.keeps_tensors or (is_new and now.live_blocks > loop.readings[0].live_blocks)
             goes_on = (is_cheap and loop.requests[0] < FEW_ALLOCATIONS) or (has_kept and len(readings) == 1)
         if not goes_on:
