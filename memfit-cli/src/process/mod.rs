@@ -9,6 +9,7 @@ mod cached_batch;
 pub(crate) mod cause;
 pub(crate) mod comparison;
 pub(crate) mod diagnose;
+#[cfg(target_os = "linux")]
 mod extent;
 #[cfg(target_os = "linux")]
 pub(crate) mod helpers;
