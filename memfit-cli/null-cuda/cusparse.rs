@@ -30,7 +30,7 @@ unsafe extern "C" fn cusparseXcsrgeam2Nnz(
     store(entries, first_entries.saturating_add(second_entries).min(rows.saturating_mul(columns)))
 }
 
-// This is asked of a product, whose size has no useful bound. `values.py` reports it as guessed.
+// This is asked of a product, whose size has no useful bound. `results.py` reports it as guessed.
 storing! { (_ _ _) i64 = 0 => cusparseSpMatGetSize }
 
 creating! {
