@@ -172,6 +172,19 @@ def test_data_and_the_cards_allocations_are_as_without_the_rules(rehearse, cuda_
     rehearse(script, "--limit", "4GiB", arguments=[tmp_path / "expected"])
 
 
+def test_the_many_small_weights_of_a_small_model_take_no_disk_either(rehearse):
+    script = """
+    import safetensors.torch
+    state = nn.Sequential(*(nn.Linear(256, 256, bias=False) for _ in range(64))).cuda().state_dict()
+    state["positions"] = torch.arange(1 << 16, device="cuda")
+    for save, load in (torch.save, torch.load), (safetensors.torch.save_file, safetensors.torch.load_file):
+        save(state, "model")
+        assert on_disk("model") < 2 << 20
+        assert load("model")["positions"].tolist() == list(range(1 << 16))
+    """
+    rehearse(MEASURED + script, gpu="unlimited")
+
+
 def test_checkpoints_are_saved_and_loaded_without_ram_or_disk(rehearse):
     script = """
     import safetensors.torch, torch.distributed.checkpoint as dcp

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from . import deferred, host_dispatch, pages, weights
-from .memory import has_known_values, has_mark, is_weight, names, on_host, tensors_in, torch
+from .memory import has_known_values, has_mark, is_weight, names, on_host, set_known, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -58,21 +58,30 @@ def _materializing(function: Any) -> Any:
 
 
 def _copy_storages_as_tensors() -> None:
-    """`deepcopy` and `torch.save` copy whole storages."""
+    """`deepcopy`, `torch.save` and `torch.load` copy whole storages."""
     copy = torch.UntypedStorage.copy_
 
     def copy_by_the_rules(target: Any, source: Any, non_blocking: Any = False) -> Any:
         is_plain = type(source) is torch.UntypedStorage and "meta" not in (source.device.type, target.device.type)
-        if not is_plain or not target.nbytes() == source.nbytes() >= weights.FEWEST_ELEMENTS:
+        if not is_plain or not target.nbytes() == source.nbytes() > 0:
             return copy(target, source, bool(non_blocking))
         with torch._C.DisableTorchFunction():
-            tensors = [pages.view(storage, torch.uint8) for storage in (target, source)]
-            if tensors[0].is_cpu and has_known_values(tensors[1]):
-                tensors[1] = on_host(tensors[1])
-            call(torch.Tensor.copy_, "copy_", tensors, tensors, {})
+            _copy_bytes(pages.view(target, torch.uint8), pages.view(source, torch.uint8))
         return target
 
     torch.UntypedStorage.copy_ = copy_by_the_rules
+
+
+def _copy_bytes(target: Any, source: Any) -> None:
+    is_true = has_known_values(source) if source.is_cuda else not is_weight(source)
+    if is_true and target.is_cpu:
+        source = on_host(source)
+    call(torch.Tensor.copy_, "copy_", [target, source], [target, source], {})
+    if target.is_cpu and source.is_cuda:
+        weights.mark(target)  # A checkpoint need not hold what was never computed.
+    elif target.is_cuda and is_true and not deferred.is_large(source):
+        on_host(target).copy_(on_host(source))
+        set_known(target, True)
 
 
 def expose(name: str, args: Any, kwargs: Any) -> None:

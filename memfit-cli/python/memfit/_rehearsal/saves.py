@@ -134,7 +134,7 @@ def safetensors_header(tensors: dict[str, Any], metadata: Any) -> tuple[bytes, d
 def _write_safetensors(tensors: dict[str, Any], path: Any, metadata: Any) -> None:
     import ctypes
 
-    from . import loads
+    from . import loads, weights
     from .memory import has_known_values
 
     header, offsets, _ = safetensors_header(tensors, metadata)
@@ -143,7 +143,7 @@ def _write_safetensors(tensors: dict[str, Any], path: Any, metadata: Any) -> Non
         file.write(header)
         for name in offsets:
             tensor = tensors[name]
-            is_unknown = tensor.is_cuda and tensor.nbytes > CHUNK and not has_known_values(tensor)
+            is_unknown = tensor.is_cuda and tensor.nbytes >= weights.FEWEST_ELEMENTS and not has_known_values(tensor)
             start = tensor.storage_offset() * tensor.element_size()
             if tensor.nbytes and (is_unknown or _is_hole(tensor.untyped_storage(), start, tensor.nbytes)):
                 file.seek(tensor.nbytes - 1, io.SEEK_CUR)
