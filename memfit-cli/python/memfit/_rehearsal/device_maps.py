@@ -9,8 +9,8 @@ from __future__ import annotations
 import sys
 
 from .._imports import after_import
+from .._wrapping import arguments, wrap
 from . import settings
-from .wrapping import arguments, wrap
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ import weakref
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from .._wrapping import wrap
 from .host_tensors import NULL_GPU
 from .memory import torch
-from .wrapping import wrap
 
 # How far into a batch its tensors are looked for.
 MOST_DEPTH = 6

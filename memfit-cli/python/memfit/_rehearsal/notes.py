@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from typing import Iterable, Iterator, NoReturn
 
 MOST_PLACES = 3
-OURS = os.path.dirname(_channel.__file__) + os.sep
 
 _places: dict[str, list[str]] = {}
 
@@ -62,7 +61,7 @@ def hide_our_frames() -> None:
 
         link = trace
         while link and link.tb_next:
-            if link.tb_next.tb_frame.f_code.co_filename.startswith(OURS):
+            if link.tb_next.tb_frame.f_code.co_filename.startswith(course.OURS):
                 link.tb_next = link.tb_next.tb_next
             else:
                 link = link.tb_next

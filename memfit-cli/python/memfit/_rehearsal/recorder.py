@@ -16,7 +16,7 @@ from .._whole_run import course
 from . import breakdown, caps, company, growth, guesses, host, notes, ranks, replay, runtime, settings, tape, what_if
 from .history import History
 from .memory import torch
-from .timeline import Timeline, memory_stats
+from .timeline import Timeline, first_blocks, memory_stats
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class Recorder:
         """Keeps the record small, and ends a script that would run for ever."""
         if not course.is_main_thread() or self._training.is_in_backward or self._has_reported:
             return
-        allocations = sum(stats["allocation"]["all"]["allocated"] for stats in memory_stats())
+        allocations = sum(first_blocks())
         if allocations - self._tape.allocations > tape.PIECE and not settings.WANTS_SNAPSHOT:
             with _no_timeout(), host.own_work(history=allocations - self._tape.allocations):
                 self._tape.take_a_piece()

@@ -10,6 +10,7 @@ import pickle
 from array import array
 from typing import Any, Iterator, NamedTuple
 
+from .._whole_run import course
 from . import modules, notes, settings
 from .memory import torch
 
@@ -98,5 +99,5 @@ def _stack(frames: list[dict[str, Any]]) -> Stack:
     lines = [(frame["filename"], frame["line"]) for frame in frames]
     names = (frame["name"] for frame in frames if frame["name"].startswith(modules.PREFIX))
     module = next((name[len(modules.PREFIX) : -1] for name in names), None)
-    innermost = next((line for line in lines if not line[0].startswith(notes.OURS)), lines[0])
+    innermost = next((line for line in lines if not line[0].startswith(course.OURS)), lines[0])
     return Stack(notes.user_line(lines), notes.own_line(lines), module, innermost)

@@ -65,7 +65,7 @@ _model_calls = 0
 _model_hooks: list[Any] = []
 _main_thread = _thread.get_ident()
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
-_OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
+OURS = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 def begin(the_torch: Any, the_training: Training, finish: Callable[[], NoReturn]) -> None:
@@ -152,7 +152,7 @@ def is_standard_library(file: str) -> bool:
 
 
 def is_users(file: str) -> bool:
-    return not (_is_installed(file) or is_standard_library(file) or file.startswith(_OURS))
+    return not (_is_installed(file) or is_standard_library(file) or file.startswith(OURS))
 
 
 def _is_installed(file: str) -> bool:

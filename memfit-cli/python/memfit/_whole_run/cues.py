@@ -75,9 +75,11 @@ class Cue:
 
     def times_left(self, loop: rounds.Rounds) -> float:
         """How often it would still come in the real run."""
+        if self._is_ruled_out:
+            return 0
         reach, period = self._reach(loop), self._period or 1
-        if self._is_ruled_out or reach == math.inf:
-            return 0 if self._is_ruled_out else math.inf
+        if reach == math.inf:
+            return math.inf
         first = self._first + (self._target - self._first) % period
         times = max((int(reach) - first) // period + 1, 0)
         return times * (loop.site.passes + 1 if self._starts_over else 1) - self.times

@@ -2,49 +2,51 @@
 
 from __future__ import annotations
 
-import functools
 import sys
 
+from .._wrapping import wrap
 from . import course, loops
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+# The loop of each call that is under way, once it has begun.
+_calls: list[loops.Loop | None] = []
+
 
 def pace(module: Any) -> None:
     """Mirrors `GenerationMixin._sample` in transformers/generation/utils.py."""
-    goes_on = getattr(module.GenerationMixin, "_has_unfinished_sequences", None)
-    sample = getattr(module.GenerationMixin, "_sample", None)
-    if not (goes_on and sample):
-        return
-    # Each call's loop, once it has begun.
-    calls: list[loops.Loop | None] = []
+    wrap(module.GenerationMixin, "_sample", _ending_its_loop)
+    wrap(module.GenerationMixin, "_has_unfinished_sequences", _until_enough_is_seen)
 
-    @functools.wraps(sample)
+
+def _ending_its_loop(sample: Any) -> Any:
     def sample_paced(*args: Any, **kwargs: Any) -> Any:
-        calls.append(None)
+        _calls.append(None)
         try:
             return sample(*args, **kwargs)
         finally:
-            if loop := calls.pop():
+            if loop := _calls.pop():
                 loop.end()
 
-    @functools.wraps(goes_on)
+    return sample_paced
+
+
+def _until_enough_is_seen(goes_on: Any) -> Any:
     def goes_on_paced(model: Any, *args: Any, **kwargs: Any) -> Any:
-        if not (is_unfinished := goes_on(model, *args, **kwargs)) or not calls or not _may_be_cut(model):
+        if not (is_unfinished := goes_on(model, *args, **kwargs)) or not _calls or not _may_be_cut(model):
             return is_unfinished
-        if loop := calls[-1]:
+        if loop := _calls[-1]:
             return not loop.has_seen_enough()
         names = sys._getframe(1).f_locals
         most = getattr(names.get("generation_config"), "max_length", None)
         if most and "input_ids" in names:
             site = loops.site(("generate", id(model), names["input_ids"].shape, most), "generate")
-            calls[-1] = loops.Loop(site, most - names["input_ids"].shape[-1])
+            _calls[-1] = loops.Loop(site, most - names["input_ids"].shape[-1])
         return True
 
-    module.GenerationMixin._sample = sample_paced
-    module.GenerationMixin._has_unfinished_sequences = goes_on_paced
+    return goes_on_paced
 
 
 def _may_be_cut(model: Any) -> bool:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import functools
 import math
 
+from .._wrapping import wrap
 from . import course, cues, loops
 
 TYPE_CHECKING = False
@@ -20,9 +20,7 @@ def _wrap(owner: Any, name: str) -> Callable[[Any], None]:
     """Replace a method with the decorated function, which gets the original first."""
 
     def replace(function: Any) -> None:
-        original = getattr(owner, name, None)
-        if original:
-            setattr(owner, name, functools.wraps(original)(lambda *args, **kwargs: function(original, *args, **kwargs)))
+        wrap(owner, name, lambda original: lambda *args, **kwargs: function(original, *args, **kwargs))
 
     return replace
 

@@ -8,7 +8,7 @@ import os
 import sys
 
 from ..._imports import after_import
-from ..wrapping import arguments, wrap
+from ..._wrapping import arguments, wrap
 from . import hub, stand_ins
 
 TYPE_CHECKING = False
