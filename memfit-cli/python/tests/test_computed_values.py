@@ -64,8 +64,8 @@ CHECKS = """
     writer = GPT2LMHeadModel(GPT2Config(n_layer=1, n_embd=8, n_head=1, vocab_size=99, eos_token_id=0)).cuda()
     passes = []
     writer.register_forward_hook(lambda *_: passes.append(1))
-    writer.generate(grid, max_new_tokens=7)
-    writer.generate(grid, max_new_tokens=7, num_beams=2)
+    for beams in (1, 2):
+        assert writer.generate(grid, max_new_tokens=7, num_beams=beams).shape == (1, 10)
     assert len(passes) == 2 * 7, len(passes)
 
     try:

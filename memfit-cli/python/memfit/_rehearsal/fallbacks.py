@@ -6,8 +6,9 @@ import os
 import re
 
 from .._imports import after_import
+from .._wrapping import arguments, wrap
 from . import extensions, flex, graphs, notes, runtime, settings, shapes
-from .memory import set_known, tensors_in, torch
+from .memory import has_values, on_host, set_known, tensors_in, torch
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -105,3 +106,19 @@ def _let_beams_run_on(generation: Any) -> None:
 
     if hasattr(generation.GenerationMixin, "_check_early_stop_heuristic"):
         generation.GenerationMixin._check_early_stop_heuristic = staticmethod(can_improve)
+    wrap(generation.GenerationMixin, "_update_finished_beams", _keeping_the_longest, "topk_running_beam_indices")
+
+
+def _keeping_the_longest(update: Any) -> Any:
+    """Placeholder scores could choose beams that are still empty, and the result would be cropped to the prompt."""
+
+    def update_to_the_longest(*args: Any, **kwargs: Any) -> Any:
+        sequences, _, indices, _ = finished = update(*args, **kwargs)
+        given = arguments(update, args, kwargs)
+        with torch._C.DisableTorchFunction():
+            for kept, running in (sequences, "topk_running_sequences"), (indices, "topk_running_beam_indices"):
+                if has_values(kept):
+                    on_host(kept).copy_(on_host(given[running])[:, : kept.shape[1]])
+        return finished
+
+    return update_to_the_longest
