@@ -65,45 +65,6 @@ pub(crate) struct Lora {
     pub(crate) targets: Vec<String>,
 }
 
-/// What a head is trained towards. It decides the head's layers, the targets and the loss.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Objective {
-    NextToken,
-    /// A word of the vocabulary for each token.
-    EachToken,
-    Class,
-    /// The first and the last token of an answer.
-    Span,
-    /// There is no head, and the loss starts from the hidden states.
-    Embedding,
-    /// Tensors of the outputs' own shapes.
-    Maps,
-}
-
-impl Head {
-    pub(crate) fn objective(self) -> Objective {
-        match self {
-            Self::CausalLm => Objective::NextToken,
-            Self::MaskedLm | Self::Seq2SeqLm => Objective::EachToken,
-            Self::TextClassification | Self::ImageClassification => Objective::Class,
-            Self::QuestionAnswering => Objective::Span,
-            Self::None => Objective::Embedding,
-            Self::Maps
-            | Self::SingleInstance
-            | Self::Centroid
-            | Self::CenteredInstance
-            | Self::BottomUp
-            | Self::MultiClassBottomUp
-            | Self::MultiClassTopDown => Objective::Maps,
-        }
-    }
-
-    /// Whether `generate` can run a model with this head.
-    pub(crate) fn generates(self) -> bool {
-        matches!(self, Self::CausalLm | Self::Seq2SeqLm)
-    }
-}
-
 impl Precision {
     /// The bytes of one unquantized weight.
     pub(crate) fn weight_bytes(self) -> u64 {

@@ -1,13 +1,14 @@
 //! Which of a job's settings go together, and with its model and its card.
 
 use crate::arithmetic::LARGEST_SIZE;
+use crate::choice::Objective;
 use crate::choice::{Attention, Head, Mode, Optimizer, Parallel, Precision};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
 use crate::message::{Message, message};
 use crate::model::Model;
-use crate::plan::{ALL_LINEAR, Objective, Plan};
+use crate::plan::{ALL_LINEAR, Plan};
 
 /// The `problem` goes on from the field's name.
 pub(super) fn refuse<T>(field: Field, problem: impl Into<Message>) -> Result<T, Error> {

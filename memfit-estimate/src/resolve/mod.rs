@@ -3,12 +3,13 @@
 mod checks;
 mod serving;
 
+use crate::choice::Objective;
 use crate::choice::{Head, Loss, Mode, Optimizer, Parallel};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};
 use crate::model::{Images, Model};
-use crate::plan::{ALL_LINEAR, Lora, Objective, Plan, Server, Task, Training};
+use crate::plan::{ALL_LINEAR, Lora, Plan, Server, Task, Training};
 
 const DEFAULT_SEQ: u64 = 1024;
 const DEFAULT_CONTEXT: u64 = 4096;

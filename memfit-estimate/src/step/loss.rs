@@ -2,8 +2,9 @@
 
 use super::loaded::LoadedModel;
 use crate::choice::Loss;
+use crate::choice::Objective;
 use crate::nn::{Inputs, LayerHooks, Pass};
-use crate::plan::{Objective, Training};
+use crate::plan::Training;
 use crate::script::Kind;
 use crate::tensor::{DType, Tensor, Variable};
 use std::rc::Rc;

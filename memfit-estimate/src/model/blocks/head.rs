@@ -1,7 +1,7 @@
 //! The head of a decoder.
 
+use crate::choice::Objective;
 use crate::nn::{Linear, Scope};
-use crate::plan::Objective;
 use crate::script::Kind;
 use crate::tensor::Tensor;
 

@@ -1,9 +1,9 @@
 //! The heads of BERT and its relatives. They differ in their names, and in which of them the model's pooler serves.
 
 use super::config::{BertConfig, Variant};
+use crate::choice::Objective;
 use crate::model::blocks::{Activation, LayerNorm};
 use crate::nn::{Linear, Scope};
-use crate::plan::Objective;
 use crate::script::Kind;
 use crate::tensor::Tensor;
 

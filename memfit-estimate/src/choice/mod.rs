@@ -1,11 +1,13 @@
 //! The settings of a job that take one of a few named values.
 
+mod head;
+
 use std::fmt::Display;
 use std::str::FromStr;
 
-use serde::{Deserialize, Deserializer, Serialize};
-
-use crate::suggest::{UnknownName, plain};
+pub use self::head::Head;
+pub(crate) use self::head::Objective;
+use crate::suggest::UnknownName;
 
 /// What the enums here have in common.
 pub(crate) trait Choice: FromStr<Err = UnknownName> + Display + 'static {
@@ -16,7 +18,7 @@ pub(crate) trait Choice: FromStr<Err = UnknownName> + Display + 'static {
 macro_rules! choice {
     ($(#[$doc:meta])* $type:ident, $what:literal { $($(#[$about:meta])* $value:ident = $name:literal $(| $alias:literal)*,)+ }) => {
         $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
         pub enum $type {
             $($(#[$about])* #[serde(rename = $name)] $value,)+
         }
@@ -26,33 +28,34 @@ macro_rules! choice {
             pub const ALL: &[Self] = &[$(Self::$value),+];
         }
 
-        impl Choice for $type {
+        impl $crate::choice::Choice for $type {
             const VALUES: &[Self] = Self::ALL;
         }
 
-        impl<'de> Deserialize<'de> for $type {
-            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                <String as serde::Deserialize>::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
             }
         }
 
-        impl Display for $type {
+        impl std::fmt::Display for $type {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.pad(match self { $(Self::$value => $name,)+ })
             }
         }
 
-        impl FromStr for $type {
-            type Err = UnknownName;
+        impl std::str::FromStr for $type {
+            type Err = $crate::suggest::UnknownName;
 
-            fn from_str(text: &str) -> Result<Self, UnknownName> {
+            fn from_str(text: &str) -> Result<Self, $crate::suggest::UnknownName> {
                 let mut names = [$(($name, Self::$value), $(($alias, Self::$value),)*)+].into_iter();
-                let found = names.find(|(name, _)| plain(name) == plain(text));
-                found.map(|(_, value)| value).ok_or_else(|| UnknownName::new($what, text, [$($name),+]))
+                let found = names.find(|(name, _)| $crate::suggest::plain(name) == $crate::suggest::plain(text));
+                found.map(|(_, value)| value).ok_or_else(|| $crate::suggest::UnknownName::new($what, text, [$($name),+]))
             }
         }
     };
 }
+use choice;
 
 choice! {
     /// What is done with the model.
@@ -65,40 +68,6 @@ choice! {
         Generate = "generate" | "generation",
         /// An [`Engine`] with a full cache for each sequence of the batch.
         Serve = "serve" | "serving",
-    }
-}
-
-choice! {
-    /// What sits on top of the model, and with it the loss.
-    Head, "head" {
-        /// Predicts the next token.
-        CausalLm = "causal-lm",
-        /// Predicts masked tokens, with logits for every token.
-        MaskedLm = "masked-lm",
-        /// Predicts a target sequence that is as long as the source.
-        Seq2SeqLm = "seq2seq-lm",
-        /// One class for each sequence.
-        TextClassification = "text-classification" | "sequence-classification",
-        /// The start and end of an answer.
-        QuestionAnswering = "question-answering",
-        /// One class for each image.
-        ImageClassification = "image-classification",
-        /// The hidden states themselves, as an embedding model gives them.
-        None = "none",
-        /// The output of a [`regressor`](crate::vision::regressor).
-        Maps = "maps",
-        /// SLEAP's confidence maps for one animal.
-        SingleInstance = "single-instance",
-        /// SLEAP's map of where the animals are.
-        Centroid = "centroid",
-        /// SLEAP's confidence maps in a crop around one animal.
-        CenteredInstance = "centered-instance" | "top-down",
-        /// SLEAP's confidence maps with part affinity fields.
-        BottomUp = "bottom-up",
-        /// SLEAP's confidence maps with a map for each identity.
-        MultiClassBottomUp = "multi-class-bottom-up",
-        /// SLEAP's confidence maps in a crop, with the animal's identity.
-        MultiClassTopDown = "multi-class-top-down",
     }
 }
 
@@ -178,20 +147,6 @@ choice! {
         Zero3 = "zero3",
         /// In serving: each card has a slice of every matrix, and of the heads.
         Tensor = "tensor" | "tp",
-    }
-}
-
-impl Head {
-    pub(crate) fn is_sleap(self) -> bool {
-        matches!(
-            self,
-            Self::SingleInstance
-                | Self::Centroid
-                | Self::CenteredInstance
-                | Self::BottomUp
-                | Self::MultiClassBottomUp
-                | Self::MultiClassTopDown
-        )
     }
 }
 

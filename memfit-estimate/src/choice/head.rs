@@ -1,0 +1,88 @@
+//! The heads that a model can have, and what each is trained towards.
+
+use super::choice;
+
+choice! {
+    /// What sits on top of the model, and with it the loss.
+    Head, "head" {
+        /// Predicts the next token.
+        CausalLm = "causal-lm",
+        /// Predicts masked tokens, with logits for every token.
+        MaskedLm = "masked-lm",
+        /// Predicts a target sequence that is as long as the source.
+        Seq2SeqLm = "seq2seq-lm",
+        /// One class for each sequence.
+        TextClassification = "text-classification" | "sequence-classification",
+        /// The start and end of an answer.
+        QuestionAnswering = "question-answering",
+        /// One class for each image.
+        ImageClassification = "image-classification",
+        /// The hidden states themselves, as an embedding model gives them.
+        None = "none",
+        /// The output of a [`regressor`](crate::vision::regressor).
+        Maps = "maps",
+        /// SLEAP's confidence maps for one animal.
+        SingleInstance = "single-instance",
+        /// SLEAP's map of where the animals are.
+        Centroid = "centroid",
+        /// SLEAP's confidence maps in a crop around one animal.
+        CenteredInstance = "centered-instance" | "top-down",
+        /// SLEAP's confidence maps with part affinity fields.
+        BottomUp = "bottom-up",
+        /// SLEAP's confidence maps with a map for each identity.
+        MultiClassBottomUp = "multi-class-bottom-up",
+        /// SLEAP's confidence maps in a crop, with the animal's identity.
+        MultiClassTopDown = "multi-class-top-down",
+    }
+}
+
+/// What a head is trained towards. It decides the head's layers, the targets and the loss.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Objective {
+    NextToken,
+    /// A word of the vocabulary for each token.
+    EachToken,
+    Class,
+    /// The first and the last token of an answer.
+    Span,
+    /// There is no head, and the loss starts from the hidden states.
+    Embedding,
+    /// Tensors of the outputs' own shapes.
+    Maps,
+}
+
+impl Head {
+    pub(crate) fn objective(self) -> Objective {
+        match self {
+            Self::CausalLm => Objective::NextToken,
+            Self::MaskedLm | Self::Seq2SeqLm => Objective::EachToken,
+            Self::TextClassification | Self::ImageClassification => Objective::Class,
+            Self::QuestionAnswering => Objective::Span,
+            Self::None => Objective::Embedding,
+            Self::Maps
+            | Self::SingleInstance
+            | Self::Centroid
+            | Self::CenteredInstance
+            | Self::BottomUp
+            | Self::MultiClassBottomUp
+            | Self::MultiClassTopDown => Objective::Maps,
+        }
+    }
+
+    /// Whether `generate` can run a model with this head.
+    pub(crate) fn generates(self) -> bool {
+        matches!(self, Self::CausalLm | Self::Seq2SeqLm)
+    }
+
+    pub(crate) fn is_sleap(self) -> bool {
+        matches!(
+            self,
+            Self::SingleInstance
+                | Self::Centroid
+                | Self::CenteredInstance
+                | Self::BottomUp
+                | Self::MultiClassBottomUp
+                | Self::MultiClassTopDown
+        )
+    }
+}
