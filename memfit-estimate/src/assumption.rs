@@ -118,11 +118,14 @@ fn is_default_worth_listing(setting: &Setting, job: &Job) -> bool {
         (Field::Precision, uses_pytorch(job)),
         (Field::Accumulate, trains),
         (Field::LoraTargets, job.lora_rank.is_some()),
-        (Field::Gpus, false),
-        // If this is on, `alloc_conf` says so already.
-        (Field::ExpandableSegments, false),
+        (Field::Gpus, job.parallel.is_some() && job.trainer.is_some()),
+        (Field::ModulesToSave, false),
+        (Field::TrainOnly, false),
+        (Field::DoubleQuant, job.trainer.is_some()),
+        // If `alloc_conf` has turned this on, it says so already.
+        (Field::ExpandableSegments, job.expandable_segments && job.alloc_conf.is_none()),
         // These change the figures so much that they are listed even when off.
-        (Field::KeepOutputs, trains),
+        (Field::KeepOutputs, trains && job.trainer.is_none()),
         (Field::Checkpointing, trains && job.attention.is_some()),
         (Field::Padded, job.seq.is_some() && job.attention.is_some()),
     ];

@@ -1,5 +1,7 @@
 //! How much of a card a job may use.
 
+use crate::choice::Engine;
+use crate::overhead;
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
@@ -10,8 +12,8 @@ use crate::job::{Field, Job, Setting};
 pub struct Budget {
     /// The card.
     pub gpu: Gpu,
-    /// The CUDA context and libraries, which live outside the allocator. Default: 750 MiB, and 1 GiB more for
-    /// NCCL on several cards.
+    /// The CUDA context and libraries, which live outside the allocator. Default: the figure for the
+    /// card's generation, or else 750 MiB, and 1 GiB more for NCCL on several cards.
     pub overhead_bytes: Option<u64>,
     /// The share of the card to keep free for what is not modelled, such as a longer batch than
     /// expected. A job that needs it is [tight](crate::Verdict::Tight). Default: 5.
@@ -52,7 +54,7 @@ impl Budget {
         if self.overhead() > 1 << 60 {
             return Err(Error::setting(
                 Field::Overhead,
-                "is more than an exbibyte; a CUDA context takes about 750 MiB",
+                "is more than an exbibyte; a CUDA context takes a few hundred MiB",
             ));
         }
         Ok(())
@@ -61,8 +63,10 @@ impl Budget {
     /// This budget with the default overhead of `job`, as an estimate has it.
     #[must_use]
     pub fn for_job(&self, job: &Job) -> Self {
-        let nccl = if job.gpus > 1 && self.overhead_bytes.is_none() { 1 << 30 } else { 0 };
-        self.clone().overhead_bytes(self.overhead() + nccl)
+        let has_own_kernels = matches!(job.engine, Some(Engine::Vllm | Engine::LlamaCpp));
+        let on_one_card = if has_own_kernels { overhead::OF_ANY_CARD } else { overhead::of(&self.gpu) };
+        let nccl = if job.gpus > 1 { overhead::OF_NCCL } else { 0 };
+        self.clone().overhead_bytes(self.overhead_bytes.unwrap_or(on_one_card + nccl))
     }
 
     /// This overhead and headroom on another card.
@@ -91,7 +95,7 @@ impl Budget {
 
     /// The overhead in bytes, with its default filled in.
     pub fn overhead(&self) -> u64 {
-        self.overhead_bytes.unwrap_or(750 << 20)
+        self.overhead_bytes.unwrap_or_else(|| overhead::of(&self.gpu))
     }
 
     /// The headroom in bytes. `None` on an unlimited card.

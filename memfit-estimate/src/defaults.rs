@@ -1,19 +1,46 @@
-//! The defaults that follow from a model's checkpoint: its mode and its precision.
+//! The defaults that follow from a model's checkpoint or from a trainer: the mode, the precision and the batch.
 
-use crate::choice::{CacheDtype, Engine, Mode, Precision};
+use crate::choice::{Autocast, CacheDtype, Engine, Mode, Precision, Trainer};
 use crate::job::{Job, Settings};
 use crate::model::Model;
 
 impl Settings {
     /// The job that these describe. A model that comes with its weights is served unless they say otherwise,
-    /// and a served model keeps its checkpoint's precision.
+    /// and a served model keeps its checkpoint's precision. A trainer brings its own defaults.
     pub fn job_for(&self, model: &Model) -> Job {
-        let usual_mode = if model.weights().is_some() { Mode::Serve } else { Mode::Train };
+        let usual_mode = if model.weights().is_some() && self.trainer.is_none() { Mode::Serve } else { Mode::Train };
         let mut job = Job::new(self.implied_mode().unwrap_or(usual_mode));
         if job.mode == Mode::Serve {
             job.precision = self.served_precision(model).unwrap_or(job.precision);
         }
+        if let Some(trainer) = self.trainer {
+            job = self.as_trainer_starts(trainer, job, model);
+        }
         job.with(self)
+    }
+
+    /// The defaults that a job cannot leave open. The others are in `resolve/trainer.rs`.
+    fn as_trainer_starts(&self, trainer: Trainer, job: Job, model: &Model) -> Job {
+        let description = model.description();
+        let stored = model.stored_precision().unwrap_or(Precision::Fp32);
+        let job = job.padded(description.text.is_some());
+        match trainer {
+            Trainer::Transformers => job.batch(8).precision(stored),
+            Trainer::Trl => job.batch(8).autocast(Autocast::Bf16).checkpointing(true),
+            Trainer::Axolotl => {
+                let autocast = match self.precision {
+                    Some(Precision::Fp32) => Autocast::Off,
+                    Some(Precision::Fp16) => Autocast::Fp16,
+                    _ => Autocast::Bf16,
+                };
+                job.precision(Precision::Bf16).autocast(autocast).expandable_segments(self.alloc_conf.is_none())
+            }
+            Trainer::LlamaFactory => {
+                // Its launcher sets this for the processes that it starts, which it does on several cards.
+                let is_launched = self.gpus.is_some_and(|gpus| gpus > 1);
+                job.batch(8).precision(stored).checkpointing(true).upcast_trained(true).expandable_segments(is_launched)
+            }
+        }
     }
 
     /// transformers loads a checkpoint as it is stored. The other engines narrow fp32 to 16 bits.

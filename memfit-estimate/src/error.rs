@@ -50,6 +50,14 @@ pub enum Error {
         /// What is wrong, and the fix.
         problem: String,
     },
+    /// A key of a trainer's config has a value that it cannot have.
+    #[non_exhaustive]
+    Key {
+        /// The key, after those that it is under.
+        key: String,
+        /// What is wrong, and the fix.
+        problem: String,
+    },
     /// A setting is out of range, or contradicts another or the model.
     #[non_exhaustive]
     Setting {
@@ -90,6 +98,7 @@ impl Error {
             Self::NotWeights(problem) => format!("cannot use it as weights: {problem}").into(),
             Self::NotDescribed(problem) => problem.clone(),
             Self::Config { field, problem } => format!("the config's \"{field}\" {problem}").into(),
+            Self::Key { key, problem } => format!("{key} {problem}").into(),
             Self::Setting { field, problem } => message![*field, " ", problem.clone()],
             Self::AllocConf(problem) => format!("PYTORCH_CUDA_ALLOC_CONF {problem}").into(),
             Self::TooLarge => message![

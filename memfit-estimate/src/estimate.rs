@@ -110,8 +110,8 @@ impl<'a> Simulation<'a> {
 
         let mut notes = notes::for_job(self.model, &self.job, &self.plan, &self.budget.gpu);
         if verdict.runs() {
-            // A job that runs even as it was overcounted leaves nothing open.
-            notes.extend(gaps.drain(..).map(|gap| Note::Overcounted(gap.what)));
+            // A job that runs even as it was overcounted leaves nothing open. A config's keys stay accounted for.
+            notes.extend(gaps.extract_if(.., |gap| gap.key.is_none()).map(|gap| Note::Overcounted(gap.what)));
         }
         let cache_bytes = self.model.footprint().and(self.serving.as_ref()).map(Serving::cache_bytes);
         let pool_bytes = cache_bytes.and_then(|cache_bytes| self.vllm_pool_bytes(cache_bytes, &usage));

@@ -16,6 +16,27 @@ pub struct Gap {
     pub overcounted: Option<Part>,
     /// What would close the gap.
     pub settled_by: Evidence,
+    /// The key of a trainer's config that it comes from, after those that the key is under.
+    #[serde(default)]
+    pub key: Option<String>,
+    /// Whether the card has room for the most that it can add, so that it leaves a "fits" standing.
+    #[serde(default)]
+    pub has_room: bool,
+    #[serde(skip)]
+    pub(crate) ceiling: Option<Ceiling>,
+}
+
+/// The most that a [`Gap`] can add. Each is generous, since a "fits" may rest on it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Ceiling {
+    /// Eight fp32 copies of the largest matrix in a layer, as a decomposition of it takes.
+    Matrices,
+    /// Four fp32 copies of all the logits.
+    Logits,
+    /// Those matrices, and all that a pass makes once more.
+    Pass,
+    /// All that, and a 16-bit copy of every weight on each card.
+    Weights,
 }
 
 /// Which way a [`Gap`] moves the real figure.
@@ -38,6 +59,8 @@ pub enum Effect {
 pub enum Part {
     /// The weights as they are stored. No format takes less than one bit for each.
     Weights,
+    /// The gradients and the optimizer's state.
+    TrainingState,
     /// The keys and values kept for later tokens.
     Cache,
     /// All that a pass makes: activations, logits, temporaries and inputs.
@@ -62,7 +85,7 @@ pub enum Evidence {
 impl Gap {
     /// Something that is not counted.
     pub(crate) fn more(what: impl Into<Message>) -> Self {
-        Self { what: what.into(), effect: Effect::More, overcounted: None, settled_by: Evidence::Run }
+        Self { what: what.into(), effect: Effect::More, overcounted: None, settled_by: Evidence::Run, key: None, has_room: false, ceiling: None }
     }
 
     /// Something that can only make `part` smaller than it is counted.
@@ -73,6 +96,14 @@ impl Gap {
     /// Something that may add memory, or make `part` smaller.
     pub(crate) fn either(what: impl Into<Message>, part: Part) -> Self {
         Self { effect: Effect::Either, ..Self::less(what, part) }
+    }
+
+    pub(crate) fn at_most(self, ceiling: Ceiling) -> Self {
+        Self { ceiling: Some(ceiling), ..self }
+    }
+
+    pub(crate) fn of_key(self, key: &str) -> Self {
+        Self { key: Some(key.to_owned()), ..self }
     }
 
     pub(crate) fn settled_by(self, settled_by: Evidence) -> Self {

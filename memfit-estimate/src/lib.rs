@@ -34,6 +34,8 @@ mod model;
 mod nn;
 mod note;
 mod notes;
+mod overhead;
+mod pattern;
 mod plan;
 mod report;
 mod resolve;
@@ -45,6 +47,7 @@ mod suggest;
 mod sweep;
 mod tensor;
 mod text;
+mod trainer;
 mod verdict;
 mod weights;
 
@@ -52,14 +55,14 @@ pub use advice::{Advice, Change, advise};
 pub use assumption::{Assumption, Inputs};
 pub use budget::Budget;
 pub use choice::{
-    Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization, SweepOver,
+    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, SweepOver, Trainer,
 };
 pub use error::Error;
 pub use estimate::{estimate, named_parameters, required_bytes, timeline};
 pub use estimator::{Estimator, Recorded};
 pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
-pub use job::{BadValue, Field, Job, Setting, Settings, parse_count};
+pub use job::{BadValue, Field, Job, Probability, Setting, Settings, ZeroSizes, parse_count};
 pub use message::{Message, Naming};
 pub use model::{Model, vision};
 pub use note::{Note, Unmeasured};
@@ -69,5 +72,6 @@ pub use serve::{CacheLayers, Serving};
 pub use suggest::UnknownName;
 pub use sweep::{Sweep, SweepPoint};
 pub use tensor::AttentionKernel;
+pub use trainer::{TrainerConfig, TrainerFile};
 pub use verdict::Verdict;
 pub use weights::Weights;

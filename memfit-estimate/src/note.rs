@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::choice::{Engine, Mode, Precision};
+use crate::choice::{Engine, Mode, Precision, Trainer};
 use crate::job::{Field, Setting};
 use crate::message::{Message, message};
 
@@ -14,7 +14,7 @@ use crate::message::{Message, message};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Note {
-    /// A part of the job follows a library's source, and was never measured.
+    /// A part of the job follows a library's source, and is not exact against it.
     Approximate(Unmeasured),
     /// The job runs even though this, which is not modelled, makes the figures too high.
     Overcounted(Message),
@@ -74,11 +74,26 @@ pub enum Note {
     UnifiedMemory,
     /// The job caps its own share of the card.
     MemoryFraction,
+    /// The keys of a config suit TRL and the Trainer alike, and it was read as this one's.
+    TrainerGuessed(Trainer),
+    /// A config has an unknown key that is nearly the name of a harmless one.
+    MisspeltKey {
+        /// The key.
+        key: String,
+        /// The harmless one.
+        meant: &'static str,
+    },
+    /// A config shards the job, and does not say over how many cards.
+    CardsNotCounted,
+    /// The Trainer evaluates, and its config does not say whether the script has `compute_metrics`.
+    ComputeMetrics,
+    /// The optimizer's state is in managed memory.
+    PagedOptimizer,
     /// A note of which there are only the words: one that was read back, or a caller's own.
     Text(String),
 }
 
-/// A part of a job that was never measured.
+/// A part of a job that was never measured, or is known not to be exact.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Unmeasured {
@@ -90,8 +105,8 @@ pub enum Unmeasured {
     TensorParallel,
     /// The flash-attn package.
     FlashAttention,
-    /// Liger's chunked loss.
-    ChunkedLoss,
+    /// torchao's optimizers.
+    Torchao,
     /// DeepSpeed's ZeRO.
     Zero,
 }
@@ -206,6 +221,26 @@ impl Note {
             Self::MemoryFraction => message![
                 "PYTORCH_CUDA_ALLOC_CONF lets the job have only a fraction of the card. The rest is shown as withheld."
             ],
+            Self::TrainerGuessed(trainer) => {
+                let other = if *trainer == Trainer::Trl { Trainer::Transformers } else { Trainer::Trl };
+                message!["These keys suit TRL and the Trainer alike, and their defaults differ. For the other, use ", Setting::Trainer(other), "."]
+            }
+            Self::MisspeltKey { key, meant } => {
+                format!("{key} looks like a slip for {meant}. It makes no difference to memory.").into()
+            }
+            Self::CardsNotCounted => message![
+                "The config shards the job, but does not say over how many cards. This is for one; give their number with ",
+                Field::Gpus,
+                ".",
+            ],
+            Self::ComputeMetrics => message![
+                "If the script passes compute_metrics, evaluation keeps all logits on the card, which is not counted. To count it, give the size of the evaluation set with ",
+                Field::EvalSamples,
+                ".",
+            ],
+            Self::PagedOptimizer => message![
+                "A paged optimizer's state is not counted. It takes what is free of the card, and moves to the host's RAM when that is needed, which is slow."
+            ],
             Self::Text(text) => text.clone().into(),
         }
     }
@@ -220,13 +255,11 @@ impl Unmeasured {
             Self::LlamaCpp => "the working memory follows llama.cpp's graph, and is unmeasured on a GPU.",
             Self::TensorParallel => "the weights are assumed to be split evenly over the cards.",
             Self::FlashAttention => {
-                "FlashAttention 2 follows its source, and is unmeasured. Padding is counted as tokens."
+                "FlashAttention is counted as PyTorch's own copy of its kernel, and padding as tokens."
             }
-            Self::ChunkedLoss => {
-                "the chunked loss follows the source of Liger-Kernel 0.8. Liger's other kernels save more."
-            }
+            Self::Torchao => "torchao compiles its optimizer's step, whose temporaries are unmeasured.",
             Self::Zero => {
-                "ZeRO follows the source of DeepSpeed 0.20, with buckets of 500M values, and is unmeasured."
+                "ZeRO follows DeepSpeed 0.20 a layer at a time, where DeepSpeed goes by weights and buckets."
             }
         }
     }

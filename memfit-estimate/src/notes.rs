@@ -1,6 +1,6 @@
 //! Which notes a job and its card get.
 
-use crate::choice::{Attention, Engine, Head, Loss, Mode, Parallel, Precision};
+use crate::choice::{Attention, Engine, Autocast, Head, Mode, Optimizer, Parallel, Precision};
 use crate::gpu::Gpu;
 use crate::job::Job;
 use crate::model::Model;
@@ -17,7 +17,7 @@ fn unmeasured(job: &Job) -> impl Iterator<Item = Unmeasured> {
         (Unmeasured::LlamaCpp, job.engine == Some(Engine::LlamaCpp)),
         (Unmeasured::TensorParallel, job.parallel == Some(Parallel::Tensor)),
         (Unmeasured::FlashAttention, job.attention == Some(Attention::Flash)),
-        (Unmeasured::ChunkedLoss, job.loss == Some(Loss::Chunked)),
+        (Unmeasured::Torchao, job.optimizer.is_some_and(Optimizer::is_from_torchao)),
         (Unmeasured::Zero, job.parallel.is_some_and(Parallel::is_deepspeed)),
     ];
     parts.into_iter().filter_map(|(part, applies)| applies.then_some(part))
@@ -29,8 +29,8 @@ pub(crate) fn is_approximate(job: &Job) -> bool {
 
 pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<Note> {
     let generation = gpu.compute_capability.map(|(major, _)| major);
-    let uses_bf16 = matches!(job.precision, Precision::Bf16 | Precision::AmpBf16);
-    let has_16_bit_sdpa = job.attention == Some(Attention::Sdpa) && job.precision != Precision::Fp32;
+    let uses_bf16 = matches!(job.precision, Precision::Bf16 | Precision::AmpBf16) || job.autocast == Some(Autocast::Bf16);
+    let has_16_bit_sdpa = job.attention == Some(Attention::Sdpa) && job.computes_in_16_bits();
     let has_decimal_size =
         gpu.capacity_bytes.is_some_and(|bytes| bytes > 0 && bytes.is_multiple_of(1_000_000_000));
     let prefills_at_once = job.engine == Some(Engine::Transformers) && job.head == Some(Head::CausalLm);
@@ -43,6 +43,7 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         (Note::ConvolutionWorkspaces, !model.description().is_transformer),
         (Note::LossWithoutHead, job.mode == Mode::Train && job.head == Some(Head::None)),
         (Note::LongPrefill, prefills_at_once && plan.batch * plan.seq > LONG_PASS),
+        (Note::PagedOptimizer, job.optimizer.is_some_and(Optimizer::is_paged)),
         (Note::UnifiedMemory, gpu.unified_memory),
         (Note::MemoryFraction, matches!(job.memory_fraction(), Ok(Some(..1.0)))),
     ];

@@ -1,6 +1,9 @@
 //! A job with every default filled in and every contradiction ruled out. The simulation sees nothing else.
 
-use crate::choice::{
+use regex::bytes::Regex;
+
+use crate::job::ZeroSizes;
+use crate::choice::{ Method, Trainer,
     Attention, CacheDtype, Engine, Head, Loss, Optimizer, Parallel, Precision, Quantization,
 };
 
@@ -20,10 +23,20 @@ pub(crate) struct Plan {
     pub(crate) image: [u64; 2],
     pub(crate) padded: bool,
     pub(crate) precision: Precision,
+    /// The type that weights of 16 bits are autocast to, if they are. For fp32 weights, the precision says it.
+    pub(crate) half_autocast: Option<Precision>,
     /// `None` where transformers does not run the model's attention.
     pub(crate) attention: Option<Attention>,
     pub(crate) lora: Option<Lora>,
     pub(crate) quantize: Option<Quantization>,
+    pub(crate) double_quant: bool,
+    /// Whether all that is not quantized is in fp32.
+    pub(crate) upcast: bool,
+    /// Parts of the names of parameters that are in fp32 in any case.
+    pub(crate) fp32_names: Vec<&'static str>,
+    pub(crate) liger: bool,
+    /// With any, only the parameters that one of these matches are trained.
+    pub(crate) train_only: Vec<Regex>,
     pub(crate) gpus: u64,
     pub(crate) expandable_segments: bool,
     /// Whether the card can multiply by fp8 weights.
@@ -41,15 +54,39 @@ pub(crate) enum Task {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Training {
+    pub(crate) trainer: Option<Trainer>,
+    pub(crate) method: Method,
+    /// Whether a reference model scores each batch too.
+    pub(crate) has_reference: bool,
     pub(crate) optimizer: Optimizer,
     pub(crate) loss: Loss,
-    pub(crate) checkpointing: bool,
+    pub(crate) checkpointing: Option<Checkpointing>,
+    pub(crate) padding_free: bool,
+    pub(crate) evaluation: Option<Evaluation>,
+    pub(crate) upcast_trained: bool,
     pub(crate) accumulate: u64,
     pub(crate) keep_outputs: bool,
     /// `None` on one card without DeepSpeed.
     pub(crate) parallel: Option<Parallel>,
     pub(crate) offload_optimizer: bool,
+    pub(crate) offload_params: bool,
+    pub(crate) keep_gathered: bool,
+    pub(crate) zero_sizes: ZeroSizes,
     pub(crate) sync_batchnorm: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Checkpointing {
+    pub(crate) is_reentrant: bool,
+    /// Whether each layer's input waits in the host's memory.
+    pub(crate) offloads: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Evaluation {
+    pub(crate) batch: u64,
+    /// The sequences whose logits stay on the card.
+    pub(crate) kept_samples: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -63,6 +100,13 @@ pub(crate) struct Server {
 pub(crate) struct Lora {
     pub(crate) rank: u64,
     pub(crate) targets: Vec<String>,
+    /// A lone target may be an expression for whole paths.
+    pub(crate) expression: Option<Regex>,
+    pub(crate) dropout: f64,
+    pub(crate) modules_to_save: Vec<String>,
+    pub(crate) is_half: bool,
+    /// Whether axolotl's kernels run the adapters.
+    pub(crate) is_fused: bool,
 }
 
 impl Precision {

@@ -39,7 +39,7 @@ pub struct Estimate {
     pub withheld_bytes: u64,
     /// What a job must leave free not to be tight. `None` on an unlimited card.
     pub headroom_bytes: Option<u64>,
-    /// What the job leaves in the host's memory, for all cards together: an offloaded optimizer, or llama.cpp's
+    /// What the job leaves in the host's memory, for all cards together: what training offloads or pages, or llama.cpp's
     /// embeddings.
     pub host_bytes: Option<u64>,
     /// Whether a part of the job follows a library's source without having been measured. The notes say which.
@@ -51,8 +51,8 @@ pub struct Estimate {
     pub upper_bound: bool,
     /// What its tensors take at the least, where the allocated peak may be too high.
     pub least_allocated_bytes: Option<u64>,
-    /// What changes the job's memory and is not in these figures. It is empty for a job that is known to run,
-    /// though the notes may then say that the figures are too high.
+    /// What changes the job's memory and is not in these figures. For a job that is known to run it has only
+    /// keys of a trainer's config, though the notes may then say that the figures are too high.
     #[serde(default)]
     pub not_modelled: Vec<Gap>,
     /// The cache of all sequences in serving. `None` in other modes, and if the architecture is unknown.

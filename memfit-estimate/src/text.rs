@@ -22,9 +22,10 @@ pub(crate) fn read_object(reader: impl Read) -> Result<Map<String, Value>, Error
     }
 }
 
-/// The parser limits nesting and the expansion of anchors.
+/// The parser limits nesting and the expansion of anchors. Of two lines with one key the last counts, as in PyYAML.
 pub(crate) fn read_yaml(reader: impl Read) -> Result<Map<String, Value>, Error> {
-    match serde_saphyr::from_str(&read_text(reader)?) {
+    let options = serde_saphyr::options! { duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins };
+    match serde_saphyr::from_str_with_options(&read_text(reader)?, options) {
         Ok(Value::Object(object)) => Ok(object),
         Ok(_) => problem("it has no fields"),
         Err(error) => problem(&format!("its YAML is broken ({}); fix that place", error.without_snippet())),

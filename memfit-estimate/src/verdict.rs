@@ -63,7 +63,7 @@ enum Floor {
 impl Bounds {
     /// For a job with this `peak`. `one_bit_weights` is what this card's weights would take at one bit each.
     pub(crate) fn new(gaps: &[Gap], peak: &Breakdown, one_bit_weights: u64) -> Self {
-        let may_need_more = gaps.iter().any(|gap| gap.effect != Effect::Less);
+        let may_need_more = gaps.iter().any(|gap| gap.effect != Effect::Less && !gap.has_room);
         let ceiling = if may_need_more { Ceiling::Open } else { Ceiling::Simulated };
         if gaps.iter().all(|gap| gap.overcounted.is_none()) {
             return Self { ceiling, floor: Floor::Simulated };
@@ -72,8 +72,7 @@ impl Bounds {
         let sure = |part, bytes: u64| if is_sure(part) { bytes } else { 0 };
         let pass = peak.activations_bytes + peak.logits_bytes + peak.temporaries_bytes + peak.inputs_bytes;
         let least = sure(Part::Weights, peak.weights_bytes).max(one_bit_weights.min(peak.weights_bytes))
-            + peak.gradients_bytes
-            + peak.optimizer_state_bytes
+            + sure(Part::TrainingState, peak.gradients_bytes + peak.optimizer_state_bytes)
             + sure(Part::Cache, peak.kv_cache_bytes)
             + sure(Part::Activations, pass);
         Self { ceiling, floor: Floor::Bytes(sure(Part::Everything, least)) }

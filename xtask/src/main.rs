@@ -4,6 +4,7 @@
 
 mod bench;
 mod diff_timeline;
+mod examples;
 mod fuzz;
 mod process;
 mod reference;
@@ -40,6 +41,8 @@ enum Task {
         #[arg(allow_hyphen_values = true)]
         arguments: Vec<String>,
     },
+    /// Hold estimates of public example configs against axolotl and LLaMA-Factory themselves
+    TestTrainers(examples::Args),
     /// Print the estimator's errors against the reference rows and against real cards
     Accuracy {
         /// First measure again each row that contains every TEXT, or all rows
@@ -82,6 +85,7 @@ fn perform(task: Task) -> Result<ExitCode> {
         }
         Task::TestClients { arguments } => pytest(&workspace, "clients", "client_tests", &arguments),
         Task::TestScripts { arguments } => pytest(&workspace, "scripts", "script_tests", &arguments),
+        Task::TestTrainers(args) => examples::test(&workspace, &args),
         Task::Accuracy { measure } => {
             if let Some(filters) = measure {
                 reference::remake::matching(&workspace, &filters)?;

@@ -94,9 +94,9 @@ pub(super) fn everything(
     let estimator = Estimator::new(model);
     let recorded = estimator.record(&question.job(model, sleap), budget)?;
     let known = &*recorded.estimate;
-    // sleap-nn's loop is known, and so is that of a user who said which they have.
+    // The loop of sleap-nn or of a trainer is known, and so is that of a user who said which they have.
     let is_loop_assumed =
-        known.job.mode == Mode::Train && sleap.is_none() && question.settings.keep_outputs.is_none();
+        known.job.mode == Mode::Train && sleap.is_none() && known.job.trainer.is_none() && question.settings.keep_outputs.is_none();
     let in_other_loop = if is_loop_assumed {
         Some(estimator.record(&known.job.clone().keep_outputs(false), budget)?)
     } else {

@@ -37,8 +37,8 @@ pub(crate) fn flags(settings: &[Setting]) -> Vec<String> {
     settings.iter().map(|setting| AsFlags.setting(setting)).collect()
 }
 
-pub(crate) fn assumptions(assumed: &[Assumption]) -> Vec<String> {
-    assumed.iter().map(|assumption| assumption.message().worded(&AsFlags)).collect()
+pub(crate) fn assumptions(assumed: &[Assumption], naming: &dyn Naming) -> Vec<String> {
+    assumed.iter().map(|assumption| assumption.message().worded(naming)).collect()
 }
 
 /// A flag's name without its dashes in front.
@@ -46,9 +46,15 @@ pub(crate) fn long_name(field: &str) -> String {
     field.replace('_', "-")
 }
 
-/// Whether a switch is on by default, so that it also has a flag with `no-`.
+/// Whether a switch is on by default, so that its flag with `no-` is the one that people need.
 pub(crate) fn has_negation(field: Field) -> bool {
-    field == Field::KeepOutputs
+    matches!(field, Field::KeepOutputs | Field::DoubleQuant)
+}
+
+/// False for the fields that only a trainer or its config sets.
+pub(crate) fn has_flag(field: Field) -> bool {
+    use Field::{HalfAdapters, KeepGathered, LoraKernels, PrecomputeReference, UpcastNorms, UpcastTrained, ZeroSizes};
+    !matches!(field, HalfAdapters | KeepGathered | LoraKernels | PrecomputeReference | UpcastNorms | UpcastTrained | ZeroSizes)
 }
 
 /// An error with its causes. Only what a library marks as a field becomes a flag, and never text from a file.

@@ -3,6 +3,7 @@
 mod gguf;
 mod served;
 mod store;
+pub(crate) mod trainer;
 
 use std::fs::File;
 use std::path::Path;

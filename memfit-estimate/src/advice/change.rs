@@ -1,8 +1,9 @@
 //! The things that can be changed about a job: what each one sets, and what it costs.
 
-use crate::choice::{Attention, CacheDtype, Loss, Mode, Optimizer, Parallel, Precision, Quantization};
+use crate::choice::{Attention, Autocast, CacheDtype, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer};
 use crate::gpu::Gpu;
 use crate::job::{Job, Setting};
+use crate::plan::ALL_LINEAR;
 
 /// One change to a job or its card.
 #[derive(Clone, Debug, PartialEq)]
@@ -14,6 +15,18 @@ pub enum Change {
     Checkpointing,
     /// A loss that never has all the logits.
     ChunkedLoss,
+    /// The same with no logits at all, as axolotl has it.
+    CutLoss,
+    /// Liger-Kernel's norms, RoPE and gated activation.
+    Liger,
+    /// The inputs of checkpointed layers in the host's memory.
+    OffloadActivations,
+    /// Evaluation in batches of this size.
+    EvalBatch(u64),
+    /// Evaluation that moves each batch's logits to the host.
+    OffloadEvalLogits,
+    /// The reference model's scores before training, so that it is not kept.
+    PrecomputeReference,
     /// FlashAttention 2.
     FlashAttention,
     /// Another optimizer.
@@ -40,7 +53,7 @@ pub enum Change {
     FewerAdapters,
     /// Sharding more, over the same cards.
     Sharding(Parallel),
-    /// DeepSpeed's stage 3, with the optimizer in the host's memory.
+    /// Sharding, with the optimizer in the host's memory. A trainer keeps the weights there too.
     Offload,
     /// So many cards, over which the model is sharded.
     Cards(u64),
@@ -69,7 +82,65 @@ pub(super) fn is_sleap(job: &Job) -> bool {
 impl Change {
     /// What a user sets to make this change to `job`.
     pub fn settings(&self, job: &Job) -> Vec<Setting> {
+        job.trainer.and_then(|trainer| self.settings_under(trainer, job)).unwrap_or_else(|| self.plain_settings(job))
+    }
+
+    /// The settings of each of these in turn. A later one overrules an earlier one, which is then left out.
+    pub(super) fn settings_of_all(changes: &[Self], job: &Job) -> Vec<Setting> {
+        let mut job = job.clone();
+        let mut all: Vec<Setting> = Vec::new();
+        for change in changes {
+            let settings = change.settings(&job);
+            job = job.with(&settings.iter().cloned().collect());
+            all.retain(|earlier| settings.iter().all(|later| later.field() != earlier.field()));
+            all.extend(settings);
+        }
+        all
+    }
+
+    /// Those that differ under a `trainer`, where one key may set several things.
+    fn settings_under(&self, trainer: Trainer, job: &Job) -> Option<Vec<Setting>> {
+        let sharding = || match job.parallel {
+            Some(parallel) if parallel.is_fsdp() => Vec::new(),
+            Some(Parallel::Zero3) if !matches!(self, Self::Offload) => Vec::new(),
+            _ => trainer.sharding(),
+        };
+        Some(match *self {
+            Self::ChunkedLoss if trainer != Trainer::Axolotl => vec![Setting::Loss(Loss::Chunked), Setting::Liger(true)],
+            Self::Precision(Precision::AmpBf16) => vec![Setting::Autocast(Autocast::Bf16)],
+            Self::Precision(Precision::AmpFp16) => vec![Setting::Autocast(Autocast::Fp16)],
+            Self::Precision(Precision::Bf16) if trainer == Trainer::LlamaFactory => vec![Setting::UpcastTrained(false)],
+            Self::Precision(Precision::Bf16) if trainer == Trainer::Axolotl => {
+                vec![Setting::Precision(Precision::Bf16), Setting::Autocast(Autocast::Bf16)]
+            }
+            Self::Lora(rank) => vec![Setting::LoraRank(rank), Setting::LoraTargets(vec![ALL_LINEAR.to_owned()])],
+            Self::Sharding(_) => sharding(),
+            Self::Offload => {
+                let mut settings = sharding();
+                let is_zero = settings.contains(&Setting::Parallel(Parallel::Zero3));
+                settings.extend([Setting::OffloadOptimizer(is_zero), Setting::OffloadParams(true)]);
+                settings.retain(|setting| *setting != Setting::OffloadOptimizer(false));
+                settings
+            }
+            Self::Cards(gpus) => {
+                let mut settings = [vec![Setting::Gpus(gpus)], sharding()].concat();
+                // More cards make the step's batch larger, unless they take fewer passes each.
+                let passes = job.accumulate.saturating_mul(job.gpus).div_ceil(gpus);
+                settings.extend((passes != job.accumulate).then_some(Setting::Accumulate(passes)));
+                settings
+            }
+            _ => return None,
+        })
+    }
+
+    fn plain_settings(&self, job: &Job) -> Vec<Setting> {
         match *self {
+            Self::CutLoss => vec![Setting::Loss(Loss::Cut)],
+            Self::Liger => vec![Setting::Liger(true)],
+            Self::OffloadActivations => vec![Setting::OffloadActivations(true)],
+            Self::EvalBatch(batch) => vec![Setting::EvalBatch(batch)],
+            Self::OffloadEvalLogits => vec![Setting::EvalSamples(1)],
+            Self::PrecomputeReference => vec![Setting::PrecomputeReference(true)],
             Self::KeepOnlyLoss => vec![Setting::KeepOutputs(false)],
             Self::Checkpointing => vec![Setting::Checkpointing(true)],
             Self::ChunkedLoss => vec![Setting::Loss(Loss::Chunked)],
@@ -111,10 +182,16 @@ impl Change {
         match self {
             Self::KeepOnlyLoss => "free: write loss = model(**batch).loss, or del outputs",
             Self::Checkpointing => "about a third more computing",
-            Self::ChunkedLoss => "needs Liger-Kernel",
+            Self::ChunkedLoss | Self::Liger => "needs Liger-Kernel",
+            Self::CutLoss => "needs the cut-cross-entropy package",
+            Self::OffloadActivations => "slower, and needs host RAM",
+            Self::EvalBatch(_) => "slower evaluation",
+            Self::OffloadEvalLogits => "the logits take host RAM instead",
+            Self::PrecomputeReference => "one more pass over the data first",
             Self::FlashAttention => "needs the flash-attn package",
             Self::Optimizer(Optimizer::AdamWFused) => "the same updates, at no cost",
             Self::Optimizer(Optimizer::AdamW8bit) => "8-bit optimizer state, with bitsandbytes",
+            Self::Optimizer(Optimizer::PagedAdamW8bit) => "8-bit optimizer state that spills to host RAM, which is slow",
             Self::Optimizer(_) => "different updates",
             Self::Precision(Precision::AmpBf16 | Precision::AmpFp16) => "16-bit arithmetic, usually harmless",
             Self::Precision(Precision::Bf16 | Precision::Fp16) => "16-bit weights, which are less exact",
@@ -128,7 +205,7 @@ impl Change {
             Self::Crop(_) => "each animal must still fit in the crop",
             Self::FewerAdapters => "the experts are not trained",
             Self::Sharding(_) => "more traffic between the cards",
-            Self::Offload => "slow, and needs DeepSpeed and much host RAM",
+            Self::Offload => "slow, and needs much host RAM",
             Self::Cards(_) => "more cards",
             Self::Card(_) => "another card",
         }
@@ -139,6 +216,11 @@ impl Change {
             Self::KeepOnlyLoss
             | Self::Checkpointing
             | Self::ChunkedLoss
+            | Self::CutLoss
+            | Self::Liger
+            | Self::OffloadActivations
+            | Self::EvalBatch(_)
+            | Self::OffloadEvalLogits
             | Self::FlashAttention
             | Self::Optimizer(Optimizer::AdamWFused)
             | Self::Batch(_)
@@ -151,6 +233,7 @@ impl Change {
             | Self::Cards(_) => Shrinks::Nothing,
             Self::Optimizer(_) => Shrinks::OptimizerState,
             Self::Lora(_) => Shrinks::Gradients,
+            Self::PrecomputeReference => Shrinks::Weights,
             Self::Precision(_) | Self::Quantize | Self::FewerAdapters | Self::Sharding(_) | Self::Offload => {
                 Shrinks::Weights
             }

@@ -44,9 +44,9 @@ pub struct Advice {
 }
 
 impl Advice {
-    /// What a user sets to follow it, if their job is `before`. A later setting overrules an earlier one.
+    /// What a user sets to follow it, if their job is `before`.
     pub fn settings(&self, before: &Job) -> Vec<Setting> {
-        self.changes.iter().flat_map(|change| change.settings(before)).collect()
+        Change::settings_of_all(&self.changes, before)
     }
 }
 
@@ -221,16 +221,21 @@ impl Trials<'_> {
         let largest = largest_batch(&advice.job).clamp(1, whole - 1);
 
         let mut batches = Vec::new();
-        if accumulates(&advice.job) {
+        if advice.job.trainer.is_some() {
+            // A config's effective batch is kept exactly.
+            let effective = advice.job.batch.saturating_mul(advice.job.accumulate);
+            batches.extend((1..=largest).rev().filter(|&batch| effective.is_multiple_of(batch)).take(2));
+        } else if accumulates(&advice.job) {
             let fewest_passes = whole.div_ceil(largest);
             // Up to half as many passes again are worth it, if they keep the step's batch exactly.
             let mut more_passes = fewest_passes..=whole.min(fewest_passes * 3 / 2);
             batches.extend(
                 more_passes.find(|&passes| whole.is_multiple_of(passes)).map(|passes| whole / passes),
             );
-            batches.push(whole.div_ceil(fewest_passes));
+            batches.extend([whole.div_ceil(fewest_passes), largest]);
+        } else {
+            batches.push(largest);
         }
-        batches.push(largest);
 
         let attempt = |batch| {
             let mut changes = advice.changes.clone();

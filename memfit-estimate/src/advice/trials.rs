@@ -3,9 +3,9 @@
 use super::Advice;
 use super::change::{Change, Shrinks};
 use crate::budget::Budget;
-use crate::choice::{Parallel, Precision};
+use crate::choice::{Parallel, Precision, Trainer};
 use crate::estimator::Estimator;
-use crate::job::Job;
+use crate::job::{Job, Setting};
 use crate::report::Estimate;
 use crate::resolve::resolve;
 use crate::script::Phase;
@@ -21,7 +21,11 @@ impl Trials<'_> {
     /// Whether these change anything, and go with the job, its model and its card.
     pub(super) fn is_possible(&self, changes: &[Change]) -> bool {
         let (job, budget) = self.applied(changes);
-        job != self.known.job && resolve(&job, self.estimator.model(), &budget.gpu).is_ok()
+        // The number of cards and their kind are not in a config.
+        let is_in_config = |setting: &Setting| !matches!(setting, Setting::Gpus(_) | Setting::Gpu(_));
+        let settings = Change::settings_of_all(changes, &self.known.job);
+        let can_be_said = |trainer: Trainer| settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it));
+        job != self.known.job && job.trainer.is_none_or(can_be_said) && resolve(&job, self.estimator.model(), &budget.gpu).is_ok()
     }
 
     /// `None` unless the job leaves the headroom free after these changes.
@@ -79,11 +83,10 @@ impl Trials<'_> {
     }
 
     fn applied(&self, changes: &[Change]) -> (Job, Budget) {
-        let mut job = self.known.job.clone();
+        let settings = Change::settings_of_all(changes, &self.known.job).into_iter().collect();
+        let job = self.known.job.clone().with(&settings);
         let mut budget = self.budget.clone();
         for change in changes {
-            let settings = change.settings(&job).into_iter().collect();
-            job = job.with(&settings);
             if let Change::Card(gpu) = change {
                 budget = budget.on(gpu.clone());
             }
@@ -101,7 +104,7 @@ impl Trials<'_> {
             return 0;
         }
         // Autocast's copies of the weights are counted among them too, and checkpointing can drop those.
-        let autocasts = matches!(job.precision, Precision::AmpBf16 | Precision::AmpFp16);
+        let autocasts = matches!(job.precision, Precision::AmpBf16 | Precision::AmpFp16) || job.autocast.is_some();
         let weights = if autocasts { 0 } else { breakdown.weights_bytes };
         // A tied weight has several gradients until they are summed. Only one of them is sure to stay.
         let one_for_each_weight = trainable_params.saturating_mul(job.precision.weight_bytes());

@@ -1,12 +1,14 @@
 //! The settings of a job that take one of a few named values.
 
 mod head;
+mod training;
 
 use std::fmt::Display;
 use std::str::FromStr;
 
 pub use self::head::Head;
 pub(crate) use self::head::Objective;
+pub use self::training::{Loss, Method, Optimizer, Parallel, Trainer};
 use crate::suggest::UnknownName;
 
 /// What the enums here have in common.
@@ -88,24 +90,14 @@ choice! {
 }
 
 choice! {
-    /// The optimizer, with its library's default settings.
-    Optimizer, "optimizer" {
-        /// `torch.optim.AdamW`, whose step makes one more copy of every trainable weight.
-        AdamW = "adamw" | "adam" | "adamw-torch",
-        /// `torch.optim.AdamW(fused=True)`, whose step takes no memory.
-        AdamWFused = "adamw-fused" | "adamw-torch-fused",
-        /// bitsandbytes' `AdamW8bit`.
-        AdamW8bit = "adamw-8bit" | "adamw-bnb-8bit",
-        /// `torch.optim.SGD`, which has no state.
-        Sgd = "sgd",
-        /// `torch.optim.SGD` with momentum.
-        SgdMomentum = "sgd-momentum",
-        /// `torch.optim.RMSprop`.
-        RmsProp = "rmsprop",
-        /// `torch.optim.Adagrad`.
-        Adagrad = "adagrad",
-        /// `torch.optim.Adafactor`.
-        Adafactor = "adafactor",
+    /// The type of `torch.autocast`, whatever that of the weights.
+    Autocast, "autocast type" {
+        /// bfloat16.
+        Bf16 = "bf16" | "bfloat16",
+        /// float16.
+        Fp16 = "fp16" | "float16",
+        /// No autocast.
+        Off = "none" | "no",
     }
 }
 
@@ -123,44 +115,12 @@ choice! {
 }
 
 choice! {
-    /// How a causal language model's loss is computed.
-    Loss, "loss" {
-        /// From all logits at once, in fp32.
-        Full = "full",
-        /// A few tokens at a time, as by Liger-Kernel's fused linear cross entropy. This is approximate.
-        Chunked = "chunked" | "liger",
-    }
-}
-
-choice! {
-    /// How a job is spread over several cards.
-    Parallel, "parallel" {
-        /// `DistributedDataParallel`: each card has everything.
-        Ddp = "ddp",
-        /// `fully_shard` on each layer: weights, gradients and optimizer state are all sharded.
-        Fsdp = "fsdp" | "fsdp2",
-        /// DeepSpeed's stage 1, which shards the optimizer's state. All three stages are approximate.
-        Zero1 = "zero1",
-        /// Its stage 2, which also shards the gradients.
-        Zero2 = "zero2",
-        /// Its stage 3, which also shards the weights.
-        Zero3 = "zero3",
-        /// In serving: each card has a slice of every matrix, and of the heads.
-        Tensor = "tensor" | "tp",
-    }
-}
-
-impl Parallel {
-    pub(crate) fn is_deepspeed(self) -> bool {
-        matches!(self, Self::Zero1 | Self::Zero2 | Self::Zero3)
-    }
-}
-
-choice! {
     /// How frozen weights are quantized.
     Quantization, "quantization" {
-        /// bitsandbytes' 4-bit NF4 with double quantization, in every linear layer but the head.
-        Nf4 = "nf4",
+        /// bitsandbytes' 4-bit NF4, in every linear layer but the head. Its FP4 takes the same memory.
+        Nf4 = "nf4" | "4bit",
+        /// bitsandbytes' `LLM.int8()`, in the same layers.
+        Int8 = "int8" | "8bit",
     }
 }
 

@@ -2,6 +2,8 @@
 //!
 //! A new field is a row of the table, and a line of help for its flag, which the compiler asks for.
 
+mod deepspeed;
+mod probability;
 mod table;
 mod value;
 
@@ -12,11 +14,13 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value as Json};
 
+pub use self::deepspeed::ZeroSizes;
+pub use self::probability::Probability;
 use self::table::{by_name, fields, setter};
 use self::value::Value;
 pub use self::value::parse_count;
 use crate::choice::{
-    Attention, CacheDtype, Engine, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization,
+    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
 };
 use crate::suggest::{UnknownName, plain};
 
@@ -69,10 +73,10 @@ fields! {
         Gpus(u64) => gpus: u64 = 1,
         /// How the job is spread over its cards. Default on several: DDP, and tensor in serving.
         Parallel(Parallel) => parallel: Option<Parallel> = None,
-        /// Whether DeepSpeed keeps the optimizer in the host's memory.
+        /// Whether DeepSpeed or FSDP keeps the optimizer in the host's memory.
         OffloadOptimizer(bool) => offload_optimizer: bool = false,
         /// Whether the training loop holds the model's outputs until the next forward pass has ended, as one
-        /// written by hand does. The Trainer's does not. Default in training: true, and false for SLEAP.
+        /// written by hand does. The Trainer's does not. Default in training: true, and false with a trainer.
         KeepOutputs(bool) => keep_outputs: Option<bool> = None,
         /// Whether batch norms are synchronized over the cards. If false, uses ordinary batch norms.
         SyncBatchnorm(bool) => sync_batchnorm: bool = false,
@@ -84,6 +88,56 @@ fields! {
         ExpandableSegments(bool) => expandable_segments: bool = false,
         /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
         AllocConf(String) => alloc_conf: Option<String> = None,
+
+        /// The library whose loop trains the model. [`Settings::job_for`] gives the job its defaults.
+        Trainer(Trainer) => trainer: Option<Trainer> = None,
+        /// What the trainer teaches. For pairs, the batch counts pairs. Default with a trainer: SFT.
+        Method(Method) => method: Option<Method> = None,
+        /// The type of autocast, for weights of any precision. Default: the trainer's.
+        Autocast(Autocast) => autocast: Option<Autocast> = None,
+        /// The dropout on each adapter's input. Default: 0, and 0.05 in TRL.
+        LoraDropout(Probability) => lora_dropout: Option<Probability> = None,
+        /// Modules that are trained whole beside the adapters, such as `lm_head`.
+        ModulesToSave(Vec<String>) => modules_to_save: Vec<String> = Vec::new(),
+        /// Regular expressions for the start of parameters' names. With any, all other parameters are frozen.
+        TrainOnly(Vec<String>) => train_only: Vec<String> = Vec::new(),
+        /// Whether the scales of 4-bit weights are quantized too. Default: true, and false in TRL and the Trainer.
+        DoubleQuant(bool) => double_quant: Option<bool> = None,
+        /// Whether the weights that are not quantized become fp32, as by peft's `prepare_model_for_kbit_training`.
+        /// The precision is then that in which the quantized layers compute.
+        Upcast(bool) => upcast: bool = false,
+        /// Whether examples are packed into full sequences, with attention kept within each example.
+        Packing(bool) => packing: bool = false,
+        /// Whether a batch is joined into one long sequence.
+        PaddingFree(bool) => padding_free: bool = false,
+        /// Whether Liger-Kernel replaces the norms, RoPE and the gated activation.
+        Liger(bool) => liger: bool = false,
+        /// Whether checkpointing is reentrant. Default: true in axolotl's SFT and in LLaMA-Factory.
+        Reentrant(bool) => reentrant: Option<bool> = None,
+        /// Whether the inputs of checkpointed layers wait in the host's memory.
+        OffloadActivations(bool) => offload_activations: bool = false,
+        /// Whether FSDP or ZeRO 3 keeps its shards of the weights in the host's memory.
+        OffloadParams(bool) => offload_params: bool = false,
+        /// Whether the run evaluates. An `eval_batch` or `eval_samples` implies it.
+        Evaluate(bool) => evaluate: bool = false,
+        /// Sequences in one pass of evaluation. Default: the batch, and 8 in a trainer other than axolotl.
+        EvalBatch(u64) => eval_batch: Option<u64> = None,
+        /// The sequences whose logits evaluation keeps on the card, as it does for `compute_metrics`.
+        EvalSamples(u64) => eval_samples: Option<u64> = None,
+        /// Whether the reference model's scores are computed before training, so that it is not kept.
+        PrecomputeReference(bool) => precompute_reference: bool = false,
+        /// Whether axolotl's fused kernels run the adapters. Default: as axolotl decides.
+        LoraKernels(bool) => lora_kernels: Option<bool> = None,
+        /// Whether the weights that are trained become fp32, whatever the others' precision.
+        UpcastTrained(bool) => upcast_trained: bool = false,
+        /// Whether adapters are in 16 bits, where peft has them in fp32. Default: true for QLoRA in TRL.
+        HalfAdapters(bool) => half_adapters: Option<bool> = None,
+        /// Whether the norms' weights are in fp32, whatever the others' precision.
+        UpcastNorms(bool) => upcast_norms: bool = false,
+        /// Whether FSDP keeps each layer's weights from the forward pass to the backward pass.
+        KeepGathered(bool) => keep_gathered: bool = false,
+        /// The sizes of DeepSpeed's buckets. Default: its own.
+        ZeroSizes(ZeroSizes) => zero_sizes: Option<ZeroSizes> = None,
     }
 
     sleap {
@@ -145,6 +199,11 @@ impl Job {
     pub fn lora_targets(mut self, targets: impl IntoIterator<Item: Into<String>>) -> Self {
         self.lora_targets = targets.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// Whether matrix products run in 16 bits.
+    pub(crate) fn computes_in_16_bits(&self) -> bool {
+        self.precision != Precision::Fp32 || self.autocast.is_some_and(|autocast| autocast != Autocast::Off)
     }
 
     /// Sets [`alloc_conf`](Self#structfield.alloc_conf).

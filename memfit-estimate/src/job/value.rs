@@ -1,5 +1,6 @@
 //! How the values of fields are written, in flags and in files alike.
 
+use super::{Probability, ZeroSizes};
 use crate::choice::Choice;
 
 /// The type of a field's value.
@@ -49,6 +50,26 @@ impl Value for f64 {
 
     fn write(&self) -> String {
         self.to_string()
+    }
+}
+
+impl Value for Probability {
+    fn read(text: &str) -> Result<Self, String> {
+        text.trim().parse().ok().and_then(Self::new).ok_or_else(|| "give a number from 0 to 1, such as 0.05".to_owned())
+    }
+
+    fn write(&self) -> String {
+        self.get().to_string()
+    }
+}
+
+impl Value for ZeroSizes {
+    fn read(text: &str) -> Result<Self, String> {
+        serde_json::from_str(text).map_err(|error| error.to_string())
+    }
+
+    fn write(&self) -> String {
+        serde_json::json!(self).to_string()
     }
 }
 

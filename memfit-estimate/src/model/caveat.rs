@@ -45,7 +45,7 @@ impl When {
         match self {
             Self::Always => true,
             Self::Training => training.is_some(),
-            Self::TrainingWithoutCheckpointing => training.is_some_and(|training| !training.checkpointing),
+            Self::TrainingWithoutCheckpointing => training.is_some_and(|training| training.checkpointing.is_none()),
             Self::TrainingOnOneCard => training.is_some() && plan.gpus == 1,
             Self::NotTraining => training.is_none() && plan.runs_in_transformers(),
             Self::InTransformers => plan.runs_in_transformers(),

@@ -107,11 +107,17 @@ impl Description {
             head,
             classes,
             dtype: DType::F32,
+            quantized_dtype: DType::F32,
+            trained_dtype: None,
+            fp32_names: &[],
             storage: Storage::Unquantized,
             requires_grad: false,
+            train_only: &[],
             lora: None,
             lora_dtype: DType::F32,
+            liger: false,
             sharding: Sharding::None,
+            is_offloaded: false,
             batch_norm_gpus: 1,
         }
     }

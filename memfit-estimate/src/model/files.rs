@@ -25,7 +25,7 @@ impl Model {
         let stated = gguf::read(&weights)?.unwrap_or_default();
         let positions = stated.context_length.map_or(Positions::Relative, Positions::Rotary);
         let inventory =
-            Inventory { params: 0, matrices: Vec::new(), footprint: stated.footprint, has_conv1d: false };
+            Inventory { params: 0, layers: 0, matrices: Vec::new(), footprint: stated.footprint, has_conv1d: false };
         let family = printable(stated.architecture.as_deref().unwrap_or("unknown"));
         let model = Self::new(&family, Outline::default().decoder(positions), inventory);
         Ok(Self { has_config: false, caveats: Vec::from_iter(stated.caveat), ..model }.with_weights(weights))

@@ -1,10 +1,11 @@
 //! What is not modelled about a model, for one job.
 
 use super::Model;
-use crate::choice::{Engine, Precision};
-use crate::gap::{Gap, config_field};
+use crate::arithmetic::{product, sum};
+use crate::choice::{Engine, Method, Precision};
+use crate::gap::{Ceiling, Gap, config_field};
 use crate::gpu::Gpu;
-use crate::nn::{CacheLayer, Footprint};
+use crate::nn::{CacheLayer, Footprint, MatrixKind};
 use crate::plan::{Plan, Task};
 
 impl Model {
@@ -53,7 +54,32 @@ impl Model {
                 "the {layers} layers, which from_pretrained keeps out of fp16 and nf4"
             )));
         }
+        if plan.training().is_some_and(|training| training.method == Method::Grpo) {
+            gaps.push(Gap::more("the prompts, generating the answers, and any model that judges them"));
+        }
+
+        let ceilings: Vec<Ceiling> = gaps.iter().filter_map(|gap| gap.ceiling).collect();
+        if has_card && !ceilings.is_empty() {
+            let passes = 1 + ceilings.iter().filter(|&&ceiling| ceiling >= Ceiling::Pass).count() as u64;
+            let spare = sum(ceilings.iter().map(|&ceiling| self.bytes_beside_the_pass(ceiling, plan)));
+            let has_room = has_room(self, &Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() }, spare);
+            gaps.iter_mut().for_each(|gap| gap.has_room = has_room && gap.ceiling.is_some());
+        }
         gaps
+    }
+
+    fn bytes_beside_the_pass(&self, ceiling: Ceiling, plan: &Plan) -> u64 {
+        const FLOAT: u64 = 4;
+        let in_layers = self.inventory.matrices.iter().filter(|matrix| matrix.kind != MatrixKind::LmHead);
+        let largest = in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features, matrix.copies])).max();
+        let matrices = product(&[8, largest.unwrap_or(0), FLOAT]);
+        let sequences = if plan.training().is_some_and(|training| training.method.has_pairs()) { 2 } else { 1 };
+        let vocab_size = self.footprint().map_or(0, |footprint| footprint.vocab_size);
+        match ceiling {
+            Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),
+            Ceiling::Matrices | Ceiling::Pass => matrices,
+            Ceiling::Weights => sum([matrices, product(&[self.params(), 2])]),
+        }
     }
 
     fn undescribed_part(&self, engine: Option<Engine>) -> Option<Gap> {

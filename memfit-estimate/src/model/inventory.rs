@@ -9,6 +9,7 @@ use crate::tensor::{Chip, Device};
 #[derive(Debug)]
 pub(super) struct Inventory {
     pub(super) params: u64,
+    pub(super) layers: usize,
     pub(super) matrices: Vec<Matrix>,
     /// `None` if the model's cache is not known.
     pub(super) footprint: Option<Footprint>,
@@ -27,6 +28,7 @@ impl Inventory {
         }
         Ok(Self {
             params: parameters.count(),
+            layers: parameters.layers,
             has_conv1d: parameters.has_conv1d,
             matrices: parameters.matrices,
             footprint: Some(parameters.footprint),

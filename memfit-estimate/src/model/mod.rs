@@ -32,7 +32,9 @@ use self::inventory::Inventory;
 use self::quantization::QuantizationConfig;
 use crate::choice::{Attention, Head, Precision, Quantization};
 use crate::error::Error;
+use crate::gap::Gap;
 use crate::job::Field;
+use crate::note::Note;
 use crate::nn::{Footprint, Storage};
 use crate::plan::Plan;
 use crate::text;
@@ -58,6 +60,8 @@ pub struct Model {
     defaulted: Vec<String>,
     /// What its config or files turn on, and the description does not follow.
     caveats: Vec<Caveat>,
+    /// What its reader should know of the config that trains it.
+    config_notes: Vec<Note>,
 }
 
 impl Model {
@@ -116,11 +120,23 @@ impl Model {
             use_cache: true,
             defaulted: Vec::new(),
             caveats: Vec::new(),
+            config_notes: Vec::new(),
         }
     }
 
     pub(crate) fn with_caveats(self, caveats: Vec<Caveat>) -> Self {
         Self { caveats, ..self }
+    }
+
+    /// This model in a job whose trainer's config has these gaps and notes.
+    pub(crate) fn trained_by_config(mut self, gaps: Vec<Gap>, config_notes: Vec<Note>) -> Self {
+        self.caveats.extend(gaps.into_iter().map(|gap| Caveat { gap, when: When::Always }));
+        Self { config_notes, ..self }
+    }
+
+    /// How many layers it has.
+    pub(crate) fn depth(&self) -> usize {
+        self.inventory.layers
     }
 
     /// The config's `model_type`, such as `llama`.
@@ -157,7 +173,8 @@ impl Model {
     /// How its matrices lie on the card. As in transformers, a quantized checkpoint overrules the job.
     pub(crate) fn storage(&self, plan: &Plan) -> Storage<'_> {
         let as_the_job_asks = match plan.quantize {
-            Some(Quantization::Nf4) => Storage::Nf4OnLoad,
+            Some(Quantization::Nf4) => Storage::Nf4OnLoad { double_quant: plan.double_quant },
+            Some(Quantization::Int8) => Storage::Int8OnLoad,
             None => Storage::Unquantized,
         };
         self.quantization.as_ref().and_then(|checkpoint| checkpoint.storage(plan)).unwrap_or(as_the_job_asks)

@@ -10,7 +10,8 @@ use crate::plan::{Plan, Task};
 impl Model {
     pub(crate) fn notes(&self, plan: &Plan) -> Vec<Note> {
         let description = &self.description;
-        let mut notes = Vec::from_iter(description.text.and_then(|positions| positions.note(plan)));
+        let mut notes = self.config_notes.clone();
+        notes.extend(description.text.and_then(|positions| positions.note(plan)));
         if !self.defaulted.is_empty() {
             notes.push(Note::DefaultSizes { family: self.family.clone(), sizes: self.defaulted.clone() });
         }
@@ -26,7 +27,7 @@ impl Model {
 
         let could_cache =
             description.caching != Caching::Off && matches!(plan.task, Task::Infer | Task::Generate { .. });
-        let quantizes_on_load = matches!(self.storage(plan), Storage::Nf4OnLoad);
+        let quantizes_on_load = matches!(self.storage(plan), Storage::Nf4OnLoad { .. } | Storage::Int8OnLoad);
         let adapts_experts = plan.lora.as_ref().is_some_and(|lora| self.adapts_experts(&lora.targets));
         let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
         let candidates = [

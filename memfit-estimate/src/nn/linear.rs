@@ -2,9 +2,9 @@
 
 use super::lora::Adapter;
 use super::options::Storage;
-use super::quantized::{Matrix, MatrixKind, Scheme};
+use super::quantized::{Matrix, MatrixKind, Scheme, WHOLE};
 use super::scope::Scope;
-use crate::tensor::{Bnb4Bit, Bnb4BitWeight, DType, Tensor};
+use crate::tensor::{Bnb4Bit, Bnb4BitWeight, DType, Int8Weight, Projection, Tensor, fused_lora_mlp, fused_lora_projections};
 
 /// A linear layer. A model gets it from its [`Scope`], and need not know which kind it is.
 pub(crate) struct Linear {
@@ -19,6 +19,7 @@ enum Weight {
     /// `[in_features, out_features]`.
     Transposed(Tensor),
     Bnb4Bit(Box<Bnb4BitWeight>),
+    Int8(Int8Weight),
     /// Quantized for a kernel whose working memory is not modelled.
     Opaque(Tensor),
 }
@@ -29,12 +30,33 @@ impl Linear {
             Weight::Dense(weight) => x.linear(weight, self.bias.as_ref()),
             Weight::Transposed(weight) => x.addmm(weight, self.bias.as_ref()),
             Weight::Bnb4Bit(weight) => weight.linear(x, self.bias.as_ref()),
+            Weight::Int8(weight) => weight.linear(x),
             Weight::Opaque(weight) => x.fused_linear(weight.shape()[0]),
         };
         let Some(adapter) = &self.adapter else { return result };
         match self.weight {
             Weight::Dense(_) | Weight::Transposed(_) | Weight::Opaque(_) => adapter.add_to(result, x),
-            Weight::Bnb4Bit(_) => adapter.add_to_4bit(result.then(Tensor::copy), x),
+            Weight::Bnb4Bit(_) => adapter.add_to_quantized(result.then(Tensor::copy), x),
+            Weight::Int8(_) => adapter.add_to_quantized(result, x),
+        }
+    }
+
+    /// The outputs of these `layers` by one of axolotl's kernels. `None` unless the job has those for all of them.
+    pub(crate) fn fused<const N: usize>(layers: [&Self; N], x: &Tensor) -> Option<[Tensor; N]> {
+        let projections = layers.iter().map(|layer| layer.projection()).collect::<Option<_>>()?;
+        fused_lora_projections(x, projections).try_into().ok()
+    }
+
+    /// The same for the gate, up and down projections of an MLP.
+    pub(crate) fn fused_mlp([gate, up, down]: [&Self; 3], x: &Tensor) -> Option<Tensor> {
+        Some(fused_lora_mlp(x, [gate.projection()?, up.projection()?, down.projection()?]))
+    }
+
+    fn projection(&self) -> Option<Projection> {
+        match self.weight {
+            Weight::Dense(_) => self.adapter.as_ref()?.projection(false),
+            Weight::Bnb4Bit(_) => self.adapter.as_ref()?.projection(true),
+            Weight::Transposed(_) | Weight::Int8(_) | Weight::Opaque(_) => None,
         }
     }
 }
@@ -82,8 +104,12 @@ impl Scope<'_> {
     ) -> Linear {
         let [vocab_size, hidden_size] = embeddings.dims();
         let module = self.at(name);
-        let weight = if tied {
-            Weight::Dense(embeddings.clone())
+        let weight = if tied && module.is_saved_module() {
+            Weight::Dense(module.saved_copy("weight", embeddings))
+        } else if tied {
+            // Where peft trains a copy of the embeddings, the head stays tied to the frozen table.
+            let is_frozen = self.options.lora.is_some() && self.options.train_only.is_empty();
+            Weight::Dense(if is_frozen { embeddings.detach() } else { embeddings.clone() })
         } else {
             module.linear_weight(MatrixKind::LmHead, hidden_size, vocab_size)
         };
@@ -117,12 +143,16 @@ impl Scope<'_> {
             None => Weight::Dense(self.parameter("weight", &shape)),
             Some(scheme @ Scheme::Bnb4Bit(settings)) => {
                 let _listed = self.quantized_parameter("weight", &shape, scheme.bytes(&matrix));
-                Weight::Bnb4Bit(Box::new(match self.options.storage {
+                let weight = match self.options.storage {
                     Storage::Checkpoint(_) => Bnb4BitWeight::prequantized(self.device, shape, settings),
-                    Storage::Nf4OnLoad | Storage::Unquantized => {
-                        Bnb4BitWeight::quantize(self.device, shape, settings)
-                    }
-                }))
+                    _ => Bnb4BitWeight::quantize(self.device, shape, settings),
+                };
+                let is_sharded = self.shard_quantized(settings.data_bytes(in_features.saturating_mul(out_features)));
+                Weight::Bnb4Bit(Box::new(if is_sharded { weight.sharded() } else { weight }))
+            }
+            Some(scheme) if matches!(self.options.storage, Storage::Int8OnLoad) => {
+                let _listed = self.quantized_parameter("weight", &shape, scheme.bytes(&matrix));
+                Weight::Int8(Int8Weight::quantize(self.device, shape, self.options.quantized_dtype))
             }
             Some(scheme @ (Scheme::Grouped { .. } | Scheme::EightBit { .. } | Scheme::Mxfp4)) => {
                 Weight::Opaque(self.opaque("weight", &shape, scheme.bytes(&matrix)))
@@ -137,9 +167,10 @@ impl Scope<'_> {
         match self.options.storage {
             Storage::Unquantized => None,
             Storage::Checkpoint(schemes) => schemes.get(&matrix.path).copied(),
-            Storage::Nf4OnLoad => {
-                let dtype = self.options.dtype;
-                let settings = Bnb4Bit { double_quant: true, compute_dtype: dtype, original_dtype: dtype };
+            Storage::Int8OnLoad => matrix.is_plain_linear().then_some(Scheme::EightBit { block: [1, WHOLE] }),
+            Storage::Nf4OnLoad { double_quant } => {
+                let dtype = self.options.quantized_dtype;
+                let settings = Bnb4Bit { double_quant, compute_dtype: dtype, original_dtype: dtype };
                 matrix.is_plain_linear().then_some(Scheme::Bnb4Bit(settings))
             }
         }

@@ -2,11 +2,13 @@
 
 use super::scope::Scope;
 use crate::plan::ALL_LINEAR;
-use crate::tensor::{Scalar, Tensor};
+use crate::tensor::{Projection, Scalar, Tensor};
 
 pub(super) struct Adapter {
     lora_a: Tensor,
     lora_b: Tensor,
+    dropout: f64,
+    is_fused: bool,
 }
 
 impl Adapter {
@@ -18,8 +20,8 @@ impl Adapter {
         result.to(dtype)
     }
 
-    /// peft's layer for bitsandbytes' 4 bits casts the update before adding it, not after.
-    pub(super) fn add_to_4bit(&self, result: Tensor, x: &Tensor) -> Tensor {
+    /// peft's layers for bitsandbytes cast the update before adding it, not after.
+    pub(super) fn add_to_quantized(&self, result: Tensor, x: &Tensor) -> Tensor {
         if x.device().is_autocasting() {
             return result + self.update(x);
         }
@@ -29,7 +31,14 @@ impl Adapter {
     }
 
     fn update(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.lora_a, None).then(|low_rank| low_rank.linear(&self.lora_b, None)) * Scalar
+        let low_rank = x.dropout(self.dropout).then(|dropped| dropped.linear(&self.lora_a, None));
+        low_rank.then(|low_rank| low_rank.linear(&self.lora_b, None)) * Scalar
+    }
+
+    /// Its layer as axolotl's kernels see it, if the job uses them.
+    pub(super) fn projection(&self, is_quantized: bool) -> Option<Projection> {
+        let Self { lora_a, lora_b, dropout, .. } = self;
+        self.is_fused.then(|| Projection { is_quantized, lora_a: lora_a.clone(), lora_b: lora_b.clone(), dropout: *dropout })
     }
 }
 
@@ -92,12 +101,26 @@ impl Scope<'_> {
         self.new_adapter(self.is_target(name, false), 1, in_features, out_features)
     }
 
-    /// As in peft, a target names the end of a module's path.
+    /// Whether this is in a module that peft trains whole beside the adapters.
+    pub(super) fn is_saved_module(&self) -> bool {
+        let mut names = self.options.lora.iter().flat_map(|lora| &lora.modules_to_save);
+        names.any(|name| self.path.ends_with(name.as_str()) || self.path.contains(&format!("{name}.")))
+    }
+
+    /// peft's `ModulesToSaveWrapper` trains a copy, and keeps the `original` too.
+    pub(super) fn saved_copy(&self, name: &str, original: &Tensor) -> Tensor {
+        let is_half = self.options.lora.is_some_and(|lora| lora.is_half);
+        let cast = self.options.trained_dtype.or(is_half.then_some(self.options.lora_dtype));
+        self.at("modules_to_save").new_parameter(name, original.shape(), cast.unwrap_or(original.dtype()), true)
+    }
+
+    /// As in peft, a target names the end of a module's path, or is an expression for all of it.
     fn is_target(&self, name: &'static str, is_in_all_linear: bool) -> bool {
         let Some(lora) = self.options.lora else { return false };
         let matches = |target: &str| match self.path.strip_suffix(target) {
             Some(start) => start.is_empty() || start.ends_with('.'),
-            None => target == ALL_LINEAR && is_in_all_linear,
+            None if target == ALL_LINEAR => is_in_all_linear,
+            None => lora.expression.as_ref().is_some_and(|expression| expression.is_match(self.path.as_bytes())),
         };
         let mut loaded = self.loaded();
         loaded.lora_modules.extend(name.rsplit('.').next());
@@ -120,9 +143,12 @@ impl Scope<'_> {
         if !is_target {
             return None;
         }
-        let rank = self.options.lora?.rank.saturating_mul(matrices);
+        let lora = self.options.lora?;
+        let rank = lora.rank.saturating_mul(matrices);
         let dtype = self.options.lora_dtype;
         Some(Adapter {
+            dropout: lora.dropout,
+            is_fused: lora.is_fused,
             lora_a: self.new_parameter("lora_A.weight", &[rank, in_features], dtype, true),
             lora_b: self.new_parameter("lora_B.weight", &[out_features, rank], dtype, true),
         })

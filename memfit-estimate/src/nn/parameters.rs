@@ -13,8 +13,10 @@ pub(crate) struct Parameter {
     pub(crate) name: String,
     /// What the model computes with. If it is sharded or quantized, this takes no memory of its own.
     pub(crate) whole: Tensor,
-    /// What this card keeps of it, unless it is quantized.
+    /// What this card keeps of it. If it is quantized and not sharded, this only stands for it.
     pub(crate) shard: Tensor,
+    /// That shard's size as it is sent to other cards.
+    pub(crate) sent_bytes: u64,
     /// Its size as it is stored, on all cards together.
     pub(crate) bytes: u64,
     pub(crate) requires_grad: bool,
@@ -32,6 +34,8 @@ pub(crate) struct Parameters {
     pub(crate) footprint: Footprint,
     /// The weight that makes logits over the vocabulary.
     pub(crate) lm_head: Option<Tensor>,
+    /// The tables of all `nn.Embedding` modules.
+    pub(crate) embeddings: Vec<Tensor>,
     pub(crate) layers: usize,
     /// The last word of each path that LoRA can target.
     pub(crate) lora_modules: BTreeSet<&'static str>,

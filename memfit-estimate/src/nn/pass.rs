@@ -6,6 +6,7 @@ use std::rc::Rc;
 use super::cache::Cache;
 use super::footprint::Span;
 use crate::choice::Attention;
+use crate::plan::Checkpointing;
 use crate::tensor::{DType, Tensor, checkpoint};
 
 /// A batch of each kind of input. One that the model does not read has no elements.
@@ -34,7 +35,7 @@ pub(crate) struct Pass {
     pub(crate) position_ids: Option<Tensor>,
     pub(crate) cache: Option<Cache>,
     pub(crate) attention: Attention,
-    pub(crate) checkpointing: bool,
+    pub(crate) checkpointing: Option<Checkpointing>,
     pub(crate) output_hidden_states: bool,
     /// Those of a wrapper that follows the layers.
     pub(crate) hooks: Option<Rc<dyn LayerHooks>>,
@@ -60,7 +61,7 @@ impl Pass {
             position_ids: None,
             cache: None,
             attention,
-            checkpointing: false,
+            checkpointing: None,
             output_hidden_states: false,
             hooks: None,
             progress: Progress::default(),
@@ -83,7 +84,7 @@ impl Pass {
     /// Marks the input embeddings. Checkpointing needs a gradient to reach them, even if they are frozen, so
     /// transformers calls `enable_input_require_grads`.
     pub(crate) fn input_embeddings(&self, embeddings: Tensor) -> Tensor {
-        if self.checkpointing { embeddings.requiring_grad() } else { embeddings }
+        if self.checkpointing.is_some() { embeddings.requiring_grad() } else { embeddings }
     }
 
     /// Runs one layer's `forward`, checkpointed if the job says so.
@@ -96,7 +97,7 @@ impl Pass {
         let layer = layer.clone();
         let layer = move |x: &Tensor| forward(&layer, x);
         self.note_hidden_state(input);
-        let run = |x: &Tensor| if self.checkpointing { checkpoint(x, layer) } else { layer(x) };
+        let run = |x: &Tensor| match self.checkpointing { Some(how) => checkpoint(how, x, layer), None => layer(x) };
         let Some(hooks) = &self.hooks else { return run(input) };
 
         self.progress.layers_run.update(|count| count + 1);

@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use super::cache::CacheSlot;
 use super::footprint::CacheLayer;
-use super::options::{LoadOptions, Sharding};
+use super::options::{Fp32Shards, LoadOptions, Sharding};
 use super::parameters::{Parameter, Parameters};
 use crate::arithmetic::LARGEST_SIZE;
 use crate::choice::Head;
@@ -66,12 +66,22 @@ impl<'a> Scope<'a> {
 
     /// An `nn.Parameter` of this module.
     pub(crate) fn parameter(&self, name: &str, shape: &[u64]) -> Tensor {
-        self.new_parameter(name, shape, self.options.dtype, self.options.requires_grad)
+        let LoadOptions { dtype, fp32_names, requires_grad, train_only, trained_dtype, .. } = *self.options;
+        let is_chosen = || {
+            let path = self.path_to(name);
+            train_only.iter().any(|expression| expression.is_match(path.as_bytes()))
+        };
+        let is_trained = if train_only.is_empty() { requires_grad } else { is_chosen() };
+        let dtype = if fp32_names.iter().any(|part| self.path.contains(part)) { DType::F32 } else { dtype };
+        let own = self.new_parameter(name, shape, trained_dtype.filter(|_| is_trained).unwrap_or(dtype), is_trained);
+        if self.is_saved_module() { self.saved_copy(name, &own) } else { own }
     }
 
     /// The table of an `nn.Embedding`.
     pub(crate) fn embedding(&self, name: &str, num_embeddings: u64, embedding_dim: u64) -> Tensor {
-        self.at(name).parameter("weight", &[num_embeddings, embedding_dim])
+        let table = self.at(name).parameter("weight", &[num_embeddings, embedding_dim]);
+        self.loaded().embeddings.push(table.clone());
+        table
     }
 
     /// An `nn.Buffer`.
@@ -123,6 +133,11 @@ impl<'a> Scope<'a> {
         self.options.classes
     }
 
+    /// Whether Liger-Kernel replaces the layers that it has kernels for.
+    pub(crate) fn has_liger(&self) -> bool {
+        self.options.liger
+    }
+
     pub(crate) fn batch_norm_gpus(&self) -> u64 {
         self.options.batch_norm_gpus
     }
@@ -159,10 +174,11 @@ impl<'a> Scope<'a> {
         let shard = match self.options.sharding {
             Sharding::None => whole.clone(),
             Sharding::Rows { gpus, in_fp32 } => {
+                let is_fp32 = in_fp32 == Fp32Shards::All || in_fp32 == Fp32Shards::Trained && requires_grad;
                 let shard_shape = [&[shape[0].div_ceil(gpus)], &shape[1..]].concat();
-                empty(&shard_shape, if in_fp32 { DType::F32 } else { dtype })
+                self.shard(&shard_shape, if is_fp32 { DType::F32 } else { dtype })
             }
-            Sharding::Flat { gpus } => empty(&[whole.numel().div_ceil(gpus)], dtype),
+            Sharding::Flat { gpus } => self.shard(&[whole.numel().div_ceil(gpus)], dtype),
         };
         if requires_grad {
             whole = whole.trainable();
@@ -171,11 +187,28 @@ impl<'a> Scope<'a> {
         whole
     }
 
+    fn shard(&self, shape: &[u64], dtype: DType) -> Tensor {
+        let make = || Tensor::empty(self.device, shape, dtype);
+        if self.options.is_offloaded { self.device.without_memory(make) } else { make() }
+    }
+
     /// Lists a parameter whose `bytes` the caller puts on the card, and returns a tensor that stands for it.
     pub(super) fn quantized_parameter(&self, name: &str, shape: &[u64], bytes: u64) -> Tensor {
         let whole = self.device.without_memory(|| Tensor::empty(self.device, shape, self.options.dtype));
         self.register(name, &whole, whole.clone(), bytes, false);
+        self.loaded().all.last_mut().into_iter().for_each(|parameter| parameter.sent_bytes = 0);
         whole
+    }
+
+    /// Gives the quantized parameter that was listed last a shard of its `data_bytes`. False if nothing is sharded.
+    pub(super) fn shard_quantized(&self, data_bytes: u64) -> bool {
+        let (Sharding::Rows { gpus, .. } | Sharding::Flat { gpus }) = self.options.sharding else { return false };
+        let shard = self.shard(&[data_bytes.div_ceil(gpus)], DType::U8);
+        if let Some(parameter) = self.loaded().all.last_mut() {
+            parameter.sent_bytes = shard.bytes();
+            parameter.shard = shard;
+        }
+        true
     }
 
     fn register(&self, name: &str, whole: &Tensor, shard: Tensor, bytes: u64, requires_grad: bool) {
@@ -183,6 +216,7 @@ impl<'a> Scope<'a> {
         all.push(Parameter {
             name: self.path_to(name),
             whole: whole.clone(),
+            sent_bytes: shard.numel().saturating_mul(whole.dtype().bytes()),
             shard,
             bytes,
             requires_grad,

@@ -2,7 +2,7 @@
 
 use crate::arithmetic::LARGEST_SIZE;
 use crate::choice::Objective;
-use crate::choice::{Attention, Head, Mode, Optimizer, Parallel, Precision};
+use crate::choice::{Attention, Head, Method, Mode, Optimizer, Parallel, Precision, Quantization};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
@@ -19,11 +19,21 @@ pub(super) fn refuse<T>(field: Field, problem: impl Into<Message>) -> Result<T, 
 pub(super) fn check_settings(job: &Job) -> Result<(), Error> {
     check_ranges(job)?;
     check_mode(job)?;
-    if job.lora_rank.is_none() && !job.lora_targets.is_empty() {
-        return refuse(
-            Field::LoraTargets,
-            message!["needs a rank; add ", Setting::LoraRank(16), ", for example"],
-        );
+    let has_adapters = job.lora_rank.is_some();
+    let is_quantized = job.quantize.is_some();
+    let needs = [
+        (Field::LoraTargets, !job.lora_targets.is_empty(), has_adapters, "a rank", Setting::LoraRank(16)),
+        (Field::LoraDropout, job.lora_dropout.is_some(), has_adapters, "a rank", Setting::LoraRank(16)),
+        (Field::ModulesToSave, !job.modules_to_save.is_empty(), has_adapters, "a rank", Setting::LoraRank(16)),
+        (Field::Upcast, job.upcast, is_quantized, "quantized weights", Setting::Quantize(Quantization::Nf4)),
+    ];
+    for (field, is_given, is_met, what, example) in needs {
+        if is_given && !is_met {
+            return refuse(field, message![format!("needs {what}; add "), example, ", for example"]);
+        }
+    }
+    if job.offload_activations && !job.checkpointing {
+        return refuse(Field::OffloadActivations, message!["is only modelled with ", Setting::Checkpointing(true), "; add that"]);
     }
     if job.lora_targets.len() > 1 && job.lora_targets.iter().any(|target| target == ALL_LINEAR) {
         return refuse(Field::LoraTargets, "mixes all-linear with names; give one or the other");
@@ -49,6 +59,8 @@ fn check_ranges(job: &Job) -> Result<(), Error> {
         (Field::Gpus, Some(job.gpus)),
         (Field::Accumulate, Some(job.accumulate)),
         (Field::LoraRank, job.lora_rank),
+        (Field::EvalBatch, job.eval_batch),
+        (Field::EvalSamples, job.eval_samples),
     ];
     for (field, count) in counts {
         if let Some(count) = count
@@ -71,6 +83,12 @@ fn check_mode(job: &Job) -> Result<(), Error> {
         (Field::Gpus, job.gpus > 1 && !serves, Mode::Train),
         (Field::Parallel, job.parallel.is_some() && !serves, Mode::Train),
         (Field::SyncBatchnorm, job.sync_batchnorm, Mode::Train),
+        (Field::TrainOnly, !job.train_only.is_empty(), Mode::Train),
+        (Field::Packing, job.packing, Mode::Train),
+        (Field::PaddingFree, job.padding_free, Mode::Train),
+        (Field::Evaluate, job.evaluate, Mode::Train),
+        (Field::EvalBatch, job.eval_batch.is_some(), Mode::Train),
+        (Field::EvalSamples, job.eval_samples.is_some(), Mode::Train),
         (Field::Engine, job.engine.is_some(), Mode::Serve),
         (Field::CacheDtype, job.cache_dtype.is_some(), Mode::Serve),
         (Field::NewTokens, job.new_tokens.is_some(), Mode::Generate),
@@ -92,9 +110,11 @@ fn check_mode(job: &Job) -> Result<(), Error> {
 /// The settings for several cards.
 pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
     let is_deepspeed = job.parallel.is_some_and(Parallel::is_deepspeed);
-    let is_fsdp = job.parallel == Some(Parallel::Fsdp);
+    let is_fsdp = job.parallel.is_some_and(Parallel::is_fsdp);
     let needs_cards = || message!["needs several cards; add ", Setting::Gpus(2), ", for example"];
-    if job.parallel.is_some() && job.gpus == 1 && !is_deepspeed {
+    // A trainer's config turns FSDP on without saying over how many cards.
+    let runs_on_one = is_deepspeed || is_fsdp && job.trainer.is_some();
+    if job.parallel.is_some() && job.gpus == 1 && !runs_on_one {
         return refuse(Field::Parallel, needs_cards());
     }
     if job.sync_batchnorm && job.gpus == 1 {
@@ -104,18 +124,22 @@ pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
         let problem = message!["needs DeepSpeed; add ", Setting::Parallel(Parallel::Zero2), ", for example"];
         return refuse(Field::OffloadOptimizer, problem);
     }
-    if job.optimizer == Some(Optimizer::AdamW8bit) && (job.offload_optimizer || is_fsdp) {
+    if job.offload_params && !job.parallel.is_some_and(Parallel::shards_weights) {
+        let problem = message!["needs sharded weights; add ", Setting::Parallel(Parallel::Zero3), ", for example"];
+        return refuse(Field::OffloadParams, problem);
+    }
+    let has_row_shards = job.parallel == Some(Parallel::Fsdp);
+    if job.optimizer == Some(Optimizer::AdamW8bit) && (job.offload_optimizer || has_row_shards) {
         return refuse(
             Field::Optimizer,
             "adamw-8bit cannot be offloaded, or run on FSDP's shards; use adamw-fused",
         );
     }
-    if job.quantize.is_some() && (is_fsdp || is_deepspeed) {
-        let problem =
-            message!["is not supported with FSDP or ZeRO yet; use ", Setting::Parallel(Parallel::Ddp)];
+    if job.quantize == Some(Quantization::Int8) && job.parallel.is_some_and(Parallel::shards_weights) {
+        let problem = message!["int8 cannot be sharded; use ", Setting::Quantize(Quantization::Nf4)];
         return refuse(Field::Quantize, problem);
     }
-    if job.attention == Some(Attention::Flash) && job.precision == Precision::Fp32 {
+    if job.attention == Some(Attention::Flash) && !job.computes_in_16_bits() {
         let problem =
             message!["flash needs 16 bits; add ", Setting::Precision(Precision::Bf16), " or amp-bf16"];
         return refuse(Field::Attention, problem);
@@ -130,10 +154,18 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
     let reads_text = description.text.is_some();
     let reads_images = description.images.is_some();
     let is_transformer = description.is_transformer;
-    let shards_layers = matches!(job.parallel, Some(Parallel::Fsdp | Parallel::Zero3));
+    let shards_layers = job.parallel.is_some_and(Parallel::shards_weights);
     let settings = [
         (Field::Seq, job.seq.is_some(), reads_text, FOR_TEXT),
         (Field::Padded, job.padded, reads_text, FOR_TEXT),
+        (Field::Packing, job.packing, reads_text, FOR_TEXT),
+        (Field::PaddingFree, job.padding_free, reads_text, FOR_TEXT),
+        (
+            Field::Method,
+            job.method.is_some_and(|method| !matches!(method, Method::Sft | Method::Reward)),
+            head == Head::CausalLm,
+            "is only for the causal-lm head",
+        ),
         (Field::Image, job.image.is_some(), reads_images, "is for images, and this model reads text"),
         (
             Field::Classes,
@@ -151,6 +183,7 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
         (Field::Attention, job.attention.is_some(), is_transformer, FOR_TRANSFORMERS),
         (Field::Checkpointing, job.checkpointing, is_transformer, FOR_TRANSFORMERS),
         (Field::LoraRank, job.lora_rank.is_some(), is_transformer, FOR_TRANSFORMERS),
+        (Field::Liger, job.liger, is_transformer, FOR_TRANSFORMERS),
         (Field::Quantize, job.quantize.is_some(), is_transformer, FOR_TRANSFORMERS),
     ];
     for (field, is_given, is_supported, problem) in settings {

@@ -2,14 +2,16 @@
 
 mod checks;
 mod serving;
+mod trainer;
+mod training;
 
 use crate::choice::Objective;
-use crate::choice::{Head, Loss, Mode, Optimizer, Parallel};
+use crate::choice::{Autocast, Head, Mode, Parallel, Precision, Quantization};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};
 use crate::model::{Images, Model};
-use crate::plan::{ALL_LINEAR, Lora, Plan, Server, Task, Training};
+use crate::plan::{Plan, Server, Task};
 
 const DEFAULT_SEQ: u64 = 1024;
 const DEFAULT_CONTEXT: u64 = 4096;
@@ -25,6 +27,7 @@ pub(crate) struct Resolved {
 }
 
 pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, Error> {
+    let job = &trainer::with_defaults(job, model)?;
     checks::check_settings(job)?;
     serving::check(job, model)?;
     checks::check_cards(job)?;
@@ -33,6 +36,7 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
 
     let description = model.description();
     let mut job = Job { head: Some(head), expandable_segments: job.has_expandable_segments(), ..job.clone() };
+    let (precision, half_autocast) = precision(&job);
     let mut plan = Plan {
         task: task(&mut job, model, head),
         head,
@@ -48,10 +52,16 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         seq: 0,
         image: description.images.map_or(Ok([0; 2]), |images| image(&mut job, images))?,
         padded: job.padded,
-        precision: job.precision,
+        precision,
+        half_autocast,
         attention: None,
-        lora: lora(&mut job),
+        lora: training::lora(&mut job)?,
         quantize: job.quantize,
+        double_quant: job.quantize == Some(Quantization::Nf4) && *job.double_quant.get_or_insert(true),
+        upcast: job.upcast,
+        fp32_names: Vec::new(),
+        liger: job.liger && trainer::has_liger_kernels(model),
+        train_only: training::train_only(&job)?,
         gpus: job.gpus,
         expandable_segments: job.expandable_segments,
         // A card that is given by its size alone is of no particular generation.
@@ -61,6 +71,8 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         job.attention = Some(model.attention(job.attention)?);
         plan.attention = job.attention;
     }
+    plan.padded = trainer::has_mask(&job);
+    plan.fp32_names = trainer::fp32_names(&job);
     if let Some(positions) = description.text {
         let usual = if job.mode == Mode::Serve { DEFAULT_CONTEXT } else { DEFAULT_SEQ };
         plan.seq = *job.seq.get_or_insert(positions.room_before(plan.tokens_fed_back()).clamp(1, usual));
@@ -70,9 +82,23 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
     Ok(Resolved { job, plan })
 }
 
+/// The plan's precision, and the autocast of weights that are in 16 bits themselves.
+fn precision(job: &Job) -> (Precision, Option<Precision>) {
+    let has_fp32_weights = job.precision.weight_bytes() == 4;
+    match job.autocast {
+        None => (job.precision, None),
+        Some(Autocast::Off) if has_fp32_weights => (Precision::Fp32, None),
+        Some(Autocast::Bf16) if has_fp32_weights => (Precision::AmpBf16, None),
+        Some(Autocast::Fp16) if has_fp32_weights => (Precision::AmpFp16, None),
+        Some(Autocast::Off) => (job.precision, None),
+        Some(Autocast::Bf16) => (job.precision, Some(Precision::Bf16)),
+        Some(Autocast::Fp16) => (job.precision, Some(Precision::Fp16)),
+    }
+}
+
 fn task(job: &mut Job, model: &Model, head: Head) -> Task {
     match job.mode {
-        Mode::Train => Task::Train(training(job, head)),
+        Mode::Train => Task::Train(training::training(job, model, head)),
         Mode::Infer => Task::Infer,
         Mode::Generate => Task::Generate { new_tokens: *job.new_tokens.get_or_insert(DEFAULT_NEW_TOKENS) },
         Mode::Serve => {
@@ -84,35 +110,6 @@ fn task(job: &mut Job, model: &Model, head: Head) -> Task {
             Task::Serve(Server { engine, cache_dtype: job.cache_dtype })
         }
     }
-}
-
-fn training(job: &mut Job, head: Head) -> Training {
-    if job.gpus > 1 {
-        job.parallel.get_or_insert(Parallel::Ddp);
-    }
-    let loss = job.loss.unwrap_or(Loss::Full);
-    // Only this head has a choice to report.
-    job.loss = (head == Head::CausalLm).then_some(loss);
-    // A SLEAP model names its trainer: sleap-nn, whose Lightning loop keeps only the loss.
-    let has_trainer = head.is_sleap();
-    Training {
-        optimizer: *job.optimizer.get_or_insert(Optimizer::AdamW),
-        loss,
-        checkpointing: job.checkpointing,
-        accumulate: job.accumulate,
-        keep_outputs: *job.keep_outputs.get_or_insert(!has_trainer),
-        parallel: job.parallel,
-        offload_optimizer: job.offload_optimizer,
-        sync_batchnorm: job.sync_batchnorm,
-    }
-}
-
-fn lora(job: &mut Job) -> Option<Lora> {
-    let rank = job.lora_rank?;
-    if job.lora_targets.is_empty() {
-        job.lora_targets.push(ALL_LINEAR.to_owned());
-    }
-    Some(Lora { rank, targets: job.lora_targets.clone() })
 }
 
 fn image(job: &mut Job, images: Images) -> Result<[u64; 2], Error> {

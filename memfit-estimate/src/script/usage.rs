@@ -22,6 +22,8 @@ pub enum Phase {
     Backward,
     /// The optimizer's step.
     Optimizer,
+    /// A pass over a batch of the evaluation set.
+    Evaluation,
     /// Reading the prompt, in generation.
     Prefill,
     /// Making the tokens after the first, in generation.

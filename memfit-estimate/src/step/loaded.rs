@@ -3,12 +3,13 @@
 use std::cell::Cell;
 use std::rc::Rc;
 
+use super::layout::Layout;
 use super::parallel::{self, Wrapper};
-use crate::choice::{Attention, Parallel, Precision};
+use crate::choice::{Attention, Parallel};
 use crate::error::Error;
 use crate::job::Field;
 use crate::model::Model;
-use crate::nn::{Inputs, LoadOptions, Network, Parameters, Pass, Sharding};
+use crate::nn::{Inputs, LayerHooks, LoadOptions, Network, Parameters, Pass};
 use crate::plan::{ALL_LINEAR, Plan};
 use crate::script::Kind;
 use crate::tensor::{Chip, DType, Device, Tensor};
@@ -21,8 +22,10 @@ pub(crate) enum Role {
     /// It runs under `eval()` and `no_grad()`, with the job's adapters. Its weights still ask for gradients, so
     /// autocast keeps their 16-bit copies.
     Evaluated,
-    /// The same with no adapters and `requires_grad_(False)`: a served model, a teacher or a reference.
+    /// The same with no adapters and `requires_grad_(False)`: a served model or a teacher.
     Frozen,
+    /// The same beside a model that is trained. If that one's weights are sharded, so are these.
+    Reference,
 }
 
 pub(crate) struct LoadedModel<'a> {
@@ -35,6 +38,8 @@ pub(crate) struct LoadedModel<'a> {
     pub(super) wrapper: Rc<dyn Wrapper>,
     /// Whether the wrapper has seen a backward pass.
     pub(super) is_settled: Cell<bool>,
+    /// The sequences in the batches that it reads for now, and their length.
+    pub(super) batch_shape: Cell<[u64; 2]>,
     /// The weights' type.
     dtype: DType,
     pub(super) autocast: Option<DType>,
@@ -48,18 +53,28 @@ pub(crate) fn parameters(model: &Model, plan: &Plan, role: Role) -> Result<Param
 
 impl<'a> LoadedModel<'a> {
     pub(super) fn new(device: &Device, model: &'a Model, plan: &'a Plan, role: Role) -> Result<Self, Error> {
-        let training = if role == Role::Trained { plan.training() } else { None };
-        let parallel = training.and_then(|training| training.parallel);
+        let training = match role {
+            Role::Trained => plan.training(),
+            Role::Reference => plan.training().filter(|it| it.parallel.is_some_and(Parallel::shards_weights)),
+            Role::Evaluated | Role::Frozen => None,
+        };
         let syncs_batch_norm = training.is_some_and(|training| training.sync_batchnorm);
-        let lora = if role == Role::Frozen { None } else { plan.lora.as_ref() };
-        let layout = Layout::new(plan, parallel);
+        let is_frozen = matches!(role, Role::Frozen | Role::Reference);
+        let lora = if is_frozen { None } else { plan.lora.as_ref() };
+        let layout = Layout::new(plan, training);
         let options = LoadOptions {
             dtype: layout.dtype,
+            quantized_dtype: layout.quantized_dtype,
+            trained_dtype: layout.trained_dtype,
+            fp32_names: &plan.fp32_names,
             storage: model.storage(plan),
-            requires_grad: role != Role::Frozen && lora.is_none(),
+            requires_grad: !is_frozen && lora.is_none(),
+            train_only: if is_frozen { &[] } else { &plan.train_only },
             lora,
             lora_dtype: layout.lora_dtype,
+            liger: plan.liger,
             sharding: layout.sharding,
+            is_offloaded: training.is_some_and(|training| training.offload_params),
             batch_norm_gpus: if syncs_batch_norm { plan.gpus } else { 1 },
             ..model.description().frozen(plan.head, plan.classes)
         };
@@ -70,24 +85,38 @@ impl<'a> LoadedModel<'a> {
                 "finds no batch norm in this model; leave it out",
             ));
         }
-        check_lora_targets(&options, &parameters)?;
+        check_lora_targets(plan, &options, &parameters)?;
+        if role == Role::Trained && !plan.train_only.is_empty() && parameters.trainable().next().is_none() {
+            let example = &parameters.all[parameters.all.len() / 2].name;
+            let problem = format!("matches no parameter; give the start of names such as {example}");
+            return Err(Error::setting(Field::TrainOnly, problem));
+        }
         Ok(Self {
             model,
             plan,
             device: device.clone(),
             role,
             network,
-            wrapper: parallel::wrap(device, training, plan.gpus, &parameters),
+            wrapper: parallel::wrap(device, training, plan, &parameters),
             parameters,
             is_settled: Cell::new(false),
+            batch_shape: Cell::new([plan.batch, plan.seq]),
             dtype: layout.dtype,
             autocast: layout.autocast,
         })
     }
 
+    fn rows(&self) -> u64 {
+        self.batch_shape.get()[0]
+    }
+
+    pub(super) fn seq(&self) -> u64 {
+        self.batch_shape.get()[1]
+    }
+
     /// A batch of all that the model reads.
     pub(super) fn inputs(&self) -> Inputs {
-        self.inputs_with(self.integers(self.plan.seq))
+        self.inputs_with(self.integers(self.seq()))
     }
 
     /// The same, with these tokens.
@@ -95,13 +124,13 @@ impl<'a> LoadedModel<'a> {
         let channels = self.model.description().images.map_or(0, |images| images.channels);
         let [height, width] = self.plan.image;
         let pixel_values =
-            Tensor::empty(&self.device, &[self.plan.batch, channels, height, width], self.dtype);
+            Tensor::empty(&self.device, &[self.rows(), channels, height, width], self.dtype);
         Inputs { input_ids, pixel_values: pixel_values.labelled(Kind::Inputs) }
     }
 
     /// Tokens, labels or positions: `length` integers for each sequence.
     pub(super) fn integers(&self, length: u64) -> Tensor {
-        Tensor::empty(&self.device, &[self.plan.batch, length], DType::I64).labelled(Kind::Inputs)
+        Tensor::empty(&self.device, &[self.rows(), length], DType::I64).labelled(Kind::Inputs)
     }
 
     pub(super) fn attention_mask(&self, length: u64) -> Option<Tensor> {
@@ -111,8 +140,9 @@ impl<'a> LoadedModel<'a> {
     /// The arguments of `model(**inputs)`, with no cache.
     pub(super) fn pass(&self, inputs: &Inputs) -> Pass {
         Pass {
+            hooks: self.wrapper.follows_layers().then(|| self.wrapper.clone() as Rc<dyn LayerHooks>),
             output_hidden_states: self.model.description().output_hidden_states,
-            ..self.bare_pass(inputs.clone(), self.attention_mask(self.plan.seq))
+            ..self.bare_pass(inputs.clone(), self.attention_mask(self.seq()))
         }
     }
 
@@ -122,50 +152,20 @@ impl<'a> LoadedModel<'a> {
     }
 }
 
-/// The types of a model's weights, and how they lie on its cards.
-struct Layout {
-    dtype: DType,
-    autocast: Option<DType>,
-    lora_dtype: DType,
-    sharding: Sharding,
-}
-
-impl Layout {
-    fn new(plan: &Plan, parallel: Option<Parallel>) -> Self {
-        let (dtype, autocast) = match plan.precision {
-            Precision::Fp32 => (DType::F32, None),
-            Precision::Bf16 => (DType::Bf16, None),
-            Precision::Fp16 => (DType::F16, None),
-            Precision::AmpBf16 => (DType::F32, Some(DType::Bf16)),
-            Precision::AmpFp16 => (DType::F32, Some(DType::F16)),
-        };
-        // peft keeps adapters in fp32, whatever the model's type.
-        let plain = Self { dtype, autocast, lora_dtype: DType::F32, sharding: Sharding::None };
-        // FSDP's mixed precision and DeepSpeed cast the whole model themselves, and run no autocast.
-        let compute_dtype = autocast.unwrap_or(dtype);
-        let cast = Self { dtype: compute_dtype, autocast: None, lora_dtype: compute_dtype, ..plain };
-        let gpus = plan.gpus;
-        match (parallel, autocast) {
-            (None | Some(Parallel::Ddp | Parallel::Tensor), _) => plain,
-            (Some(Parallel::Fsdp), None) => {
-                Self { sharding: Sharding::Rows { gpus, in_fp32: false }, ..plain }
-            }
-            (Some(Parallel::Fsdp), Some(_)) => {
-                Self { sharding: Sharding::Rows { gpus, in_fp32: true }, ..cast }
-            }
-            (Some(Parallel::Zero1 | Parallel::Zero2), _) => cast,
-            (Some(Parallel::Zero3), _) => Self { sharding: Sharding::Flat { gpus }, ..cast },
-        }
-    }
-}
-
-fn check_lora_targets(options: &LoadOptions, parameters: &Parameters) -> Result<(), Error> {
+fn check_lora_targets(plan: &Plan, options: &LoadOptions, parameters: &Parameters) -> Result<(), Error> {
+    let has_weight = |target: &str| {
+        let weight = format!(".{target}.weight");
+        parameters.all.iter().any(|parameter| parameter.name.ends_with(&weight))
+    };
+    // peft passes over names that the model lacks. In a flag, such a name is more likely a slip.
+    let has_trainer = plan.training().is_some_and(|training| training.trainer.is_some());
+    let is_passed_over = |target: &str| has_trainer && !parameters.lora_targets_found.is_empty() && !has_weight(target);
     let mut targets = options.lora.iter().flat_map(|lora| &lora.targets).enumerate();
-    let Some((_, target)) = targets.find(|(index, _)| !parameters.lora_targets_found.contains(index)) else {
+    let is_found = |index: &usize| parameters.lora_targets_found.contains(index);
+    let Some((_, target)) = targets.find(|(index, target)| !is_found(index) && !is_passed_over(target)) else {
         return Ok(());
     };
-    let weight = format!(".{target}.weight");
-    if parameters.all.iter().any(|parameter| parameter.name.ends_with(&weight)) {
+    if has_weight(target) {
         let problem =
             format!("has {target:?}, but only adapters on linear layers are supported so far; leave it out");
         return Err(Error::setting(Field::LoraTargets, problem));

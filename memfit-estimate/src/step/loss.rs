@@ -3,11 +3,10 @@
 use super::loaded::LoadedModel;
 use crate::choice::Loss;
 use crate::choice::Objective;
-use crate::nn::{Inputs, LayerHooks, Pass};
+use crate::nn::{Inputs, Pass};
 use crate::plan::Training;
 use crate::script::Kind;
 use crate::tensor::{DType, Tensor, Variable};
-use std::rc::Rc;
 
 pub(super) struct Batch {
     pub(super) inputs: Inputs,
@@ -18,7 +17,7 @@ impl LoadedModel<'_> {
     pub(super) fn batch(&self) -> Batch {
         let inputs = self.inputs();
         let targets = match self.plan.head.objective() {
-            Objective::NextToken | Objective::EachToken => vec![self.integers(self.plan.seq)],
+            Objective::NextToken | Objective::EachToken => vec![self.integers(self.seq())],
             Objective::Class => vec![self.integers(1)],
             Objective::Span => vec![self.integers(1), self.integers(1)],
             Objective::Embedding => vec![],
@@ -33,37 +32,69 @@ impl LoadedModel<'_> {
     }
 }
 
-/// `model(**batch).loss`. If there is a variable for the `outputs`, it is assigned all that the model returns.
+/// What a model returns.
+pub(super) struct Outputs {
+    pub(super) loss: Tensor,
+    /// Empty if the head and the loss are one operator.
+    pub(super) logits: Vec<Tensor>,
+}
+
+impl LoadedModel<'_> {
+    /// The arguments of a pass that is checkpointed if it needs gradients and the job says so.
+    pub(super) fn training_pass(&self, inputs: &Inputs, training: &Training) -> Pass {
+        let checkpointing = training.checkpointing.filter(|_| self.device.is_grad_enabled());
+        Pass { checkpointing, ..self.pass(inputs) }
+    }
+
+    /// What a head that is one operator with the loss makes of this pass. `None` if the `loss` needs whole logits.
+    pub(super) fn fused_head(&self, pass: &Pass, loss: Loss) -> Option<Tensor> {
+        let network = self.network.as_transformer()?;
+        let lm_head = self.parameters.lm_head.as_ref()?;
+        let operator = match loss {
+            Loss::Full => return None,
+            Loss::Chunked => |rows: &Tensor, head: &Tensor| rows.chunked_cross_entropy(head),
+            Loss::Cut => |rows: &Tensor, head: &Tensor| rows.cut_cross_entropy(head),
+            // TRL first copies out the tokens that have a label. All of them may.
+            Loss::Tiled => |rows: &Tensor, head: &Tensor| rows.masked_rows().tiled_log_probs(head),
+        };
+        let hidden_states = network.hidden_states(pass);
+        Some(self.device.making(Kind::Logits, || operator(&hidden_states.flatten_rows(), lm_head)))
+    }
+
+    /// Under autocast, accelerate converts all that the model returns to fp32.
+    pub(super) fn as_returned(&self, logits: Tensor, training: &Training) -> Tensor {
+        let converts = training.trainer.is_some() && self.autocast.is_some();
+        if converts { self.device.making(Kind::Logits, || logits.to(DType::F32)) } else { logits }
+    }
+}
+
+/// `model(**batch)`, with this kind of `loss`. If there is a `variable`, it is assigned all that the model returns.
 pub(super) fn supervised_pass(
     model: &LoadedModel,
     batch: &Batch,
     training: &Training,
-    outputs: Option<&Variable>,
-) -> Tensor {
+    loss_kind: Loss,
+    variable: Option<&Variable>,
+) -> Outputs {
     // The Trainer passes `use_cache=False`, and transformers does the same under checkpointing.
-    let uses_cache = outputs.is_some() && !training.checkpointing;
+    let uses_cache = variable.is_some() && training.checkpointing.is_none();
     let pass = Pass {
         cache: if uses_cache { model.model.caching().start() } else { None },
-        checkpointing: training.checkpointing,
-        hooks: model.wrapper.follows_layers().then(|| model.wrapper.clone() as Rc<dyn LayerHooks>),
-        ..model.pass(&batch.inputs)
+        ..model.training_pass(&batch.inputs, training)
     };
-    let (loss, logits) = match (training.loss, model.network.as_transformer(), &model.parameters.lm_head) {
-        (Loss::Chunked, Some(network), Some(lm_head)) => {
-            let hidden_states = network.hidden_states(&pass);
-            let loss = || hidden_states.flatten_rows().chunked_cross_entropy(lm_head);
-            (model.device.making(Kind::Logits, loss), Vec::new())
-        }
-        (Loss::Full | Loss::Chunked, _, _) => {
+    let outputs = match model.fused_head(&pass, loss_kind) {
+        Some(loss) => Outputs { loss, logits: Vec::new() },
+        None => {
             let logits = model.network.forward(&pass);
-            let loss = || loss(model.plan.head.objective(), &logits, &batch.targets);
-            (model.device.making(Kind::Logits, loss), logits)
+            let loss = model.device.making(Kind::Logits, || loss(model.plan.head.objective(), &logits, &batch.targets));
+            Outputs { loss, logits: logits.into_iter().map(|logits| model.as_returned(logits, training)).collect() }
         }
     };
-    if let Some(outputs) = outputs {
-        outputs.assign([loss.clone()].into_iter().chain(logits).chain(pass.other_outputs()));
+    if let Some(variable) = variable {
+        let returned = [&outputs.loss].into_iter().chain(&outputs.logits).cloned();
+        variable.assign(returned.chain(pass.other_outputs()));
     }
-    loss
+    outputs
 }
 
 fn loss(objective: Objective, outputs: &[Tensor], targets: &[Tensor]) -> Tensor {

@@ -3,12 +3,15 @@
 //! Each loop is a short function over a [`Runner`]: `load`, `forward`, `backward` and `step`. What is the same for
 //! every family is written here once: the loop, the loss, autocast, optimizers and several cards.
 
+mod evaluate;
 mod generate;
 mod infer;
+mod layout;
 mod loaded;
 mod loss;
 mod optimizer;
 mod parallel;
+mod preference;
 mod recorder;
 mod runner;
 #[cfg(test)]

@@ -1,14 +1,15 @@
 //! What a loop is written with.
 
+use std::cell::Cell;
+
 use super::loaded::{LoadedModel, Role};
 use super::optimizer::Optimizer;
 use super::recorder::Recorder;
 use crate::allocator::Segments;
-use crate::choice;
 use crate::error::Error;
 use crate::job::Field;
 use crate::model::Model;
-use crate::plan::Plan;
+use crate::plan::{Plan, Training};
 use crate::script::{Kind, Phase, Repeat, Script};
 use crate::tensor::{AttentionKernel, Chip, Device, Tensor, Variable};
 
@@ -30,6 +31,7 @@ pub(crate) struct Runner<'a> {
     pub(crate) plan: &'a Plan,
     recorder: Recorder,
     give_up_above: Option<u64>,
+    is_evaluating: Cell<bool>,
 }
 
 impl<'a> Runner<'a> {
@@ -37,7 +39,7 @@ impl<'a> Runner<'a> {
     /// it is not simulated to its end, and its script then fails under that limit, as the whole one would.
     pub(crate) fn new(plan: &'a Plan, chip: Chip, give_up_above: Option<u64>) -> Self {
         let device = Device::new(chip);
-        Self { recorder: Recorder::new(&device), device, plan, give_up_above }
+        Self { recorder: Recorder::new(&device), device, plan, give_up_above, is_evaluating: Cell::new(false) }
     }
 
     /// Puts a model on the card.
@@ -46,8 +48,8 @@ impl<'a> Runner<'a> {
     }
 
     /// An optimizer for all that the model trains.
-    pub(super) fn optimizer(&self, model: &LoadedModel, kind: choice::Optimizer) -> Optimizer {
-        let mut optimizer = Optimizer::new(kind);
+    pub(super) fn optimizer(&self, model: &LoadedModel, training: &Training) -> Optimizer {
+        let mut optimizer = Optimizer::new(training, &model.parameters);
         if optimizer.makes_state_at_once() {
             self.make_state(model, &mut optimizer);
         }
@@ -71,13 +73,31 @@ impl<'a> Runner<'a> {
 
     /// Runs `f` as a forward pass of `model`: under its autocast and its wrapper, and on the tape if it is trained.
     pub(super) fn forward<T>(&self, model: &LoadedModel, f: impl FnOnce() -> T) -> T {
+        if model.role != Role::Trained || self.is_evaluating.get() {
+            return self.forward_without_grad(model, f);
+        }
+        self.device.with_training(true, || self.device.enable_grad(|| self.wrapped(model, f)))
+    }
+
+    /// The same under `eval()` and `no_grad()`.
+    pub(super) fn forward_without_grad<T>(&self, model: &LoadedModel, f: impl FnOnce() -> T) -> T {
+        let output = self.wrapped(model, f);
+        model.wrapper.release();
+        output
+    }
+
+    /// Runs `f` with no forward pass going on the tape.
+    pub(super) fn evaluating<T>(&self, f: impl FnOnce() -> T) -> T {
+        self.is_evaluating.set(true);
+        let output = f();
+        self.is_evaluating.set(false);
+        output
+    }
+
+    fn wrapped<T>(&self, model: &LoadedModel, f: impl FnOnce() -> T) -> T {
         let device = &self.device;
-        let pass = || device.making(Kind::Activations, || device.with_autocast(model.autocast, f));
         model.wrapper.before_forward(0);
-        let output = match model.role {
-            Role::Trained => device.with_training(true, || device.enable_grad(pass)),
-            Role::Evaluated | Role::Frozen => pass(),
-        };
+        let output = device.making(Kind::Activations, || device.with_autocast(model.autocast, f));
         model.wrapper.after_forward(0);
         output
     }
@@ -99,6 +119,7 @@ impl<'a> Runner<'a> {
 
     /// `optimizer.step()` and `optimizer.zero_grad()`.
     pub(super) fn step(&self, model: &LoadedModel, optimizer: &mut Optimizer) {
+        self.each_step(Phase::Backward, || model.wrapper.synchronize());
         if !optimizer.has_state() {
             self.make_state(model, optimizer);
         }
@@ -107,7 +128,7 @@ impl<'a> Runner<'a> {
     }
 
     /// Runs `f` in the first step alone.
-    fn once<T>(&self, phase: Phase, f: impl FnOnce() -> T) -> T {
+    pub(super) fn once<T>(&self, phase: Phase, f: impl FnOnce() -> T) -> T {
         self.recorder.stage(Repeat::FirstStepOnly, phase, f)
     }
 

@@ -1,4 +1,4 @@
-//! The runner with a loop that no job has yet: two models, and a tensor that outlives a step.
+//! The runner with a loop that no job has: two models, and a tensor that outlives a step.
 
 use super::loaded::Role;
 use super::runner::Runner;
@@ -14,11 +14,11 @@ use crate::tensor::Chip;
 /// Trains a student towards a teacher's logits.
 fn distill(keeps_teacher_logits: bool) -> Breakdown {
     let model = Model::builtin("gpt2").unwrap();
-    let plan = resolve(&Job::train().batch(8).seq(1024), &model, &Gpu::unlimited()).unwrap().plan;
+    let plan = resolve(&Job::train().batch(8).seq(1024).optimizer(Optimizer::Sgd), &model, &Gpu::unlimited()).unwrap().plan;
     let runner = Runner::new(&plan, Chip::A100, None);
     let student = runner.load(&model, Role::Trained).unwrap();
     let teacher = runner.load(&model, Role::Frozen).unwrap();
-    let mut optimizer = runner.optimizer(&student, Optimizer::Sgd);
+    let mut optimizer = runner.optimizer(&student, plan.training().unwrap());
     let teacher_logits = runner.variable();
 
     runner.micro_batches(&student, 1, || {

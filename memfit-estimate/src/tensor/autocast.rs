@@ -28,6 +28,10 @@ impl Device {
         scoped(&self.autocast.dtype, None, f)
     }
 
+    pub(super) fn autocast_dtype(&self) -> Option<DType> {
+        self.autocast.dtype.get()
+    }
+
     pub(crate) fn is_autocasting(&self) -> bool {
         self.autocast.dtype.get().is_some()
     }
@@ -44,6 +48,8 @@ impl Tensor {
         };
         let cast = || self.device().making(self.kind_of_copy(), || self.to(dtype));
         match self.origin {
+            // Only fp32 weights are cached.
+            Some(Origin::Leaf(_)) if self.dtype != DType::F32 => cast(),
             Some(Origin::Leaf(_)) => {
                 autocast.copies.borrow_mut().entry(self.storage.request).or_insert_with(cast).clone()
             }

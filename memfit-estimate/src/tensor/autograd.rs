@@ -252,8 +252,12 @@ impl Device {
         scoped(&self.tape.enabled, true, f)
     }
 
+    pub(crate) fn is_grad_enabled(&self) -> bool {
+        self.tape.enabled.get()
+    }
+
     /// Runs `f` off the tape, as the inside of a fused operator.
-    pub(super) fn no_grad<T>(&self, f: impl FnOnce() -> T) -> T {
+    pub(crate) fn no_grad<T>(&self, f: impl FnOnce() -> T) -> T {
         scoped(&self.tape.enabled, false, f)
     }
 
@@ -310,16 +314,30 @@ impl Tensor {
         }
     }
 
-    /// Runs the backward pass from this loss, and empties the tape. Returns what still lives as long as the loss
-    /// does: the activations that were made leaves, and their gradients.
-    pub(crate) fn backward(self) -> Vec<Self> {
+    /// The same memory, with no gradient.
+    pub(crate) fn detach(&self) -> Self {
+        Self { origin: None, ..self.clone() }
+    }
+
+    /// A tensor of this one's shape, type and place in the graph, in memory of its own.
+    pub(super) fn moved(&self) -> Self {
+        Self { origin: self.origin.clone(), ..self.empty_like() }
+    }
+
+    /// Runs the backward pass from this tensor, whose gradient is `seed`, and empties the tape.
+    pub(super) fn backward_from(&self, seed: &Self) {
         let device = self.device();
         let mut graph = device.tape.graph.take();
-        let seed = self.empty_like();
         if let Some(Origin::Slot(slot)) = self.origin {
             graph.slots[slot as usize] = Some(seed.clone());
         }
         graph.run(device);
-        device.tape.leaves.take().into_iter().flat_map(|leaf| leaf.grad().into_iter().chain([leaf])).collect()
+    }
+
+    /// Runs the backward pass from this loss, and empties the tape. Returns what still lives as long as the loss
+    /// does: the activations that were made leaves, and their gradients.
+    pub(crate) fn backward(self) -> Vec<Self> {
+        self.backward_from(&self.empty_like());
+        self.device().tape.leaves.take().into_iter().flat_map(|leaf| leaf.grad().into_iter().chain([leaf])).collect()
     }
 }

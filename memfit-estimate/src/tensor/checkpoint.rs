@@ -1,32 +1,45 @@
-//! Activation checkpointing, as `torch/utils/checkpoint.py` does it with `use_reentrant=False`.
+//! Activation checkpointing, after `torch/utils/checkpoint.py`.
 //!
-//! The first run saves nothing. When the backward pass first needs a saved tensor, the function runs
-//! again, but only as far as its last save.
+//! With `use_reentrant=False`, the first run saves nothing. When the backward pass first needs a saved tensor, the
+//! function runs again, but only as far as its last save. The reentrant kind runs it again to its end, and has a
+//! backward pass of its own for it.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
+use super::autograd::Op;
+use crate::plan::Checkpointing;
 use super::{DType, Device, Tensor};
 use crate::script::Kind;
 
 /// Runs `f` without keeping what it saves. `input`, and all that `f` captures, is kept instead.
-pub(crate) fn checkpoint(input: &Tensor, f: impl Fn(&Tensor) -> Tensor + 'static) -> Tensor {
+pub(crate) fn checkpoint(how: Checkpointing, input: &Tensor, f: impl Fn(&Tensor) -> Tensor + 'static) -> Tensor {
     let device = input.device();
     let frame = Rc::new(Frame {
         function: Box::new(f),
-        input: input.clone(),
+        input: if how.offloads { device.without_memory(|| input.moved()) } else { input.clone() },
+        is_offloaded: how.offloads,
         autocast: device.autocast.dtype.get(),
         training: device.is_training(),
         saves: Cell::new(0),
         recomputed: RefCell::default(),
     });
-    frame.run(device, Saving::FirstRun(frame.clone()))
+    if !how.is_reentrant {
+        return frame.run(input, Saving::FirstRun(frame.clone()));
+    }
+    let output = device.no_grad(|| (frame.function)(input));
+    Op::new([input]).finish(output, move |grad, _| {
+        let input = frame.input_on_card().trainable();
+        frame.as_in_first_run(|| (frame.function)(&input)).backward_from(grad);
+        [input.grad().map(|grad| grad.labelled(Kind::Temporaries))]
+    })
 }
 
 /// One call of [`checkpoint`].
 pub(super) struct Frame {
     function: Box<dyn Fn(&Tensor) -> Tensor>,
     input: Tensor,
+    is_offloaded: bool,
     autocast: Option<DType>,
     training: bool,
     saves: Cell<usize>,
@@ -34,17 +47,26 @@ pub(super) struct Frame {
 }
 
 impl Frame {
-    fn run(&self, device: &Device, saving: Saving) -> Tensor {
-        let outer = device.tape.saving.replace(saving);
-        let output = (self.function)(&self.input);
-        device.tape.saving.replace(outer);
+    fn run(&self, input: &Tensor, saving: Saving) -> Tensor {
+        let tape = &input.device().tape;
+        let outer = tape.saving.replace(saving);
+        let output = (self.function)(input);
+        tape.saving.replace(outer);
         output
     }
 
+    fn input_on_card(&self) -> Tensor {
+        if self.is_offloaded { self.input.moved().labelled(Kind::Activations) } else { self.input.clone() }
+    }
+
+    fn as_in_first_run(&self, f: impl FnOnce() -> Tensor) -> Tensor {
+        let device = self.input.device();
+        let as_before = || device.with_training(self.training, || device.enable_grad(f));
+        device.making(Kind::Activations, || device.with_autocast(self.autocast, as_before))
+    }
+
     fn recompute(self: &Rc<Self>, device: &Device) {
-        let run = || self.run(device, Saving::SecondRun(self.clone()));
-        let as_before = || device.with_training(self.training, || device.enable_grad(run));
-        drop(device.making(Kind::Activations, || device.with_autocast(self.autocast, as_before)));
+        drop(self.as_in_first_run(|| self.run(&self.input_on_card(), Saving::SecondRun(self.clone()))));
         device.skipping.set(false);
     }
 }

@@ -37,7 +37,7 @@ pub(crate) use dtype::DType;
 pub use kernel::AttentionKernel;
 use layout::Layout;
 pub(crate) use ops::{
-    Bnb4Bit, Bnb4BitWeight, Kernel2d, Scalar, flash_attention_2, scaled_dot_product_attention,
+    Bnb4Bit, Bnb4BitWeight, Int8Weight, Projection, fused_lora_mlp, fused_lora_projections, Kernel2d, Scalar, flash_attention_2, scaled_dot_product_attention,
 };
 use storage::Storage;
 pub(crate) use variable::Variable;
@@ -154,6 +154,16 @@ impl Tensor {
 
     pub(crate) fn device(&self) -> &Device {
         self.storage.device()
+    }
+
+    /// False for one that only stands for memory elsewhere.
+    pub(crate) fn takes_memory(&self) -> bool {
+        self.storage.request.is_some()
+    }
+
+    /// Whether both are in the same memory.
+    pub(crate) fn shares_storage_with(&self, other: &Self) -> bool {
+        Rc::ptr_eq(&self.storage, &other.storage)
     }
 
     pub(crate) fn dtype(&self) -> DType {

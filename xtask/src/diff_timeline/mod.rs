@@ -18,6 +18,7 @@ use crate::workspace::Workspace;
 #[command(after_help = r#"Examples:
   cargo xtask diff-timeline olmo-2-7b --layers 2 '{"batch": 2, "seq": 200, "precision": "bf16"}'
   cargo xtask diff-timeline config.json --layers 1 '{"batch": 2, "seq": 200, "mode": "infer"}' --print
+  cargo xtask diff-timeline qwen3-0.6b --layers 2 --trainer trl '{"use_peft": true, "max_length": 512}'
   cargo xtask diff-timeline "$(sed -n 3p memfit-estimate/tests/estimate/data/options.jsonl)"
 
 Exit status: 0 if the timelines agree, 1 if they differ, and 2 on an error."#)]
@@ -54,8 +55,7 @@ pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<ExitCode> {
     }
 
     let hint = "the estimator refuses this job; --print shows PyTorch's timeline alone";
-    let model = row.model().context(hint)?;
-    let job = row.job()?;
+    let (model, job) = row.model_and_job().context(hint)?;
     let gpu = row.gpu()?;
     let mut ours = timeline(&model, &job, &gpu).context(hint)?;
     ours.retain(|bytes| bytes.unsigned_abs() > ignore.into());

@@ -9,6 +9,7 @@ use sha2::{Digest, Sha256};
 
 use crate::reference::pytorch::PyTorch;
 use crate::reference::row::Row;
+use crate::reference::trainer;
 use crate::workspace::{PYTORCH_REQUIREMENTS, Workspace};
 
 /// What `xtask/python/timeline.py` prints.
@@ -35,7 +36,10 @@ impl Recorded {
         if fresh || !saved.exists() {
             fs::create_dir_all(workspace.target.join("timelines"))?;
             let save = |line: &str| Ok(fs::write(&saved, line)?);
-            PyTorch::prepare(workspace)?.run("timeline.py", row.gpu_name(), &row.to_string(), save)?;
+            match row.trainer() {
+                Some(_) => save(&serde_json::to_string(&trainer::run(workspace, row, &workspace.root, true)?)?)?,
+                None => PyTorch::prepare(workspace)?.run("timeline.py", row.gpu_name(), &row.to_string(), save)?,
+            }
         }
         serde_json::from_slice(&fs::read(&saved)?)
             .with_context(|| format!("cannot read {}; --fresh makes it again", saved.display()))
@@ -52,7 +56,11 @@ fn saved_path(workspace: &Workspace, row: &Row) -> Result<PathBuf> {
     if row.torchvision_name().is_none() {
         hash.update(serde_json::to_vec(&row.config()?)?);
     }
-    for file in ["xtask/python/recipe.py", "xtask/python/timeline.py", PYTORCH_REQUIREMENTS] {
+    let [script, requirements] = match row.trainer() {
+        Some(trainer) => ["xtask/python/run_trainer.py".to_owned(), trainer::requirements(trainer)],
+        None => ["xtask/python/recipe.py", PYTORCH_REQUIREMENTS].map(str::to_owned),
+    };
+    for file in [&script, "xtask/python/events.py", &requirements] {
         hash.update(fs::read(workspace.root.join(file))?);
     }
     let name: String = hash.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();

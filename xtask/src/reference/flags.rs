@@ -19,6 +19,9 @@ pub(crate) struct RowFlags {
     /// The card whose kernels run [default: an A100]
     #[arg(long, value_name = "NAME")]
     gpu: Option<String>,
+    /// Run this trainer itself, with its own keys in place of a job's fields. The key "job" holds fields beside them
+    #[arg(long, value_name = "NAME", value_parser = ["transformers", "trl", "axolotl", "llama-factory"])]
+    trainer: Option<String>,
 }
 
 impl RowFlags {
@@ -34,7 +37,12 @@ impl RowFlags {
         if let Some(gpu) = &self.gpu {
             row.0.insert("gpu".to_owned(), gpu.as_str().into());
         }
-        if let Some(job) = job {
+        if let (Some(trainer), Some(settings)) = (&self.trainer, job) {
+            let mut settings = settings.clone();
+            let job = settings.remove("job").unwrap_or_else(|| Object::new().into());
+            let fields = [("trainer", trainer.as_str().into()), ("settings", settings.into()), ("job", job)];
+            row.0.extend(fields.map(|(name, value)| (name.to_owned(), value)));
+        } else if let Some(job) = job {
             row.0.insert("job".to_owned(), job.clone().into());
         }
         // A row of caches.jsonl has no job, and no model's name.

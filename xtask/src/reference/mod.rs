@@ -7,3 +7,4 @@ pub(crate) mod flags;
 pub(crate) mod pytorch;
 pub(crate) mod remake;
 pub(crate) mod row;
+pub(crate) mod trainer;

@@ -8,6 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, ensure};
 
 use super::row::Row;
+use super::trainer;
 use crate::workspace::Workspace;
 
 pub(crate) struct PyTorch<'a> {
@@ -30,7 +31,11 @@ impl<'a> PyTorch<'a> {
     ) -> Result<()> {
         let mut by_gpu = BTreeMap::<&str, Vec<usize>>::new();
         for (index, row) in rows.iter().enumerate() {
-            by_gpu.entry(row.gpu_name()).or_default().push(index);
+            if row.trainer().is_some() {
+                measured(index, trainer::measure(self.workspace, row).with_context(|| row.title())?)?;
+            } else {
+                by_gpu.entry(row.gpu_name()).or_default().push(index);
+            }
         }
         for (gpu, indices) in by_gpu {
             let input: String = indices.iter().map(|&index| format!("{}\n", rows[index])).collect();

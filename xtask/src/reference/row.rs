@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::{Context, Result, ensure};
-use memfit_estimate::{Gpu, Job, Model};
+use memfit_estimate::{Gpu, Job, Model, Settings, TrainerConfig, TrainerFile};
 use serde_json::{Map, Value};
 
 pub(crate) type Object = Map<String, Value>;
@@ -14,6 +14,8 @@ const LAYER_COUNTS: [&str; 5] =
     ["num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_decoder_layers"];
 
 /// A `model` with an optional `config` and `override`, a `job`, an optional `gpu`, and the measured figures.
+///
+/// A row with a `trainer` has that trainer's `settings` too. Its `job` is then only what the config cannot say.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Row(pub(crate) Object);
 
@@ -32,6 +34,10 @@ impl Row {
         has_model && !self.name().starts_with("sleap:")
     }
 
+    pub(crate) fn trainer(&self) -> Option<&str> {
+        self.text("trainer")
+    }
+
     /// The card whose kernels run. Its size plays no part.
     pub(crate) fn gpu_name(&self) -> &str {
         self.text("gpu").unwrap_or("unlimited")
@@ -39,6 +45,9 @@ impl Row {
 
     /// The model and the job in a line, without the figures.
     pub(crate) fn title(&self) -> String {
+        if let (Some(trainer), Some(settings)) = (self.trainer(), self.0.get("settings")) {
+            return format!("{} in {trainer} {settings}", self.name());
+        }
         match self.0.get("job") {
             Some(job) => format!("{} {job}", self.name()),
             None => format!("the cache of {}", self.0.get("config").unwrap_or_default()["model_type"]),
@@ -80,7 +89,18 @@ impl Row {
         self.name().strip_prefix("torchvision:")
     }
 
-    pub(crate) fn model(&self) -> Result<Model> {
+    pub(crate) fn model_and_job(&self) -> Result<(Model, Job)> {
+        let Some(trainer) = self.trainer() else { return Ok((self.model()?, self.job()?)) };
+        let mut given: Settings = serde_json::from_value(self.object("job").cloned().unwrap_or_default().into())?;
+        given.trainer = Some(trainer.parse()?);
+        let settings = self.0.get("settings").context("the row has no \"settings\"")?.to_string();
+        let config = TrainerConfig::new(TrainerFile::read(settings.as_bytes())?, &given, |path| std::fs::File::open(path))?;
+        let (model, settings) = config.apply(self.model()?);
+        let job = settings.job_for(&model);
+        Ok((model, job))
+    }
+
+    fn model(&self) -> Result<Model> {
         Ok(match self.torchvision_name() {
             Some(name) => Model::torchvision(name)?,
             None => Model::from_config(serde_json::to_vec(&self.config()?)?.as_slice())?,
@@ -88,7 +108,7 @@ impl Row {
     }
 
     /// A training row's loop keeps its outputs only if the row says so.
-    pub(crate) fn job(&self) -> Result<Job> {
+    fn job(&self) -> Result<Job> {
         let mut job = self.object("job").context("the row has no \"job\"")?.clone();
         if job.get("mode").is_none_or(|mode| mode == "train") {
             job.entry("keep_outputs").or_insert(false.into());

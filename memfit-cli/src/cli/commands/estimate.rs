@@ -12,7 +12,8 @@ use crate::answer::{self, Findings, Limits, Request, Subject, Wanted};
 use crate::card::Card;
 use crate::cli::flags::{CardFlags, JobFlags};
 use crate::cli::naming::{AsFlags, error_text};
-use crate::cli::render::{self, Context};
+use crate::cli::render::{self, Context, TrainerContext};
+use crate::source::trainer;
 use crate::{machine, source};
 
 #[derive(clap::Args)]
@@ -20,6 +21,10 @@ use crate::{machine, source};
     args_override_self = true,
     after_help = "\
 Examples:
+  A config of axolotl, TRL, LLaMA-Factory or the Trainer:
+    memfit estimate qlora.yml --gpu rtx-4090
+  A trainer's defaults, with no config:
+    memfit estimate qwen3-8b --trainer trl --method dpo --lora-rank 16 --gpu h100
   LoRA on one card:
     memfit estimate llama-3.2-3b --seq 2048 --precision bf16 --lora-rank 16 --gpu rtx-4090
   QLoRA on any 16 GiB card:
@@ -41,9 +46,18 @@ Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 i
 3 if it is unknown, since something is not modelled or the GPU cannot be read."
 )]
 pub(crate) struct Args {
-    /// A name from "memfit list models"; a config.json, a weights file or their folder; a hub id as OWNER/NAME;
-    /// or SLEAP's training config or labels file
-    model: PathBuf,
+    /// A config of axolotl, TRL, LLaMA-Factory or the Trainer; a name from "memfit list models"; a config.json, a
+    /// weights file or their folder; a hub id as OWNER/NAME; or SLEAP's training config or labels file
+    #[arg(value_name = "MODEL")]
+    subject: PathBuf,
+
+    /// The model to train, in place of the one that a trainer's config names
+    #[arg(long, value_name = "MODEL")]
+    model: Option<PathBuf>,
+
+    /// The file that a trainer's job is started with, as by accelerate launch --config_file
+    #[arg(long, value_name = "FILE")]
+    accelerate_config: Option<PathBuf>,
 
     /// Print JSON instead of text
     #[arg(long)]
@@ -79,22 +93,13 @@ pub(crate) struct Args {
 pub(crate) fn run(args: &Args) -> Result<Answer> {
     let mut settings = args.job.settings();
     args.card.add_to(&mut settings);
-    let options = source::Options {
-        mode: settings.implied_mode(),
-        engine: settings.engine,
-        progress: Arc::new(render::progress),
-    };
-    let (subject, source) = source::find(&args.model, &options)?;
-    // The formula does not depend on a card, so no driver is loaded for it.
-    let card =
-        if args.formula { Card::described(memfit_estimate::Gpu::unlimited()) } else { args.card.card()? };
-    let context = Context { model: args.model.display().to_string(), source, card };
+    let (subject, context) = args.find(&mut settings)?;
     let request = args.request(subject, settings, &context.card)?;
 
-    match answer::answer(request).map_err(|error| in_users_terms(error, &context.model))? {
+    match answer::answer(request).map_err(|error| in_users_terms(error, &context))? {
         Findings::Job(mut findings) => {
             findings.estimate.notes.splice(..0, card_notes(&context.card));
-            findings.estimate.reword(&AsFlags);
+            findings.estimate.reword(&context);
             let text = if args.json {
                 render::estimate_json(&findings, &context)?
             } else {
@@ -120,6 +125,35 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 }
 
 impl Args {
+    /// The model and the card. A trainer's config adds to the `settings`.
+    fn find(&self, settings: &mut Settings) -> Result<(Subject, Context)> {
+        let options = source::Options {
+            mode: settings.implied_mode(),
+            engine: settings.engine,
+            progress: Arc::new(render::progress),
+        };
+        let arguments = trainer::Arguments {
+            subject: &self.subject,
+            model: self.model.as_deref(),
+            accelerate_config: self.accelerate_config.as_deref(),
+            given: settings,
+        };
+        let (subject, model, source, trainer) = match trainer::find(&arguments, &options.progress)? {
+            Some(trainer::Trained { config, file, model, model_name, source }) => {
+                let (model, with_config) = config.apply(model);
+                let flags = std::mem::replace(settings, with_config);
+                (Subject::Model(model), model_name, source, Some(TrainerContext { config, file, flags }))
+            }
+            None => {
+                let (subject, source) = source::find(&self.subject, &options)?;
+                (subject, self.subject.display().to_string(), source, None)
+            }
+        };
+        // The formula does not depend on a card, so no driver is loaded for it.
+        let card = if self.formula { Card::described(memfit_estimate::Gpu::unlimited()) } else { self.card.card()? };
+        Ok((subject, Context { model, source, card, trainer }))
+    }
+
     fn request(&self, subject: Subject, settings: Settings, card: &Card) -> Result<Request> {
         let is_sleap = matches!(subject, Subject::Sleap(_));
         let wanted = if self.formula {
@@ -146,12 +180,16 @@ fn card_notes(card: &Card) -> impl Iterator<Item = Note> {
 }
 
 /// Names the flags or the file that an error is about.
-fn in_users_terms(error: answer::Error, model: &str) -> anyhow::Error {
+fn in_users_terms(error: answer::Error, context: &Context) -> anyhow::Error {
+    let file = context.trainer.as_ref().and_then(|trainer| trainer.file.clone());
     match error {
         answer::Error::Estimate(error @ memfit_estimate::Error::Config { .. }) => {
-            anyhow!(error).context(model.to_owned())
+            anyhow!(error).context(context.model.clone())
         }
-        answer::Error::Estimate(error) => error.into(),
+        answer::Error::Estimate(error) => match file {
+            Some(file) => anyhow!("{}", error.message().worded(context)).context(file),
+            None => error.into(),
+        },
         answer::Error::NotSleap => {
             anyhow!("the SLEAP flags need a SLEAP model: sleap:BACKBONE, a training config or a .slp file")
         }

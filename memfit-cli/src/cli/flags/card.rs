@@ -19,7 +19,8 @@ pub(crate) struct CardFlags {
     #[arg(long, value_name = "N", overrides_with = "gpu")]
     device: Option<usize>,
 
-    /// Memory that the CUDA context and libraries take [default: 750MiB, and 1GiB more on several cards]
+    /// Memory that the CUDA context and libraries take [default: 142MiB to 750MiB by the card's generation, and 1GiB more
+    /// on several cards]
     #[arg(long, value_name = "SIZE", value_parser = units::size, allow_hyphen_values = true)]
     overhead: Option<u64>,
 

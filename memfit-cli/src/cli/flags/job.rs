@@ -3,7 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use memfit_estimate::{Field, Settings};
 
-use crate::cli::naming::{has_negation, long_name};
+use crate::cli::naming::long_name;
 
 /// Where PyTorch looks for its allocator's settings. The first that is set counts.
 const ALLOC_CONF: [&str; 2] = ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF"];
@@ -51,7 +51,7 @@ fn flag(field: Field) -> Option<Flag> {
         Field::LoraRank => value("N", "Train LoRA adapters of this rank, and freeze the rest", ""),
         Field::LoraTargets => value("NAMES", "The layers that get adapters, such as q_proj,v_proj", "all-linear"),
         Field::Quantize => value("TYPE", "Quantize the frozen weights (with --lora-rank, this is QLoRA)", ""),
-        Field::Loss => value("LOSS", "How the loss is computed (chunked is Liger's)", "full"),
+        Field::Loss => value("LOSS", "How the loss is computed (chunked is Liger's, tiled is TRL's, cut is Cut Cross Entropy)", "full"),
         Field::Gpus => value("N", "The number of cards; --batch and all figures are for each one", "1"),
         Field::Parallel => value("PARALLEL", "How the job is spread over the cards", "ddp, or tensor in serving"),
         Field::OffloadOptimizer => switch("DeepSpeed keeps the optimizer in host RAM"),
@@ -62,6 +62,27 @@ fn flag(field: Field) -> Option<Flag> {
         Field::Padded => switch("Batches have padding, whose mask rules out sdpa's flash kernel"),
         Field::ExpandableSegments => switch("The job sets PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True \
             [default: as in this shell]"),
+
+        Field::Trainer => value("TRAINER", "The trainer, whose defaults then replace those given here", "from a config's keys"),
+        Field::Method => value("METHOD", "What the trainer teaches (for pairs, --batch counts pairs)", "sft"),
+        Field::Autocast => value("TYPE", "Autocast, for weights of any --precision", "the trainer's"),
+        Field::LoraDropout => value("RATE", "The dropout on each adapter's input", "0"),
+        Field::ModulesToSave => value("NAMES", "Modules that are trained whole beside the adapters, such as lm_head", ""),
+        Field::TrainOnly => value("PATTERNS", "Train only the parameters whose names start with one of these regular \
+            expressions", ""),
+        Field::DoubleQuant => switch("The scales of 4-bit weights are quantized too [default: on]"),
+        Field::Upcast => switch("Unquantized weights become fp32, as by peft's prepare_model_for_kbit_training; \
+            --precision is then that of the quantized layers"),
+        Field::Packing => switch("Examples are packed into full sequences"),
+        Field::PaddingFree => switch("A batch is joined into one long sequence"),
+        Field::Liger => switch("Liger-Kernel replaces the norms, RoPE and the gated activation"),
+        Field::Reentrant => switch("Checkpointing is reentrant"),
+        Field::OffloadActivations => switch("The inputs of checkpointed layers wait in host RAM"),
+        Field::OffloadParams => switch("FSDP or ZeRO 3 keeps its shards of the weights in host RAM"),
+        Field::Evaluate => switch("The run evaluates between steps"),
+        Field::EvalBatch => value("N", "Sequences in one pass of evaluation", "as --batch"),
+        Field::EvalSamples => value("N", "The size of the evaluation set, if all its logits are kept for \
+            compute_metrics", ""),
 
         Field::Channels => value("N", "The frames' channels", "1"),
         Field::Keypoints => value("N", "The skeleton's nodes", "24"),
@@ -74,11 +95,21 @@ fn flag(field: Field) -> Option<Flag> {
         Field::FiltersRate => value("X", "How much wider each level is than the one above", "the backbone's"),
         Field::MaxStride => value("N", "The stride of the deepest level", "the backbone's"),
 
+        Field::HalfAdapters | Field::KeepGathered | Field::LoraKernels | Field::PrecomputeReference
+        | Field::UpcastNorms | Field::UpcastTrained | Field::ZeroSizes => None,
         Field::AllocConf | Field::Labels | Field::Gpu | Field::Overhead | Field::Headroom => None,
     }
 }
 
-const NO_KEEP_OUTPUTS: &str = "The training loop keeps only the loss, as the Hugging Face Trainer does";
+/// Every switch has a flag with `no-`, which overrules a config. These have help of their own.
+fn negation_help(field: Field) -> Option<&'static str> {
+    match field {
+        Field::KeepOutputs => Some("The training loop keeps only the loss, as the Hugging Face Trainer does"),
+        Field::DoubleQuant => Some("The scales of 4-bit weights stay in fp32, as in BitsAndBytesConfig by default"),
+        Field::Checkpointing => Some("Turn it off where a trainer has it on. Every switch has such a flag"),
+        _ => None,
+    }
+}
 
 fn negation(field: Field) -> String {
     format!("no-{}", long_name(field.name()))
@@ -88,12 +119,10 @@ fn args(field: Field, flag: Flag) -> Vec<Arg> {
     let arg = Arg::new(field.name()).long(long_name(field.name())).aliases(field.aliases());
     match flag {
         Flag::Switch(about) => {
-            let mut args = vec![arg.action(ArgAction::SetTrue).help(about)];
-            if has_negation(field) {
-                let off = Arg::new(negation(field)).long(negation(field)).overrides_with(field.name());
-                args.push(off.action(ArgAction::SetTrue).help(NO_KEEP_OUTPUTS));
-            }
-            args
+            let help = negation_help(field);
+            let off = Arg::new(negation(field)).long(negation(field)).overrides_with(field.name());
+            let off = off.action(ArgAction::SetTrue).help(help.unwrap_or_default()).hide(help.is_none());
+            vec![arg.action(ArgAction::SetTrue).help(about), off]
         }
         Flag::Value { name, about, default } => {
             let mut help = about.to_owned();
@@ -104,7 +133,8 @@ fn args(field: Field, flag: Flag) -> Vec<Arg> {
                 help += &format!(" [default: {default}]");
             }
             // A repeated list grows. Of any other repeated flag, the last counts.
-            let action = if field == Field::LoraTargets { ArgAction::Append } else { ArgAction::Set };
+            let is_list = matches!(field, Field::LoraTargets | Field::ModulesToSave | Field::TrainOnly);
+            let action = if is_list { ArgAction::Append } else { ArgAction::Set };
             let check =
                 move |text: &str| field.parse(text).map(|_| text.to_owned()).map_err(|bad| bad.problem);
             vec![
@@ -121,7 +151,7 @@ fn args(field: Field, flag: Flag) -> Vec<Arg> {
 /// A flag's value as text, if it was given.
 fn given(matches: &ArgMatches, field: Field) -> Option<String> {
     match flag(field)? {
-        Flag::Switch(_) if has_negation(field) && matches.get_flag(&negation(field)) => {
+        Flag::Switch(_) if matches.get_flag(&negation(field)) => {
             Some(false.to_string())
         }
         Flag::Switch(_) => matches.get_flag(field.name()).then(|| true.to_string()),
@@ -133,7 +163,9 @@ fn given(matches: &ArgMatches, field: Field) -> Option<String> {
 
 impl clap::Args for JobFlags {
     fn augment_args(mut command: Command) -> Command {
-        for (heading, fields) in [("Job", Field::JOB), ("SLEAP", Field::SLEAP)] {
+        let first_of_training = Field::JOB.iter().position(|&field| field == Field::Trainer);
+        let (job, training) = Field::JOB.split_at(first_of_training.unwrap_or_default());
+        for (heading, fields) in [("Job", job), ("Trainers and their options", training), ("SLEAP", Field::SLEAP)] {
             let all = fields.iter().filter_map(|&field| Some(args(field, flag(field)?))).flatten();
             command = command.next_help_heading(heading).args(all);
         }

@@ -12,7 +12,7 @@ use crate::cli::naming::AsFlags;
 pub(crate) fn estimate(findings: &JobFindings, context: &Context) -> String {
     let estimate = &findings.estimate;
     let mut sections = vec![verdict(findings, context)];
-    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, findings)));
+    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, findings, context)));
     match &findings.sweep {
         Some(sweep) => sections.push(options::sweep(sweep, estimate)),
         None if estimate.serving.is_some() => sections.push(breakdown(findings)),
@@ -35,23 +35,25 @@ fn verdict(findings: &JobFindings, context: &Context) -> Vec<String> {
     for sentence in limits::sentences(&findings.largest, estimate) {
         lines.extend(wrap(sentence.split(' '), " ", WIDTH));
     }
-    if estimate.job.offload_optimizer
-        && let Some(bytes) = estimate.host_bytes
-    {
-        lines.push(format!(
-            "The offloaded optimizer needs {} of host RAM, for all cards together.",
-            size(bytes)
-        ));
-    }
+    lines.extend(host_memory(estimate));
     lines.extend(smallest_cards(findings));
     lines
+}
+
+fn host_memory(estimate: &Estimate) -> Option<String> {
+    let bytes = size(estimate.host_bytes.filter(|_| estimate.job.mode == Mode::Train)?);
+    Some(match (estimate.job.offload_params, estimate.job.offload_optimizer) {
+        (true, _) => format!("What is offloaded needs {bytes} of host RAM, for all cards together."),
+        (false, true) => format!("The offloaded optimizer needs {bytes} of host RAM, for all cards together."),
+        (false, false) => format!("The paged optimizer needs up to {bytes} of host RAM."),
+    })
 }
 
 fn headline(findings: &JobFindings, context: &Context) -> Vec<String> {
     let estimate = &findings.estimate;
     let need = need(findings);
-    // A no that stands whatever is missing needs no settling.
-    let open = if estimate.verdict == Verdict::DoesNotFit {
+    // A verdict that stands whatever is missing needs no settling.
+    let open = if estimate.verdict == Verdict::DoesNotFit || estimate.verdict.runs() {
         settle::what_is_missing(&[estimate], &context.card)
     } else {
         settle::open_question(estimate, context)
@@ -79,6 +81,7 @@ fn need(findings: &JobFindings) -> String {
         _ if estimate.lower_bound => format!("at least {simulated}"),
         Some(least) if estimate.verdict == Verdict::DoesNotFit => format!("at least {least}"),
         _ if estimate.upper_bound => format!("at most {simulated}"),
+        Some(_) if estimate.verdict.runs() => format!("about {simulated}"),
         Some(least) => format!("at least {least} ({simulated} as modelled)"),
         None if estimate.approximate => format!("about {simulated}"),
         None => simulated,
@@ -156,6 +159,7 @@ fn when(phase: Phase) -> &'static str {
         Phase::Forward => "in the forward pass",
         Phase::Backward => "in the backward pass",
         Phase::Optimizer => "in the optimizer step",
+        Phase::Evaluation => "during evaluation",
         Phase::Prefill => "during prefill",
         Phase::Decode => "during decode",
     }

@@ -1,10 +1,10 @@
 //! The JSON of `memfit estimate`: the findings, with their settings written as flags.
 
-use memfit_estimate::{Advice, Change, Gap, Gpu, Job, Verdict};
+use memfit_estimate::{Advice, Change, Gap, Gpu, Job, Trainer, Verdict};
 use serde::Serialize;
 
 use super::context::Context;
-use super::settle;
+use super::{settle, trainer};
 use crate::answer::{Comparison, FileFindings, JobFindings, Largest};
 use crate::card::Device;
 use crate::cli::naming::{self, AsFlags};
@@ -13,6 +13,7 @@ use crate::source::Source;
 #[derive(Serialize)]
 struct JobJson<'a> {
     model: ModelJson<'a>,
+    trainer: Option<Trainer>,
     device: Option<&'a Device>,
     unreadable_gpu: Option<&'a str>,
     settle_with: Option<String>,
@@ -33,6 +34,8 @@ struct ModelJson<'a> {
 struct AdviceJson {
     /// One word each, as a program's arguments are.
     flags: Vec<String>,
+    /// The same as lines of a trainer's config.
+    config_lines: Option<Vec<String>>,
     costs: Vec<&'static str>,
     verdict: Verdict,
     peak_allocated_bytes: u64,
@@ -40,10 +43,14 @@ struct AdviceJson {
 }
 
 impl AdviceJson {
-    fn new(advice: &Advice, before: &Job) -> Self {
-        let flags = naming::flags(&advice.settings(before));
+    fn new(advice: &Advice, before: &Job, context: &Context) -> Self {
+        let mut settings = advice.settings(before);
+        let config_lines = context.trainer.as_ref().map(|trainer| trainer.config.lines_to_set(&settings, before));
+        settings.retain(|setting| naming::has_flag(setting.field()));
+        let flags = naming::flags(&settings);
         Self {
             flags: flags.iter().flat_map(|flag| flag.split(' ')).map(str::to_owned).collect(),
+            config_lines,
             costs: advice.changes.iter().map(Change::cost).collect(),
             verdict: advice.verdict,
             peak_allocated_bytes: advice.peak_allocated_bytes,
@@ -54,15 +61,16 @@ impl AdviceJson {
 
 pub(crate) fn estimate_json(findings: &JobFindings, context: &Context) -> serde_json::Result<String> {
     let advice_json = |all: &Vec<Advice>| {
-        all.iter().map(|advice| AdviceJson::new(advice, &findings.estimate.job)).collect()
+        all.iter().map(|advice| AdviceJson::new(advice, &findings.estimate.job, context)).collect()
     };
     serde_json::to_string_pretty(&JobJson {
         model: ModelJson { name: &context.model, family: &findings.family, source: context.source },
+        trainer: findings.estimate.job.trainer,
         device: context.card.device.as_ref(),
         unreadable_gpu: context.card.unreadable.as_deref(),
         settle_with: settle::command(&findings.estimate, context),
         advice: findings.advice.as_ref().map(advice_json),
-        assumed: naming::assumptions(&findings.inputs.assumed),
+        assumed: naming::assumptions(&trainer::own_inputs(&findings.inputs, context).assumed, context),
         findings,
     })
 }
@@ -118,7 +126,7 @@ pub(crate) fn comparison_json(comparison: &Comparison, context: &Context) -> ser
         unreadable_gpu: context.card.unreadable.as_deref(),
         files: comparison.files.iter().map(FileJson::new).collect(),
         given: naming::flags(&comparison.inputs.given),
-        assumed: naming::assumptions(&comparison.inputs.assumed),
+        assumed: naming::assumptions(&comparison.inputs.assumed, context),
         notes: comparison.notes.iter().map(|note| note.message().worded(&AsFlags)).collect(),
     })
 }

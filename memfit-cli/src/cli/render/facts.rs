@@ -3,9 +3,9 @@
 use memfit_estimate::{Inputs, Mode, Note};
 
 use super::context::Context;
-use super::{DIM, WARNING, count, labelled, serve, size};
+use super::{DIM, WARNING, count, labelled, serve, size, trainer};
 use crate::answer::{JobFindings, Sleap};
-use crate::cli::naming::{self, AsFlags};
+use crate::cli::naming;
 use crate::source::Source;
 
 pub(super) fn facts(findings: &JobFindings, context: &Context) -> Vec<String> {
@@ -25,17 +25,18 @@ pub(super) fn facts(findings: &JobFindings, context: &Context) -> Vec<String> {
     if let (Some(run), Some(input)) = (&findings.sleap, estimate.job.image) {
         lines.extend(sleap(run, input));
     }
-    lines.extend(inputs_and_notes(&findings.inputs, &estimate.notes));
+    lines.extend(trainer::facts(&estimate.job, context));
+    lines.extend(inputs_and_notes(&trainer::own_inputs(&findings.inputs, context), &estimate.notes, context));
     lines
 }
 
-pub(super) fn inputs_and_notes(inputs: &Inputs, notes: &[Note]) -> Vec<String> {
+pub(super) fn inputs_and_notes(inputs: &Inputs, notes: &[Note], context: &Context) -> Vec<String> {
     let given = naming::flags(&inputs.given);
-    let assumed = naming::assumptions(&inputs.assumed);
+    let assumed = naming::assumptions(&inputs.assumed, context);
     let mut lines = labelled("Given", DIM, given.iter().map(String::as_str), " ");
     lines.extend(labelled("Assumed", DIM, assumed.iter().map(String::as_str), ", "));
     for note in notes {
-        lines.extend(labelled("Note", WARNING, note.message().worded(&AsFlags).split(' '), " "));
+        lines.extend(labelled("Note", WARNING, note.message().worded(context).split(' '), " "));
     }
     lines
 }

@@ -37,7 +37,7 @@ pub(crate) fn comparison(comparison: &Comparison, context: &Context) -> String {
         ["memfit estimate", &one_file, "and the same flags"].into_iter(),
         " ",
     ));
-    lines.extend(inputs_and_notes(&comparison.inputs, &comparison.notes));
+    lines.extend(inputs_and_notes(&comparison.inputs, &comparison.notes, context));
     lines.join("\n")
 }
 

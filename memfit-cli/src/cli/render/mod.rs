@@ -31,6 +31,7 @@ mod serve;
 mod settle;
 pub(crate) mod summary;
 mod table;
+mod trainer;
 mod unknown;
 pub(crate) mod words;
 
@@ -41,7 +42,7 @@ use anstyle::{AnsiColor, Style};
 
 #[cfg(target_os = "linux")]
 pub(crate) use conclusion::conclusion;
-pub(crate) use context::Context;
+pub(crate) use context::{Context, TrainerContext};
 pub(crate) use diagnosis::diagnosis;
 pub(crate) use estimate::estimate;
 pub(crate) use estimate_json::{comparison_json, estimate_json};

@@ -3,15 +3,16 @@
 use memfit_estimate::{Advice, Change, Estimate, Sweep, SweepOver, SweepPoint, Verdict};
 
 use super::chart::Bars;
+use super::context::Context;
 use super::peak::{verdict_style, verdict_word};
-use super::{BOLD, DIM, GOOD, WIDTH, paint, size};
+use super::{BOLD, DIM, GOOD, WIDTH, paint, size, trainer};
 use crate::answer::JobFindings;
 use crate::cli::naming;
 
 const SAVING_WIDTH: usize = 19;
 const BAR_WIDTH: usize = 38;
 
-pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings) -> Vec<String> {
+pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &Context) -> Vec<String> {
     let JobFindings { estimate, required_bytes, .. } = findings;
     let is_short = match estimate.verdict {
         Verdict::Unknown => estimate.gpu.capacity_bytes.is_some_and(|capacity| *required_bytes > capacity),
@@ -29,6 +30,10 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings) -> Vec<Stri
         (true, false) if is_sure => "To make it fit, add one of these (each was simulated)",
         (true, false) => "It may fit with one of these (only what is modelled was simulated)",
     };
+    if let Some(of_trainer) = &context.trainer {
+        let lines = suggestions.iter().flat_map(|suggestion| trainer::advice(suggestion, &estimate.job, of_trainer));
+        return [paint(BOLD, title.replace("add one of these", "set one of these in the config"))].into_iter().chain(lines).collect();
+    }
     let mut lines = vec![paint(BOLD, title)];
     for suggestion in suggestions {
         let has_card = suggestion.changes.iter().any(|change| matches!(change, Change::Card(_)));

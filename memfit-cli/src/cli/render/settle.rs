@@ -3,7 +3,7 @@
 use memfit_estimate::{Engine, Estimate, Evidence, Gpu, Mode};
 
 use super::context::Context;
-use super::unknown;
+use super::{trainer, unknown};
 use crate::card::Card;
 use crate::shell::quoted;
 
@@ -23,7 +23,7 @@ pub(super) fn what_is_missing(estimates: &[&Estimate], card: &Card) -> Vec<Strin
 pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> {
     let Context { model, card, .. } = context;
     let Estimate { not_modelled, job, serving, .. } = estimate;
-    if not_modelled.is_empty() {
+    if not_modelled.is_empty() || estimate.verdict.runs() {
         return card.unreadable.is_some().then(|| format!("memfit estimate {} --gpu NAME", quoted([model])));
     }
     if not_modelled.iter().all(|gap| gap.settled_by == Evidence::WeightsFiles) {
@@ -40,7 +40,8 @@ pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> 
         Some(Engine::Transformers) | None => {
             let script = if job.mode == Mode::Train { "train.py" } else { "infer.py" };
             let gpus = if job.gpus > 1 { format!(" --gpus {}", job.gpus) } else { String::new() };
-            format!("memfit rehearse {}{gpus} -- python {script}", card_flag(card))
+            let command = trainer::command(job, context).unwrap_or_else(|| format!("python {script}"));
+            format!("memfit rehearse {}{gpus} -- {command}", card_flag(card))
         }
     })
 }

@@ -2,18 +2,31 @@
 
 use std::io::IsTerminal;
 
-use memfit_estimate::Gap;
+use memfit_estimate::{Effect, Gap};
 
 use super::{WARNING, WIDTH, paint, words, wrap};
 
 pub(super) fn not_modelled<'a>(gaps: impl IntoIterator<Item = &'a Gap>) -> Option<String> {
     let mut all: Vec<String> = Vec::new();
     for gap in gaps {
-        if !all.contains(&gap.what.to_string()) {
-            all.push(gap.what.to_string());
+        let words = format!("{}{}", gap.what, which_way(gap));
+        if !all.contains(&words) {
+            all.push(words);
         }
     }
     (!all.is_empty()).then(|| words::harmless(&format!("Not modelled: {}.", all.join("; "))))
+}
+
+/// What a config's key does to the figure. Other gaps say that in the headline.
+fn which_way(gap: &Gap) -> &'static str {
+    match (gap.effect, gap.has_room) {
+        _ if gap.key.is_none() => "",
+        (Effect::Less, _) => " (needs less)",
+        (Effect::More, false) => " (needs more)",
+        (Effect::More, true) => " (needs more, but there is room for it)",
+        (_, false) => " (may need more or less)",
+        (_, true) => " (may need more or less, but there is room for it)",
+    }
 }
 
 pub(super) fn cannot_read(why: &str) -> String {

@@ -76,7 +76,8 @@ impl Attend {
     pub(crate) fn forward(&self, qkv: [Tensor; 3], context: &Context) -> (Tensor, Option<Tensor>) {
         let qkv = self.rotate_and_cache(qkv, context);
         let (output, weights) = self.attend(&qkv, context);
-        (self.o_proj.forward(&output), weights)
+        let [projected] = Linear::fused([&self.o_proj], &output).unwrap_or_else(|| [self.o_proj.forward(&output)]);
+        (projected, weights)
     }
 
     /// The same without the output projection, for a model that has let go of the three by then.

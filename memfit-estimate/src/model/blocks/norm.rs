@@ -44,11 +44,12 @@ pub(crate) enum RmsNormKind {
 pub(crate) struct RmsNorm {
     weight: Tensor,
     kind: RmsNormKind,
+    is_fused: bool,
 }
 
 impl RmsNorm {
     pub(crate) fn load(scope: &Scope, size: u64, kind: RmsNormKind) -> Self {
-        Self { weight: scope.parameter("weight", &[size]), kind }
+        Self { weight: scope.parameter("weight", &[size]), kind, is_fused: scope.has_liger() }
     }
 
     /// The type of the model's weights.
@@ -57,6 +58,9 @@ impl RmsNorm {
     }
 
     pub(crate) fn forward(&self, x: &Tensor) -> Tensor {
+        if self.is_fused {
+            return x.fused_rms_norm(&self.weight);
+        }
         match self.kind {
             RmsNormKind::CastThenScale => {
                 let (normed, _variance) = normalize_in_fp32(x);

@@ -10,6 +10,8 @@ pub(crate) enum RopeKind {
     Whole,
     /// The whole head in fp32, cast back afterwards.
     WholeInFp32,
+    /// The whole head, by Liger-Kernel.
+    Fused,
     /// The first part of the head, joined to the rest at once.
     Partial,
     /// The first part of the head, joined to the rest only after both query and key are rotated.
@@ -34,7 +36,9 @@ impl Rope {
     pub(crate) fn load(self, scope: &Scope) -> RotaryEmbedding {
         let rotary_dim = (self.head_dim as f64 * self.partial_rotary_factor) as u64;
         let inv_freq = scope.buffer(&[rotary_dim.div_ceil(2).min(self.head_dim / 2)], DType::F32);
-        RotaryEmbedding { kind: self.kind, _original_inv_freq: inv_freq.empty_like(), inv_freq }
+        let is_whole = self.partial_rotary_factor == 1.0;
+        let kind = if scope.has_liger() && is_whole { RopeKind::Fused } else { self.kind };
+        RotaryEmbedding { kind, _original_inv_freq: inv_freq.empty_like(), inv_freq }
     }
 }
 
@@ -71,6 +75,7 @@ impl RopeTables {
     pub(super) fn apply(&self, query: &Tensor, key: &Tensor) -> [Tensor; 2] {
         match self.kind {
             RopeKind::Whole => [self.rotate(query), self.rotate(key)],
+            RopeKind::Fused => [query.fused_rope(), key.fused_rope()],
             RopeKind::WholeInFp32 => {
                 let rotated_query = self.rotate(query);
                 let rotated_key = self.rotate(key);

@@ -132,26 +132,28 @@ impl Projections {
     /// The query, key and value, each `[batch, heads, tokens, head_dim]`.
     fn forward(&self, x: &Tensor) -> [Tensor; 3] {
         let Self { heads, q_proj, k_proj, v_proj, .. } = self;
-        let plain = |projection: &Linear| heads.split(&projection.forward(x));
+        // axolotl's kernel makes all three at once. Otherwise each is made as it is needed.
+        let mut fused = Linear::fused([q_proj, k_proj, v_proj], x).into_iter().flatten();
+        let mut project = |projection: &Linear| fused.next().unwrap_or_else(|| projection.forward(x));
         let Some(QkNorms { place, q_norm, k_norm }) = &self.norms else {
-            return [plain(q_proj), plain(k_proj), plain(v_proj)];
+            return [q_proj, k_proj, v_proj].map(|projection| heads.split(&project(projection)));
         };
         match place {
             QkNorm::PerHead => {
-                let query = q_norm.forward(&heads.unflatten(&q_proj.forward(x))).transpose(1, 2);
-                let key = k_norm.forward(&heads.unflatten(&k_proj.forward(x))).transpose(1, 2);
-                [query, key, plain(v_proj)]
+                let query = q_norm.forward(&heads.unflatten(&project(q_proj))).transpose(1, 2);
+                let key = k_norm.forward(&heads.unflatten(&project(k_proj))).transpose(1, 2);
+                [query, key, heads.split(&project(v_proj))]
             }
             QkNorm::PerHeadLast => {
-                let [mut query, mut key, value] = [plain(q_proj), plain(k_proj), plain(v_proj)];
+                let [mut query, mut key, value] = [q_proj, k_proj, v_proj].map(|projection| heads.split(&project(projection)));
                 query = q_norm.forward(&query);
                 key = k_norm.forward(&key);
                 [query, key, value]
             }
             QkNorm::AcrossHeads => {
-                let query = q_norm.forward(&q_proj.forward(x));
-                let key = k_norm.forward(&k_proj.forward(x));
-                [query, key, v_proj.forward(x)].map(|projected| heads.split(&projected))
+                let query = q_norm.forward(&project(q_proj));
+                let key = k_norm.forward(&project(k_proj));
+                [query, key, project(v_proj)].map(|projected| heads.split(&projected))
             }
         }
     }

@@ -3,7 +3,7 @@
 use super::layer::FeedForward;
 use super::sizes::Sizes;
 use crate::model::blocks::Activation;
-use crate::nn::{Module, Scope};
+use crate::nn::{Linear, Module, Scope};
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::model) struct GatedMlp {
@@ -27,19 +27,28 @@ impl FeedForward for GatedMlp {
         let Self { hidden_size, intermediate_size, activation, bias, fused } = *self;
         let mlp = layer.at("mlp");
         mlp.declare_intermediate_size(intermediate_size);
+        let has_liger = layer.has_liger();
         if fused {
             let gate_up_proj = mlp.linear("gate_up_proj", hidden_size, 2 * intermediate_size, bias);
             let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);
             return Box::new(move |x| {
                 let [gate, up] = gate_up_proj.forward(x).chunk();
-                down_proj.forward(&(up * activation.apply(&gate)))
+                let gated = if has_liger { gate.fused_gated_activation(&up) } else { up * activation.apply(&gate) };
+                down_proj.forward(&gated)
             });
         }
         let gate_proj = mlp.linear("gate_proj", hidden_size, intermediate_size, bias);
         let up_proj = mlp.linear("up_proj", hidden_size, intermediate_size, bias);
         let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);
         Box::new(move |x| {
-            let gated = gate_proj.forward(x).then(|gate| activation.apply(gate)) * up_proj.forward(x);
+            if let Some(output) = Linear::fused_mlp([&gate_proj, &up_proj, &down_proj], x) {
+                return output;
+            }
+            let gated = if has_liger {
+                gate_proj.forward(x).then(|gate| gate.fused_gated_activation(&up_proj.forward(x)))
+            } else {
+                gate_proj.forward(x).then(|gate| activation.apply(gate)) * up_proj.forward(x)
+            };
             down_proj.forward(&gated)
         })
     }

@@ -146,7 +146,7 @@ impl QuantizationConfig {
             Treatment::AsStored(_) => {
                 // At worst a library dequantizes the model. One that multiplies in plain PyTorch keeps the stored
                 // weights too, beside the dequantized copies that autograd saves.
-                let saves_every_copy = plan.training().is_some_and(|training| !training.checkpointing);
+                let saves_every_copy = plan.training().is_some_and(|training| training.checkpointing.is_none());
                 let spare = if saves_every_copy { self.opaque_bytes } else { 0 };
                 let gap = Gap::more(format!("the working memory of {} kernels", self.method));
                 (!unquantized_has_room(spare)).then_some(gap)

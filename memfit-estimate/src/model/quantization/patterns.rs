@@ -3,11 +3,12 @@
 use std::cell::Cell;
 use std::collections::BTreeMap;
 
-use regex::bytes::{Regex, RegexBuilder};
+use regex::bytes::Regex;
 
-/// These keep a config from taking minutes or gigabytes. Real ones have a few hundred short expressions at most.
+use crate::pattern;
+
+/// This keeps a config from taking minutes or gigabytes. Real ones have a few hundred short expressions at most.
 pub(super) const MOST_EXPRESSIONS: usize = 1024;
-const LARGEST_EXPRESSION_BYTES: usize = 1 << 17;
 /// The outlined encoders for images and sound are one list of matrices, so a pattern with any of these means all of it.
 const TOWER_WORDS: [&str; 3] = ["vis", "audio", "multi_modal"];
 
@@ -30,7 +31,7 @@ impl Patterns {
     pub(super) fn add(&mut self, name: &str) {
         if let Some(expression) = name.strip_prefix("re:") {
             self.add_expression(expression);
-        } else if name.contains(['*', '+', '?', '\\', '(', '[', '|', '^', '$']) {
+        } else if pattern::is_expression(name) {
             // A star after a letter is a glob's. After a dot, the two readings agree.
             let expression = name.replace(".*", "*").replace('*', ".*");
             self.compile(name, &format!(r"(^|\.)(?:{expression})(\.|$)"));
@@ -45,9 +46,7 @@ impl Patterns {
     }
 
     fn compile(&mut self, text: &str, expression: &str) {
-        let build =
-            || RegexBuilder::new(expression).unicode(false).size_limit(LARGEST_EXPRESSION_BYTES).build().ok();
-        let regex = (self.expressions.len() < MOST_EXPRESSIONS).then(build).flatten();
+        let regex = (self.expressions.len() < MOST_EXPRESSIONS).then(|| pattern::compile(expression)).flatten();
         self.expressions.push(Expression { text: text.to_owned(), regex, has_matched: false.into() });
     }
 

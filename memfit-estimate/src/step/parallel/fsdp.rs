@@ -1,11 +1,15 @@
-//! FSDP 2 (`fully_shard`) on each layer and on the whole, after `torch/distributed/fsdp/_fully_shard/`.
+//! FSDP on each layer and on the whole, after `torch/distributed/fsdp/`: `_fully_shard/` for its second version, and
+//! `_flat_param.py` and `_runtime_utils.py` for its first.
 //!
 //! A unit's weights are gathered into one buffer, and copied out of that, only while the unit runs. Going back,
 //! the next unit's buffer is filled meanwhile, and each unit's gradients are scattered as soon as they are whole.
+//! The first version computes with the buffer itself.
 
 use std::cell::RefCell;
 
-use super::Wrapper;
+use super::{Wrapper, load_whole_for_a_moment, share_on_host};
+use crate::choice::{Parallel, Trainer};
+use crate::plan::Training;
 use crate::allocator::Stream;
 use crate::arithmetic::sum;
 use crate::nn::{LayerHooks, Parameter, Parameters};
@@ -14,6 +18,8 @@ use crate::tensor::{DType, Device, Tensor};
 
 #[derive(Default)]
 struct Unit {
+    /// Whether it has all that is in no layer.
+    is_root: bool,
     parameters: Vec<Parameter>,
     /// The buffer, until it has been copied out.
     gathered: Option<Tensor>,
@@ -25,6 +31,16 @@ struct Unit {
 pub(super) struct Fsdp {
     device: Device,
     gpus: u64,
+    is_flat: bool,
+    /// Whether a unit's weights stay from its forward pass to its backward pass.
+    keeps_gathered: bool,
+    /// Whether gradients stay whole until the last micro-batch, as under the Trainer's `no_sync`.
+    accumulates_whole: bool,
+    /// Whether gradients are reduced in the type that is computed with, as accelerate has it.
+    reduces_before_cast: bool,
+    /// Whether the embeddings and the head are units of their own, as accelerate makes them in the second version.
+    splits_root: bool,
+    is_offloaded: bool,
     units: RefCell<Vec<Unit>>,
     /// Each is kept until the next, so that communication overlaps with work.
     last_gathered: RefCell<Option<Tensor>>,
@@ -32,15 +48,30 @@ pub(super) struct Fsdp {
 }
 
 impl Fsdp {
-    pub(super) fn new(device: &Device, gpus: u64, parameters: &Parameters) -> Self {
+    pub(super) fn new(device: &Device, training: &Training, gpus: u64, parameters: &Parameters) -> Self {
+        let is_flat = training.parallel == Some(Parallel::Fsdp1);
+        let is_axolotl = training.trainer == Some(Trainer::Axolotl);
+        if is_axolotl {
+            load_whole_for_a_moment(device, parameters);
+        }
+        if training.trainer.is_some() || is_flat {
+            shard_largest_unit(device, parameters, gpus, is_flat);
+        }
         let units = parameters
             .by_unit()
             .into_iter()
-            .map(|parameters| Unit { parameters, ..Unit::default() })
+            .enumerate()
+            .map(|(index, parameters)| Unit { is_root: index == 0, parameters, ..Unit::default() })
             .collect();
         Self {
             device: device.clone(),
             gpus,
+            is_flat,
+            keeps_gathered: training.keep_gathered,
+            accumulates_whole: training.trainer.is_some() && training.accumulate > 1,
+            reduces_before_cast: training.trainer.is_some(),
+            splits_root: training.trainer.is_some() && !is_axolotl && !is_flat,
+            is_offloaded: training.offload_params,
             units: RefCell::new(units),
             last_gathered: None.into(),
             last_scattered: None.into(),
@@ -51,41 +82,79 @@ impl Fsdp {
         self.device.on_stream(stream, || Tensor::empty(&self.device, &[bytes], DType::U8).labelled(kind))
     }
 
+    /// A card's share of each parameter that is gathered for this unit.
+    fn sent_bytes(&self, unit: &Unit) -> Vec<u64> {
+        let all = unit.parameters.iter().map(|parameter| parameter.sent_bytes);
+        if unit.is_root && self.splits_root { Vec::from_iter(all.max()) } else { all.collect() }
+    }
+
     fn gather(&self, unit: &mut Unit) {
         if unit.gathered.is_none() && unit.weights.is_empty() {
-            let share = sum(unit.parameters.iter().map(sent_bytes));
-            let is_cast =
-                unit.parameters.iter().any(|parameter| parameter.shard.dtype() != parameter.whole.dtype());
-            let _cast = is_cast.then(|| self.buffer(Stream::Gather, Kind::Temporaries, share));
-            unit.gathered =
-                Some(self.buffer(Stream::Gather, Kind::Temporaries, share.saturating_mul(self.gpus)));
+            let share = sum(self.sent_bytes(unit));
+            let is_cast = |parameter: &Parameter| parameter.shard.bytes() != parameter.sent_bytes;
+            let is_copied = self.is_offloaded || unit.parameters.iter().any(is_cast);
+            let _copy = is_copied.then(|| self.buffer(Stream::Gather, Kind::Temporaries, share));
+            let kind = if self.is_flat { Kind::Weights } else { Kind::Temporaries };
+            unit.gathered = Some(self.buffer(Stream::Gather, kind, share.saturating_mul(self.gpus)));
         }
     }
 
     fn copy_out(&self, unit: &mut Unit) {
-        let whole = |parameter| {
-            self.buffer(Stream::Main, Kind::Weights, sent_bytes(parameter).saturating_mul(self.gpus))
-        };
-        unit.weights = unit.parameters.iter().map(whole).collect();
+        let whole = |share: u64| self.buffer(Stream::Main, Kind::Weights, share.saturating_mul(self.gpus));
+        if self.is_flat {
+            unit.weights.extend(unit.gathered.take());
+        } else if unit.weights.is_empty() {
+            unit.weights = self.sent_bytes(unit).into_iter().map(whole).collect();
+        }
     }
 
     fn scatter(&self, unit: &mut Unit) {
-        unit.weights.clear();
+        // The first version joins the gradients while it still has the weights.
+        if !self.is_flat {
+            unit.weights.clear();
+        }
         self.last_scattered.take();
         let with_grad = || unit.parameters.iter().filter(|parameter| parameter.whole.grad().is_some());
         let share = sum(with_grad().map(|parameter| parameter.shard.bytes()));
-        let all = self.buffer(Stream::Main, Kind::Temporaries, share.saturating_mul(self.gpus));
+        let sent = if self.reduces_before_cast { sum(with_grad().map(|it| it.sent_bytes)) } else { share };
+        let all = self.buffer(Stream::Main, Kind::Temporaries, sent.saturating_mul(self.gpus));
         with_grad().for_each(|parameter| parameter.whole.zero_grad());
+        unit.weights.clear();
+        let _before_cast = (sent != share).then(|| self.buffer(Stream::Scatter, Kind::Temporaries, sent));
         // A later micro-batch's share is added to the first one's.
         let own = self.buffer(Stream::Scatter, Kind::Gradients, share);
-        unit.gradients.get_or_insert(own);
-        self.last_scattered.replace(Some(all));
+        if !self.is_offloaded {
+            unit.gradients.get_or_insert(own);
+        }
+        self.last_scattered.replace((!self.is_flat).then_some(all));
+    }
+
+    fn finish_backward(&self, unit: &mut Unit) {
+        if !self.accumulates_whole {
+            return self.scatter(unit);
+        }
+        if self.is_flat {
+            let with_grad = unit.parameters.iter().filter(|parameter| parameter.whole.grad().is_some());
+            let _joined = self.buffer(Stream::Main, Kind::Temporaries, sum(with_grad.map(|it| it.whole.bytes())));
+        }
+        unit.weights.clear();
+    }
+
+    fn trained(&self) -> Vec<Parameter> {
+        let units = self.units.borrow();
+        let all = units.iter().flat_map(|unit| &unit.parameters);
+        let mut trained: Vec<Parameter> = all.filter(|parameter| parameter.requires_grad).cloned().collect();
+        trained.sort_by_key(|parameter| parameter.index);
+        trained
     }
 }
 
-/// A card's share of a parameter, in the type that is computed with.
-fn sent_bytes(parameter: &Parameter) -> u64 {
-    parameter.shard.numel().saturating_mul(parameter.whole.dtype().bytes())
+/// Each unit moves to the card whole before it is cut, and the first version copies it into one piece.
+fn shard_largest_unit(device: &Device, parameters: &Parameters, gpus: u64, is_flat: bool) {
+    let share = |unit: &Vec<Parameter>| sum(unit.iter().map(|parameter| parameter.shard.bytes()));
+    let largest = parameters.by_unit().iter().map(share).max().unwrap_or(0).saturating_mul(gpus);
+    let whole = Tensor::empty(device, &[largest], DType::U8).labelled(Kind::Temporaries);
+    let _flattened = is_flat.then(|| whole.empty_like().labelled(Kind::Temporaries));
 }
 
 impl LayerHooks for Fsdp {
@@ -100,19 +169,17 @@ impl LayerHooks for Fsdp {
     /// What is in no layer stays gathered, since the backward pass starts with it.
     fn after_forward(&self, unit: usize) {
         if unit == 0 {
-            drop(self.last_gathered.take())
-        } else {
-            self.units.borrow_mut()[unit].weights.clear()
+            self.last_gathered.take();
+        } else if !self.keeps_gathered {
+            self.units.borrow_mut()[unit].weights.clear();
         }
     }
 
     fn before_backward(&self, unit: usize) {
         let units = &mut *self.units.borrow_mut();
-        if unit > 0 {
-            self.gather(&mut units[unit]);
-            self.copy_out(&mut units[unit]);
-            units[unit].gathered = None;
-        }
+        self.gather(&mut units[unit]);
+        self.copy_out(&mut units[unit]);
+        units[unit].gathered = None;
         let next = unit.checked_sub(1).unwrap_or(units.len() - 1);
         self.gather(&mut units[next]);
     }
@@ -120,10 +187,10 @@ impl LayerHooks for Fsdp {
     fn after_backward(&self, unit: usize) {
         let units = &mut *self.units.borrow_mut();
         if unit > 0 {
-            return self.scatter(&mut units[unit]);
+            return self.finish_backward(&mut units[unit]);
         }
         // A layer whose input needs no gradient is only now known to be done.
-        units.iter_mut().filter(|unit| !unit.weights.is_empty()).for_each(|unit| self.scatter(unit));
+        units.iter_mut().filter(|unit| !unit.weights.is_empty()).for_each(|unit| self.finish_backward(unit));
         units.iter_mut().for_each(|unit| unit.gathered = None);
         self.last_scattered.take();
     }
@@ -134,20 +201,29 @@ impl Wrapper for Fsdp {
         true
     }
 
+    fn release(&self) {
+        self.units.borrow_mut().iter_mut().for_each(|unit| unit.weights.clear());
+    }
+
+    fn synchronize(&self) {
+        if self.accumulates_whole {
+            self.units.borrow_mut().iter_mut().rev().for_each(|unit| self.scatter(unit));
+            self.last_scattered.take();
+        }
+    }
+
     fn optimized(&self) -> Vec<Tensor> {
-        let mut all: Vec<Parameter> = self
-            .units
-            .borrow()
-            .iter()
-            .flat_map(|unit| unit.parameters.clone())
-            .filter(|it| it.requires_grad)
-            .collect();
-        all.sort_by_key(|parameter| parameter.index);
-        all.into_iter().map(|parameter| parameter.shard).collect()
+        let on_card = if self.is_offloaded { Vec::new() } else { self.trained() };
+        on_card.into_iter().map(|parameter| parameter.shard).collect()
     }
 
     fn step(&self, update: &dyn Fn(&[Tensor])) {
         update(&self.optimized());
         self.units.borrow_mut().iter_mut().for_each(|unit| unit.gradients = None);
+    }
+
+    fn offloaded(&self) -> Option<Tensor> {
+        let values = || sum(self.trained().iter().map(|parameter| parameter.shard.numel()));
+        self.is_offloaded.then(|| share_on_host(&self.device, values()))
     }
 }

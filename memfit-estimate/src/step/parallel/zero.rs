@@ -1,170 +1,155 @@
-//! DeepSpeed's ZeRO, after `runtime/zero/stage_1_and_2.py` and `stage3.py` of release 0.20, with its default settings.
-//! None of this is measured.
+//! DeepSpeed's ZeRO stages 1 and 2, after `runtime/zero/stage_1_and_2.py` of release 0.20.
 //!
-//! Each card has a share of an fp32 copy of the trained weights, and the optimizer's state for that. Stage 2
-//! also keeps only its share of the gradients, and stage 3 of the weights themselves.
+//! Each card has a share of an fp32 copy of the trained weights, and the optimizer's state for that. Stage 2 also
+//! lets go of each gradient once it is reduced, unless a part of it is in the card's share.
 
 use std::cell::RefCell;
 
-use super::Wrapper;
+use super::{Wrapper, hidden_size_squared, share_on_host};
+use crate::choice::Parallel;
 use crate::nn::{LayerHooks, Parameter, Parameters};
+use crate::plan::Training;
 use crate::script::Kind;
 use crate::tensor::{DType, Device, Tensor};
 
-/// In elements: `reduce_bucket_size`, `stage3_prefetch_bucket_size` and `sub_group_size`.
-const BUCKET: u64 = 500_000_000;
-const PREFETCH: u64 = 50_000_000;
-const SUB_GROUP: u64 = 1_000_000_000;
-/// More sub-groups than this are taken as larger ones.
-const MOST_SUB_GROUPS: u64 = 1024;
-
-/// The last of the things that are sharded.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum ZeroStage {
-    OptimizerState,
-    Gradients,
-    Weights,
-}
-
 pub(super) struct Zero {
     device: Device,
-    stage: ZeroStage,
+    shards_gradients: bool,
     units: Vec<Vec<Parameter>>,
     /// The type that is computed with.
     dtype: DType,
-    /// The elements of this card's share.
+    sizes: Sizes,
+    /// The fp32 copy, unless the host has it.
+    master: Option<Tensor>,
+    buckets: RefCell<Vec<Tensor>>,
+    /// The gradients that this card keeps: those of the running pass, and the sum of the earlier ones.
+    own: RefCell<Option<Tensor>>,
+    accumulated: RefCell<Option<Tensor>>,
+}
+
+/// Counts of values.
+struct Sizes {
     share: u64,
-    is_offloaded: bool,
-    /// The fp32 copy, in the pieces that are updated one at a time.
-    masters: Vec<Tensor>,
-    /// Stage 3 keeps its bucket and its share of the gradients throughout.
-    _gradient_buffers: Vec<Tensor>,
-    /// What stage 3 has gathered, by unit.
-    gathered: RefCell<Vec<Vec<Tensor>>>,
-    /// For stages 1 and 2.
-    bucket: RefCell<Option<Tensor>>,
-    gradients: RefCell<Option<Tensor>>,
+    /// All weights that reach into the share, on the card where those are the most.
+    own: u64,
+    largest: u64,
+    bucket: u64,
+    buckets: u64,
+    /// What a bucket really holds.
+    filled: u64,
 }
 
 impl Zero {
-    pub(super) fn new(
-        device: &Device,
-        stage: ZeroStage,
-        gpus: u64,
-        is_offloaded: bool,
-        parameters: &Parameters,
-    ) -> Self {
-        let dtype = parameters.trainable().next().map_or(DType::F32, |parameter| parameter.whole.dtype());
+    pub(super) fn new(device: &Device, training: &Training, gpus: u64, parameters: &Parameters) -> Self {
+        let counts: Vec<u64> = parameters.trainable().map(|parameter| parameter.whole.numel()).collect();
         let share = parameters.trainable_count().div_ceil(gpus);
-        let on_card = if is_offloaded { 0 } else { share };
-        let (sub_group, gradient_buffers) = match stage {
-            ZeroStage::OptimizerState | ZeroStage::Gradients => (share.max(1), vec![]),
-            ZeroStage::Weights => (SUB_GROUP.max(share.div_ceil(MOST_SUB_GROUPS)), vec![BUCKET, on_card]),
+        let reaching = |values: u64, &count: &u64| if values < share { values.saturating_add(count) } else { values };
+        let bucket = training.zero_sizes.reduce_bucket_size.unwrap_or_else(|| hidden_size_squared(parameters));
+        let sizes = Sizes {
+            share,
+            // The first and the last card have the largest weights: the embeddings and the head.
+            own: counts.iter().fold(0, reaching).max(counts.iter().rev().fold(0, reaching)),
+            largest: counts.iter().copied().max().unwrap_or(0),
+            bucket,
+            buckets: if training.zero_sizes.overlap_comm { 2 } else { 1 },
+            filled: bucket.min(parameters.trainable_count()),
         };
-        let master = |index| {
-            let size = sub_group.min(on_card - index * sub_group);
-            Tensor::empty(device, &[size], DType::F32).labelled(Kind::OptimizerState)
-        };
-        let gradients = |size| Tensor::empty(device, &[size], dtype).labelled(Kind::Gradients);
-        let units = parameters.by_unit();
+        let master = || Tensor::empty(device, &[share], DType::F32).labelled(Kind::OptimizerState);
         Self {
             device: device.clone(),
-            stage,
-            dtype,
-            share,
-            is_offloaded,
-            masters: (0..on_card.div_ceil(sub_group)).map(master).collect(),
-            _gradient_buffers: gradient_buffers.into_iter().map(gradients).collect(),
-            gathered: RefCell::new(vec![Vec::new(); units.len()]),
-            units,
-            bucket: None.into(),
-            gradients: None.into(),
+            shards_gradients: training.parallel == Some(Parallel::Zero2),
+            units: parameters.by_unit(),
+            dtype: parameters.trainable().next().map_or(DType::F32, |parameter| parameter.whole.dtype()),
+            sizes,
+            master: (!training.offload_optimizer).then(master),
+            buckets: RefCell::default(),
+            own: None.into(),
+            accumulated: None.into(),
         }
     }
 
-    fn buffer(&self, count: u64, kind: Kind) -> Tensor {
-        Tensor::empty(&self.device, &[count], self.dtype).labelled(kind)
+    fn gradients(&self, count: u64) -> Tensor {
+        Tensor::empty(&self.device, &[count], self.dtype).labelled(Kind::Gradients)
     }
 
-    fn gather(&self, unit: usize) {
-        if self.stage == ZeroStage::Weights {
-            let sizes = self.units[unit]
-                .iter()
-                .map(|parameter| parameter.whole.numel())
-                .chain((unit == 0).then_some(PREFETCH));
-            let gathered = &mut self.gathered.borrow_mut()[unit];
-            if gathered.is_empty() {
-                gathered.extend(sizes.map(|count| self.buffer(count, Kind::Weights)));
-            }
+    /// Copies of the card's own gradients, unless those go to the host.
+    fn own_gradients(&self) -> Option<Tensor> {
+        self.master.as_ref().map(|_| self.gradients(self.sizes.own))
+    }
+
+    fn make_buckets(&self) {
+        let mut buckets = self.buckets.borrow_mut();
+        if buckets.is_empty() {
+            buckets.extend((0..self.sizes.buckets).map(|_| self.gradients(self.sizes.bucket)));
         }
     }
 
-    fn reduce(&self, unit: usize) {
-        if self.stage == ZeroStage::Gradients && !self.is_offloaded {
-            self.gradients.borrow_mut().get_or_insert_with(|| self.buffer(self.share, Kind::Gradients));
-        }
+    fn zero_grad(&self, unit: usize) {
         self.units[unit].iter().for_each(|parameter| parameter.whole.zero_grad());
-        self.gathered.borrow_mut()[unit].clear();
+    }
+
+    /// Reduces the last bucket, and adds the card's own gradients to those of earlier micro-batches.
+    fn finish_reducing(&self) {
+        drop(self.gradients(self.sizes.filled));
+        let copy = self.own_gradients();
+        (0..self.units.len()).for_each(|unit| self.zero_grad(unit));
+        self.own.take();
+        self.buckets.take();
+        let mut accumulated = self.accumulated.borrow_mut();
+        *accumulated = accumulated.take().or(copy);
     }
 }
 
 impl LayerHooks for Zero {
-    fn before_forward(&self, unit: usize) {
-        self.gather(unit);
-    }
-
-    fn after_forward(&self, unit: usize) {
-        if unit > 0 {
-            self.gathered.borrow_mut()[unit].clear();
-        }
-    }
-
     fn before_backward(&self, unit: usize) {
-        self.gather(unit);
-        if unit == 0 && self.stage == ZeroStage::Gradients {
-            self.bucket.replace(Some(self.buffer(BUCKET, Kind::Gradients)));
+        // The buckets come with the first gradient, which is after the loss's own backward pass.
+        if unit > 0 {
+            self.make_buckets();
         }
     }
 
     fn after_backward(&self, unit: usize) {
-        match self.stage {
-            ZeroStage::OptimizerState => {
-                let _bucket = self.buffer(BUCKET, Kind::Gradients);
-            }
-            ZeroStage::Gradients | ZeroStage::Weights if unit > 0 => self.reduce(unit),
-            ZeroStage::Gradients | ZeroStage::Weights => {
-                (0..self.units.len()).for_each(|unit| self.reduce(unit));
-                self.bucket.take();
-            }
+        if unit == 0 {
+            self.make_buckets();
         }
+        if !self.shards_gradients {
+            return;
+        }
+        if unit == 0 {
+            return self.finish_reducing();
+        }
+        self.zero_grad(0);
+        self.zero_grad(unit);
+        let mut own = self.own.borrow_mut();
+        *own = own.take().or_else(|| self.own_gradients());
     }
 }
 
 impl Wrapper for Zero {
     fn follows_layers(&self) -> bool {
-        self.stage != ZeroStage::OptimizerState
+        true
+    }
+
+    fn synchronize(&self) {
+        if !self.shards_gradients {
+            self.finish_reducing();
+        }
     }
 
     fn optimized(&self) -> Vec<Tensor> {
-        self.masters.clone()
+        Vec::from_iter(self.master.clone())
     }
 
     fn step(&self, update: &dyn Fn(&[Tensor])) {
-        let mut gradients = self.gradients.take();
-        if self.stage == ZeroStage::OptimizerState {
-            self.units.iter().flatten().for_each(|parameter| parameter.whole.zero_grad());
-            gradients = (!self.is_offloaded).then(|| self.buffer(self.share, Kind::Gradients));
-        }
-        for master in &self.masters {
-            let _fp32_gradients =
-                self.buffer(master.numel(), Kind::Gradients).to(DType::F32).labelled(Kind::Gradients);
-            gradients.take();
-            update(std::slice::from_ref(master));
-        }
+        let _accumulated = self.accumulated.take();
+        let Some(master) = &self.master else { return };
+        // The norm for clipping is taken in fp64, of one gradient at a time.
+        drop(Tensor::empty(&self.device, &[self.sizes.largest.min(self.sizes.share)], DType::I64));
+        let _in_fp32 = self.gradients(self.sizes.share).then(|flat| flat.to(DType::F32)).labelled(Kind::Gradients);
+        update(std::slice::from_ref(master));
     }
 
     fn offloaded(&self) -> Option<Tensor> {
-        self.is_offloaded
-            .then(|| self.device.without_memory(|| Tensor::empty(&self.device, &[self.share], DType::F32)))
+        self.master.is_none().then(|| share_on_host(&self.device, self.sizes.share))
     }
 }

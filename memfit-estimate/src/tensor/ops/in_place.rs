@@ -4,21 +4,16 @@ use crate::tensor::Tensor;
 use crate::tensor::autograd::Op;
 
 impl Tensor {
-    /// The same memory, as the result of the operator that is running.
-    fn overwritten(&self) -> Self {
-        Self { origin: None, ..self.clone() }
-    }
-
     /// `+=`.
     pub(crate) fn add_in_place(&self, other: &Self) -> Self {
-        Op::new([self, other]).finish(self.overwritten(), |grad, _| [Some(grad.clone()), Some(grad.clone())])
+        Op::new([self, other]).finish(self.detach(), |grad, _| [Some(grad.clone()), Some(grad.clone())])
     }
 
     /// ReLU, whose derivative needs only its output.
     pub(crate) fn relu_in_place(&self) -> Self {
         let mut op = Op::new([self]);
         op.save(self);
-        op.finish(self.overwritten(), |grad, saved| [Some(saved[0].broadcast_with(grad))])
+        op.finish(self.detach(), |grad, saved| [Some(saved[0].broadcast_with(grad))])
     }
 
     /// ReLU6, SiLU or hard swish. Autograd keeps a copy of the input, so in training nothing is gained.
@@ -27,7 +22,7 @@ impl Tensor {
         if op.is_recorded() {
             op.save(&self.empty_like());
         }
-        op.finish(self.overwritten(), |grad, saved| [Some(grad.broadcast_with(&saved[0]))])
+        op.finish(self.detach(), |grad, saved| [Some(grad.broadcast_with(&saved[0]))])
     }
 
     /// Dropout, which here saves its noise in the input's type.
@@ -36,6 +31,6 @@ impl Tensor {
         if self.device().is_training() {
             op.save(&self.empty_like());
         }
-        op.finish(self.overwritten(), |grad, _| [Some(grad.empty_like())])
+        op.finish(self.detach(), |grad, _| [Some(grad.empty_like())])
     }
 }

@@ -23,6 +23,11 @@ impl Tensor {
         })
     }
 
+    /// `self[mask]`, for a mask that may keep every row.
+    pub(crate) fn masked_rows(&self) -> Self {
+        Op::new([self]).finish(self.empty_like(), |grad, _| [Some(grad.empty_like().then(Self::empty_like))])
+    }
+
     /// These rows in the order of a permutation, by `index_copy_`.
     pub(crate) fn index_copy(&self, indices: &Self) -> Self {
         let mut op = Op::new([self]);

@@ -2,7 +2,7 @@
 
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
-use crate::tensor::{Chip, Tensor};
+use crate::tensor::{Chip, Device, Tensor};
 
 /// cuBLASLt's workspace, for a product with a bias.
 const BIASED_WORKSPACE: u64 = 1 << 20;
@@ -10,6 +10,13 @@ const BIASED_WORKSPACE: u64 = 1 << 20;
 /// cuBLAS's workspace. PyTorch takes it from the caching allocator around each product.
 fn workspace_bytes(chip: Chip) -> u64 {
     if chip.capability >= (9, 0) { 32 << 20 } else { (8 << 20) + (128 << 10) }
+}
+
+impl Device {
+    /// A product into memory that the caller has already.
+    pub(super) fn mm_in_place(&self) {
+        self.borrow_workspace(&[workspace_bytes(self.chip)]);
+    }
 }
 
 impl Tensor {

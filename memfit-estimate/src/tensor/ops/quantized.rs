@@ -35,6 +35,11 @@ impl Bnb4Bit {
         }
     }
 
+    /// The part of that which FSDP and ZeRO shard. Each card keeps all the scales.
+    pub(crate) fn data_bytes(self, values: u64) -> u64 {
+        self.sizes(values)[0]
+    }
+
     /// The size of a weight with so many values, without its small tables.
     pub(crate) fn bytes(self, values: u64) -> u64 {
         sum(self.sizes(values))
@@ -45,7 +50,7 @@ impl Bnb4Bit {
 pub(crate) struct Bnb4BitWeight {
     settings: Bnb4Bit,
     shape: [u64; 2],
-    _tensors: [Tensor; 6],
+    tensors: [Tensor; 6],
 }
 
 impl Bnb4BitWeight {
@@ -58,6 +63,12 @@ impl Bnb4BitWeight {
     /// `Params4bit.from_prequantized`: moves a weight that a checkpoint holds in 4 bits.
     pub(crate) fn prequantized(device: &Device, shape: [u64; 2], settings: Bnb4Bit) -> Self {
         Self::allocate(device, shape, settings, || None)
+    }
+
+    /// This weight without its packed values, once a wrapper has made shards of them.
+    pub(crate) fn sharded(mut self) -> Self {
+        self.tensors[0] = self.tensors[0].new_empty(&[0]);
+        self
     }
 
     /// `working_absmax` makes the fp32 scales that quantizing needs on the way.
@@ -80,7 +91,7 @@ impl Bnb4BitWeight {
         let nested_absmax = bytes(nested_absmax_bytes);
         let absmax = bytes(absmax_bytes);
         let nested_code = nested_floats(256);
-        Self { settings, shape, _tensors: [data, code, offset, nested_absmax, absmax, nested_code] }
+        Self { settings, shape, tensors: [data, code, offset, nested_absmax, absmax, nested_code] }
     }
 
     /// `Linear4bit.forward`. Nothing is saved: the backward pass dequantizes the weight again.

@@ -92,7 +92,7 @@ impl Transformer for T5 {
             key_length,
             encoder: None,
             position_biases: Rc::new(PositionBiases::default()),
-            checkpointing: pass.checkpointing,
+            checkpointing: pass.checkpointing.is_some(),
         };
         Some(self.run(&self.encoder, pass, &inputs_embeds, &inputs))
     }
@@ -110,7 +110,7 @@ impl Transformer for T5 {
             key_length: pass.kv_length(Span::Full),
             encoder,
             position_biases: Rc::new(PositionBiases::default()),
-            checkpointing: pass.checkpointing,
+            checkpointing: pass.checkpointing.is_some(),
         };
         self.run(&self.decoder, pass, &inputs_embeds, &inputs)
     }
