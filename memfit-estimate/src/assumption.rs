@@ -91,7 +91,7 @@ impl Inputs {
         if estimate.gpu.name.is_none() {
             inputs.assumed.push(Assumption::CardLikeA100);
         }
-        if job.mode != Mode::Serve {
+        if job.mode != Mode::Serve && job.torch.is_none() && !job.liger {
             inputs.assumed.push(Assumption::PlainPyTorch);
         }
         inputs

@@ -33,6 +33,8 @@ pub(crate) enum Ceiling {
     Matrices,
     /// Four fp32 copies of all the logits.
     Logits,
+    /// The keys and values of a batch of evaluation that generates as many tokens again as it reads.
+    Cache,
     /// Those matrices, and all that a pass makes once more.
     Pass,
     /// All that, and a 16-bit copy of every weight on each card.

@@ -55,7 +55,7 @@ pub use advice::{Advice, Change, advise};
 pub use assumption::{Assumption, Inputs};
 pub use budget::Budget;
 pub use choice::{
-    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, SweepOver, Trainer,
+    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, SweepOver, Torch, Trainer,
 };
 pub use error::Error;
 pub use estimate::{estimate, named_parameters, required_bytes, timeline};

@@ -39,6 +39,8 @@ pub(crate) struct Plan {
     pub(crate) train_only: Vec<Regex>,
     pub(crate) gpus: u64,
     pub(crate) expandable_segments: bool,
+    /// Whether PyTorch's memory-efficient attention takes grouped queries.
+    pub(crate) has_grouped_kernel: bool,
     /// Whether the card can multiply by fp8 weights.
     pub(crate) has_fp8_kernels: bool,
 }
@@ -62,6 +64,8 @@ pub(crate) struct Training {
     pub(crate) loss: Loss,
     pub(crate) checkpointing: Option<Checkpointing>,
     pub(crate) padding_free: bool,
+    /// Over how many cards each sequence is split.
+    pub(crate) context_parallel: u64,
     pub(crate) evaluation: Option<Evaluation>,
     pub(crate) upcast_trained: bool,
     pub(crate) accumulate: u64,

@@ -53,8 +53,8 @@ pub(crate) fn has_negation(field: Field) -> bool {
 
 /// False for the fields that only a trainer or its config sets.
 pub(crate) fn has_flag(field: Field) -> bool {
-    use Field::{HalfAdapters, KeepGathered, LoraKernels, PrecomputeReference, UpcastNorms, UpcastTrained, ZeroSizes};
-    !matches!(field, HalfAdapters | KeepGathered | LoraKernels | PrecomputeReference | UpcastNorms | UpcastTrained | ZeroSizes)
+    use Field::{ContextParallel, HalfAdapters, KeepGathered, LoraKernels, PrecomputeReference, UpcastNorms, UpcastTrained, ZeroSizes};
+    !matches!(field, ContextParallel | HalfAdapters | KeepGathered | LoraKernels | PrecomputeReference | UpcastNorms | UpcastTrained | ZeroSizes)
 }
 
 /// An error with its causes. Only what a library marks as a field becomes a flag, and never text from a file.

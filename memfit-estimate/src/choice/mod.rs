@@ -102,6 +102,16 @@ choice! {
 }
 
 choice! {
+    /// The releases of PyTorch that need different memory.
+    Torch, "PyTorch release" {
+        /// This or older. Attention with grouped queries and no mask is quadratic, unless it can be flash attention.
+        V2_13 = "2.13" | "2.12" | "2.11" | "2.10" | "2.9" | "2.8" | "2.7" | "2.6" | "2.5",
+        /// The memory-efficient kernel takes grouped queries too.
+        V2_16 = "2.16" | "2.15" | "2.14",
+    }
+}
+
+choice! {
     /// How attention is computed: transformers' `attn_implementation`.
     Attention, "attention" {
         /// `scaled_dot_product_attention`, with the [kernel](crate::AttentionKernel) that PyTorch

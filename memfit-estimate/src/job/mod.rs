@@ -20,7 +20,7 @@ use self::table::{by_name, fields, setter};
 use self::value::Value;
 pub use self::value::parse_count;
 use crate::choice::{
-    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
+    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch, Trainer,
 };
 use crate::suggest::{UnknownName, plain};
 
@@ -106,6 +106,9 @@ fields! {
         /// Whether the weights that are not quantized become fp32, as by peft's `prepare_model_for_kbit_training`.
         /// The precision is then that in which the quantized layers compute.
         Upcast(bool) => upcast: bool = false,
+        /// The release of PyTorch. Default: 2.16; and 2.13 in axolotl, which pins it, and with an upcast, whose fp32
+        /// attention takes far more there.
+        Torch(Torch) => torch: Option<Torch> = None,
         /// Whether examples are packed into full sequences, with attention kept within each example.
         Packing(bool) => packing: bool = false,
         /// Whether a batch is joined into one long sequence.
@@ -136,6 +139,8 @@ fields! {
         UpcastNorms(bool) => upcast_norms: bool = false,
         /// Whether FSDP keeps each layer's weights from the forward pass to the backward pass.
         KeepGathered(bool) => keep_gathered: bool = false,
+        /// Over how many of the cards each sequence is split.
+        ContextParallel(u64) => context_parallel: Option<u64> = None,
         /// The sizes of DeepSpeed's buckets. Default: its own.
         ZeroSizes(ZeroSizes) => zero_sizes: Option<ZeroSizes> = None,
     }

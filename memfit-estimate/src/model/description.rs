@@ -107,6 +107,7 @@ impl Description {
             head,
             classes,
             dtype: DType::F32,
+            cast_from: None,
             quantized_dtype: DType::F32,
             trained_dtype: None,
             fp32_names: &[],

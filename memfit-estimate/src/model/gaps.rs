@@ -77,6 +77,17 @@ impl Model {
         let vocab_size = self.footprint().map_or(0, |footprint| footprint.vocab_size);
         match ceiling {
             Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),
+            Ceiling::Cache => {
+                let layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
+                let per_token = sum(layers.map(|layer| match *layer {
+                    CacheLayer::KeyValue { heads, key_value_dim, .. } => heads.saturating_mul(key_value_dim),
+                    CacheLayer::Latent { dim } => dim,
+                    CacheLayer::State { .. } => 0,
+                }));
+                let evaluation = plan.training().and_then(|training| training.evaluation);
+                let batch = evaluation.map_or(plan.batch, |evaluation| evaluation.batch);
+                product(&[per_token, batch, 2 * plan.seq, plan.precision.weight_bytes()])
+            }
             Ceiling::Matrices | Ceiling::Pass => matrices,
             Ceiling::Weights => sum([matrices, product(&[self.params(), 2])]),
         }

@@ -30,12 +30,13 @@ pub(crate) use description::{Caching, Description, Images};
 use self::decoder::Experts;
 use self::inventory::Inventory;
 use self::quantization::QuantizationConfig;
+use crate::arithmetic::{product, sum};
 use crate::choice::{Attention, Head, Precision, Quantization};
 use crate::error::Error;
 use crate::gap::Gap;
 use crate::job::Field;
 use crate::note::Note;
-use crate::nn::{Footprint, Storage};
+use crate::nn::{CacheLayer, Footprint, MatrixKind, Storage};
 use crate::plan::Plan;
 use crate::text;
 use crate::weights::Weights;
@@ -132,6 +133,34 @@ impl Model {
     pub(crate) fn trained_by_config(mut self, gaps: Vec<Gap>, config_notes: Vec<Note>) -> Self {
         self.caveats.extend(gaps.into_iter().map(|gap| Caveat { gap, when: When::Always }));
         Self { config_notes, ..self }
+    }
+
+    /// Whether several heads of queries share their keys and values.
+    pub(crate) fn has_grouped_queries(&self) -> bool {
+        self.footprint().is_some_and(|footprint| {
+            let is_grouped = |layer: &CacheLayer| matches!(*layer, CacheLayer::KeyValue { heads, .. } if Some(heads) < footprint.num_attention_heads);
+            footprint.layers.iter().any(is_grouped)
+        })
+    }
+
+    /// What transformers expects the weights to take, with so many bytes for each that is not quantized. It leaves
+    /// the scales out.
+    pub(crate) fn bytes_as_loaded(&self, plan: &Plan, bytes_per_weight: u64) -> u64 {
+        let storage = self.storage(plan);
+        let quantized = self.inventory.matrices.iter().filter_map(|matrix| {
+            let values = product(&[matrix.in_features, matrix.out_features, matrix.copies]);
+            match storage {
+                Storage::Nf4OnLoad { .. } if matrix.is_plain_linear() => Some([values, values / 2]),
+                Storage::Int8OnLoad if matrix.is_plain_linear() => Some([values, values]),
+                Storage::Checkpoint(schemes) => Some([values, schemes.get(&matrix.path)?.bytes(matrix)]),
+                Storage::Nf4OnLoad { .. } | Storage::Int8OnLoad | Storage::Unquantized => None,
+            }
+        });
+        let [values, bytes] = quantized.fold([0; 2], |all, one| [sum([all[0], one[0]]), sum([all[1], one[1]])]);
+        // A config may name a head that the job does without.
+        let unused_head = self.inventory.matrices.iter().find(|matrix| matrix.kind == MatrixKind::LmHead && !plan.head.generates());
+        let values = values + unused_head.map_or(0, |head| head.in_features * head.out_features);
+        sum([product(&[self.inventory.params.saturating_sub(values), bytes_per_weight]), bytes])
     }
 
     /// How many layers it has.

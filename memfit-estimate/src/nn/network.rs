@@ -23,7 +23,11 @@ impl dyn Architecture {
     pub(crate) fn load_on(&self, device: &Device, options: &LoadOptions) -> (Box<dyn Network>, Parameters) {
         let parameters = RefCell::default();
         let network = device.making(Kind::Weights, || self.load(&Scope::root(device, options, &parameters)));
-        (network, parameters.into_inner())
+        let mut parameters: Parameters = parameters.into_inner();
+        for [_as_loaded, weight] in parameters.uncast.drain(..) {
+            device.making(Kind::Weights, || weight.materialize());
+        }
+        (network, parameters)
     }
 }
 

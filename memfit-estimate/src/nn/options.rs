@@ -16,6 +16,8 @@ pub(crate) struct LoadOptions<'a> {
     pub(crate) classes: u64,
     /// The type of the weights that are not quantized.
     pub(crate) dtype: DType,
+    /// The type that the weights are loaded in, if some are cast to their own only once all are on the card.
+    pub(crate) cast_from: Option<DType>,
     /// The type that a weight has as it is quantized, and that its layer computes in.
     pub(crate) quantized_dtype: DType,
     /// The type of those of the model's own weights that are trained, if they are cast.

@@ -44,6 +44,8 @@ pub(crate) struct Parameters {
     pub(crate) has_batch_norm: bool,
     pub(crate) has_conv1d: bool,
     pub(crate) has_invalid_size: bool,
+    /// The weights that are still to be cast: each as it was loaded, and what it becomes.
+    pub(super) uncast: Vec<[Tensor; 2]>,
     /// Quantized data that no module reads, and that must stay on the card all the same.
     pub(super) opaque_data: Vec<Tensor>,
 }

@@ -73,7 +73,16 @@ impl<'a> Scope<'a> {
         };
         let is_trained = if train_only.is_empty() { requires_grad } else { is_chosen() };
         let dtype = if fp32_names.iter().any(|part| self.path.contains(part)) { DType::F32 } else { dtype };
-        let own = self.new_parameter(name, shape, trained_dtype.filter(|_| is_trained).unwrap_or(dtype), is_trained);
+        let dtype = trained_dtype.filter(|_| is_trained).unwrap_or(dtype);
+        let make = || self.new_parameter(name, shape, dtype, is_trained);
+        let own = match self.options.cast_from.filter(|&loaded| loaded != dtype) {
+            Some(loaded) => {
+                let own = self.device.without_memory(make);
+                self.loaded().uncast.push([Tensor::empty(self.device, shape, loaded), own.clone()]);
+                own
+            }
+            None => make(),
+        };
         if self.is_saved_module() { self.saved_copy(name, &own) } else { own }
     }
 

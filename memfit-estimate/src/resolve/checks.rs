@@ -59,6 +59,7 @@ fn check_ranges(job: &Job) -> Result<(), Error> {
         (Field::Gpus, Some(job.gpus)),
         (Field::Accumulate, Some(job.accumulate)),
         (Field::LoraRank, job.lora_rank),
+        (Field::ContextParallel, job.context_parallel),
         (Field::EvalBatch, job.eval_batch),
         (Field::EvalSamples, job.eval_samples),
     ];

@@ -6,7 +6,7 @@ mod trainer;
 mod training;
 
 use crate::choice::Objective;
-use crate::choice::{Autocast, Head, Mode, Parallel, Precision, Quantization};
+use crate::choice::{Autocast, Head, Mode, Parallel, Precision, Quantization, Torch, Trainer};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};
@@ -36,6 +36,9 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
 
     let description = model.description();
     let mut job = Job { head: Some(head), expandable_segments: job.has_expandable_segments(), ..job.clone() };
+    if job.upcast || job.trainer == Some(Trainer::Axolotl) {
+        job.torch.get_or_insert(Torch::V2_13);
+    }
     let (precision, half_autocast) = precision(&job);
     let mut plan = Plan {
         task: task(&mut job, model, head),
@@ -64,6 +67,7 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         train_only: training::train_only(&job)?,
         gpus: job.gpus,
         expandable_segments: job.expandable_segments,
+        has_grouped_kernel: job.torch != Some(Torch::V2_13),
         // A card that is given by its size alone is of no particular generation.
         has_fp8_kernels: gpu.name.is_none() || gpu.compute_capability.is_none_or(|own| own >= FIRST_WITH_FP8),
     };
@@ -71,7 +75,7 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         job.attention = Some(model.attention(job.attention)?);
         plan.attention = job.attention;
     }
-    plan.padded = trainer::has_mask(&job);
+    plan.padded = trainer::has_mask(&job, model, gpu);
     plan.fp32_names = trainer::fp32_names(&job);
     if let Some(positions) = description.text {
         let usual = if job.mode == Mode::Serve { DEFAULT_CONTEXT } else { DEFAULT_SEQ };

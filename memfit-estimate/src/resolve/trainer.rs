@@ -4,9 +4,10 @@
 
 use super::checks::refuse;
 use crate::choice::{
-    Attention, Autocast, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
+    Attention, Autocast, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch, Trainer,
 };
 use crate::error::Error;
+use crate::gpu::Gpu;
 use crate::job::{Field, Job, Probability, Setting};
 use crate::message::message;
 use crate::model::Model;
@@ -126,8 +127,8 @@ pub(super) fn has_lora_kernels(job: &Job) -> bool {
         && job.parallel != Some(Parallel::Fsdp1)
 }
 
-/// Whether the longest batch has an attention mask.
-pub(super) fn has_mask(job: &Job) -> bool {
+/// Whether the batch that needs the most has an attention mask.
+pub(super) fn has_mask(job: &Job, model: &Model, gpu: &Gpu) -> bool {
     // Flash attention keeps packed examples apart by their lengths, and the other kernels by a mask.
     if job.packing || job.padding_free {
         return job.attention != Some(Attention::Flash);
@@ -135,7 +136,10 @@ pub(super) fn has_mask(job: &Job) -> bool {
     // These two pad to the longest example, which leaves a lone one as it is. The others round its length up.
     let pads_to_longest = matches!(job.trainer, Some(Trainer::Transformers | Trainer::Trl));
     let is_alone = job.batch == 1 && !job.method.is_some_and(Method::has_pairs);
-    job.padded && !(pads_to_longest && is_alone)
+    // A lone example may have no padding. With an older PyTorch and no flash kernel, that is the worse case.
+    let lacks_flash = gpu.predates_ampere() || !job.computes_in_16_bits();
+    let is_worse_unmasked = job.torch == Some(Torch::V2_13) && lacks_flash && model.has_grouped_queries();
+    job.padded && !(is_alone && (pads_to_longest || job.trainer.is_some() && is_worse_unmasked))
 }
 
 /// Parts of the names of the parameters that are in fp32 whatever the precision.

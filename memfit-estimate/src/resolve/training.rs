@@ -33,6 +33,7 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
         checkpointing: job
             .checkpointing
             .then_some(Checkpointing { is_reentrant: job.reentrant == Some(true), offloads: job.offload_activations }),
+        context_parallel: job.context_parallel.unwrap_or(1),
         padding_free: job.padding_free,
         evaluation: job
             .evaluate

@@ -8,6 +8,8 @@ use crate::tensor::DType;
 #[derive(Clone, Copy)]
 pub(super) struct Layout {
     pub(super) dtype: DType,
+    /// Set if `from_pretrained` puts the model on the card itself, in this type.
+    pub(super) mapped_as: Option<DType>,
     pub(super) quantized_dtype: DType,
     pub(super) trained_dtype: Option<DType>,
     pub(super) lora_dtype: DType,
@@ -22,12 +24,12 @@ impl Layout {
         let Some(training) = training else { return plain };
         // FSDP's mixed precision and DeepSpeed cast the whole model themselves.
         let dtype = plain.autocast.unwrap_or(plain.dtype);
-        let cast = Self { dtype, trained_dtype: None, lora_dtype: dtype, autocast: None, ..plain };
+        let cast = Self { dtype, mapped_as: None, trained_dtype: None, lora_dtype: dtype, autocast: None, ..plain };
         let gpus = plan.gpus;
         match (training.parallel, plain.autocast) {
             (None | Some(Parallel::Ddp | Parallel::Tensor), _) => plain,
             (Some(Parallel::Fsdp | Parallel::Fsdp1), None) => {
-                Self { sharding: Sharding::Rows { gpus, in_fp32: Fp32Shards::None }, ..plain }
+                Self { sharding: Sharding::Rows { gpus, in_fp32: Fp32Shards::None }, mapped_as: None, ..plain }
             }
             (Some(Parallel::Fsdp | Parallel::Fsdp1), Some(_)) => Self {
                 sharding: Sharding::Rows { gpus, in_fp32: fp32_shards(plan, training, plain.dtype) },
@@ -51,7 +53,13 @@ impl Layout {
         let half = |precision| if precision == Precision::Fp16 { DType::F16 } else { DType::Bf16 };
         let autocast = mixed.or(plan.half_autocast.map(half));
         let has_half_adapters = plan.lora.as_ref().is_some_and(|lora| lora.is_half);
+        let has_device_map = match plan.training().and_then(|training| training.trainer) {
+            Some(Trainer::Axolotl | Trainer::LlamaFactory) => true,
+            Some(Trainer::Trl) => plan.gpus == 1 || plan.quantize.is_some(),
+            Some(Trainer::Transformers) | None => plan.upcast,
+        };
         Self {
+            mapped_as: has_device_map.then_some(if plan.upcast { mixed.unwrap_or(loaded) } else { loaded }),
             dtype: if plan.upcast { DType::F32 } else { loaded },
             quantized_dtype: if plan.upcast { mixed.unwrap_or(loaded) } else { loaded },
             trained_dtype: plan.training().is_some_and(|training| training.upcast_trained).then_some(DType::F32),

@@ -64,6 +64,7 @@ impl<'a> LoadedModel<'a> {
         let layout = Layout::new(plan, training);
         let options = LoadOptions {
             dtype: layout.dtype,
+            cast_from: layout.mapped_as,
             quantized_dtype: layout.quantized_dtype,
             trained_dtype: layout.trained_dtype,
             fp32_names: &plan.fp32_names,
@@ -78,6 +79,11 @@ impl<'a> LoadedModel<'a> {
             batch_norm_gpus: if syncs_batch_norm { plan.gpus } else { 1 },
             ..model.description().frozen(plan.head, plan.classes)
         };
+        if let Some(dtype) = layout.mapped_as {
+            // `caching_allocator_warmup` takes one segment for all the weights. The hole that a later cast of one
+            // leaves in it is never given back.
+            let _all = Tensor::empty(device, &[model.bytes_as_loaded(plan, dtype.bytes())], DType::U8).labelled(Kind::Weights);
+        }
         let (network, parameters) = model.description().architecture.load_on(device, &options);
         if syncs_batch_norm && !parameters.has_batch_norm {
             return Err(Error::setting(

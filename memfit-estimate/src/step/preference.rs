@@ -42,9 +42,11 @@ pub(super) fn preference_loss(
         // It sorts the logits into those of good and of bad answers, and lets go of the original.
         policy_logits = policy_logits.map(|logits| logits.empty_like().labelled(Kind::Logits));
     }
-    if let (Method::Orpo, Some(logits), false) = (training.method, &policy_logits, is_llama_factory) {
+    // LLaMA-Factory takes ORPO's loss on the chosen answer from the log-probabilities that it has.
+    let scores_chosen_again = training.method == Method::Orpo && !is_llama_factory;
+    if let Some(logits) = policy_logits.as_ref().filter(|_| scores_chosen_again) {
         let chosen = || logits.slice(0, logits.shape()[0] / 2).copy().flatten_rows().cross_entropy(&inputs.input_ids);
-        loss = runner.device.enable_grad(|| loss + runner.device.making(Kind::Logits, chosen));
+        loss = runner.device.enable_grad(|| loss.reshape(&[loss.numel()]).sum(0) + runner.device.making(Kind::Logits, chosen));
     }
     if training.has_reference {
         let reference = reference.unwrap_or(model);

@@ -39,6 +39,7 @@ impl<'a> Runner<'a> {
     /// it is not simulated to its end, and its script then fails under that limit, as the whole one would.
     pub(crate) fn new(plan: &'a Plan, chip: Chip, give_up_above: Option<u64>) -> Self {
         let device = Device::new(chip);
+        device.set_grouped_kernel(plan.has_grouped_kernel);
         Self { recorder: Recorder::new(&device), device, plan, give_up_above, is_evaluating: Cell::new(false) }
     }
 

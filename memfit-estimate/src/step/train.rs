@@ -70,6 +70,7 @@ pub(crate) fn train<'a>(
 /// The sequences that the model reads for so many `examples`, and their length.
 fn batch_shape(examples: u64, seq: u64, training: &Training) -> [u64; 2] {
     let sequences = if training.method.has_pairs() { 2 * examples } else { examples };
+    let seq = seq.div_ceil(training.context_parallel);
     if training.padding_free { [1, sequences.saturating_mul(seq)] } else { [sequences, seq] }
 }
 

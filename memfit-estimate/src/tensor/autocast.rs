@@ -51,7 +51,7 @@ impl Tensor {
             // Only fp32 weights are cached.
             Some(Origin::Leaf(_)) if self.dtype != DType::F32 => cast(),
             Some(Origin::Leaf(_)) => {
-                autocast.copies.borrow_mut().entry(self.storage.request).or_insert_with(cast).clone()
+                autocast.copies.borrow_mut().entry(self.storage.request.get()).or_insert_with(cast).clone()
             }
             _ => cast(),
         }

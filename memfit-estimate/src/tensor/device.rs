@@ -18,6 +18,10 @@ impl Device {
         scoped(&self.training, training, f)
     }
 
+    pub(crate) fn set_grouped_kernel(&self, is_there: bool) {
+        self.has_grouped_kernel.set(is_there);
+    }
+
     pub(crate) fn is_training(&self) -> bool {
         self.training.get()
     }

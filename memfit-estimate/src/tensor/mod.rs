@@ -49,6 +49,8 @@ pub(crate) struct Device(Rc<State>);
 /// What PyTorch keeps for each thread. It holds tensors, as they hold it.
 pub(crate) struct State {
     chip: Chip,
+    /// Whether the memory-efficient attention of this PyTorch takes grouped queries.
+    has_grouped_kernel: Cell<bool>,
     tape: Tape,
     autocast: Autocast,
     attention_kernels: RefCell<Vec<AttentionKernel>>,
@@ -80,6 +82,7 @@ impl Device {
     pub(crate) fn new(chip: Chip) -> Self {
         Self(Rc::new(State {
             chip,
+            has_grouped_kernel: Cell::new(true),
             tape: Tape::default(),
             autocast: Autocast::default(),
             attention_kernels: RefCell::default(),
@@ -156,9 +159,14 @@ impl Tensor {
         self.storage.device()
     }
 
+    /// Gives memory to a tensor that was made [without](Device::without_memory).
+    pub(crate) fn materialize(&self) {
+        self.storage.materialize();
+    }
+
     /// False for one that only stands for memory elsewhere.
     pub(crate) fn takes_memory(&self) -> bool {
-        self.storage.request.is_some()
+        self.storage.request.get().is_some()
     }
 
     /// Whether both are in the same memory.

@@ -12,7 +12,7 @@ use crate::script::{Event, Kind};
 pub(super) struct Storage {
     device: Device,
     /// `None` if it takes no memory.
-    pub(super) request: Option<u32>,
+    pub(super) request: Cell<Option<u32>>,
     bytes: u64,
     /// Whether a loop's variable frees it instead.
     is_kept: Cell<bool>,
@@ -24,11 +24,15 @@ impl Storage {
     }
 
     pub(super) fn kind(&self) -> Option<Kind> {
-        self.request.map(|request| self.device.trace.borrow().kinds[request as usize])
+        self.request.get().map(|request| self.device.trace.borrow().kinds[request as usize])
+    }
+
+    pub(super) fn materialize(&self) {
+        self.request.swap(&self.device.request(self.bytes, self.device.kind.get()).request);
     }
 
     pub(super) fn hand_to(&self, variable: u8) {
-        if let Some(request) = self.request
+        if let Some(request) = self.request.get()
             && !self.is_kept.replace(true)
         {
             self.device.trace.borrow_mut().keep(request, self.bytes, variable);
@@ -36,7 +40,7 @@ impl Storage {
     }
 
     pub(super) fn label(&self, kind: Kind) {
-        if let Some(request) = self.request {
+        if let Some(request) = self.request.get() {
             self.device.trace.borrow_mut().kinds[request as usize] = kind;
         }
     }
@@ -44,7 +48,7 @@ impl Storage {
 
 impl Drop for Storage {
     fn drop(&mut self) {
-        if let Some(request) = self.request
+        if let Some(request) = self.request.get()
             && !self.is_kept.get()
             && !self.device.is_finished.get()
         {
@@ -75,6 +79,6 @@ impl Device {
     fn request(&self, bytes: u64, kind: Kind) -> Storage {
         let takes_memory = bytes > 0 && !self.skipping.get();
         let request = takes_memory.then(|| self.trace.borrow_mut().allocate(bytes, self.stream.get(), kind));
-        Storage { device: self.clone(), request, bytes, is_kept: Cell::new(false) }
+        Storage { device: self.clone(), request: Cell::new(request), bytes, is_kept: Cell::new(false) }
     }
 }

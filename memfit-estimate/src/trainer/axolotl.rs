@@ -92,20 +92,19 @@ fn read_cards(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     fsdp::read_axolotls(keys, reading)?;
     deepspeed::read(keys, reading)?;
 
-    // Each of these multiplies the cards. All are simulated as if they only sharded the weights.
-    let mut cards = 1u64;
-    let dimensions = [
-        ("dp_shard_size", None),
-        ("context_parallel_size", Some(Part::Activations)),
-        ("sequence_parallel_degree", Some(Part::Activations)),
-        ("tensor_parallel_size", Some(Part::Everything)),
-        ("expert_parallel_size", Some(Part::Everything)),
-    ];
-    for (key, also_split) in dimensions {
-        let size = keys.count(key)?.unwrap_or(1);
-        cards = cards.saturating_mul(size);
-        if let Some(part) = also_split.filter(|_| size > 1) {
-            reading.not_modelled(key, &size.to_string(), |what| Gap::either(what, part).at_most(Ceiling::Pass));
+    let mut cards = keys.count("dp_shard_size")?.unwrap_or(1);
+    let parts = keys.count("context_parallel_size")?.or(keys.count("sequence_parallel_degree")?);
+    if let Some(parts) = parts.filter(|&parts| parts > 1) {
+        cards = cards.saturating_mul(parts);
+        reading.settings.context_parallel = Some(parts);
+        let gap = Gap::more("the keys and values that context_parallel_size passes between cards");
+        reading.gaps.push(gap.at_most(Ceiling::Pass).of_key("context_parallel_size"));
+    }
+    // These multiply the cards too, and are simulated as if those cards did the same as the rest.
+    for key in ["tensor_parallel_size", "expert_parallel_size"] {
+        if let Some(size) = keys.count(key)?.filter(|&size| size > 1) {
+            cards = cards.saturating_mul(size);
+            reading.not_modelled(key, &size.to_string(), |what| Gap::either(what, Part::Everything).at_most(Ceiling::Pass));
         }
     }
     let replicas = keys.count("dp_replicate_size")?.unwrap_or(1);

@@ -51,6 +51,7 @@ pub(super) fn gap(heading: &str, what: String) -> Option<Gap> {
         "less everything" => Gap::less(what, Part::Everything),
         "more logits" => Gap::more(what).at_most(Ceiling::Logits),
         "more matrices" => Gap::more(what).at_most(Ceiling::Matrices),
+        "more cache" => Gap::more(what).at_most(Ceiling::Cache),
         "more pass" => Gap::more(what).at_most(Ceiling::Pass),
         "more weights" => Gap::more(what).at_most(Ceiling::Weights),
         "either pass" => Gap::either(what, Part::Activations).at_most(Ceiling::Pass),

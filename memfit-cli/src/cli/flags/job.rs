@@ -73,6 +73,8 @@ fn flag(field: Field) -> Option<Flag> {
         Field::DoubleQuant => switch("The scales of 4-bit weights are quantized too [default: on]"),
         Field::Upcast => switch("Unquantized weights become fp32, as by peft's prepare_model_for_kbit_training; \
             --precision is then that of the quantized layers"),
+        Field::Torch => value("RELEASE", "PyTorch's release (before 2.14, attention in fp32 or on a T4 can be quadratic)",
+            "2.16, or 2.13 with --upcast or axolotl"),
         Field::Packing => switch("Examples are packed into full sequences"),
         Field::PaddingFree => switch("A batch is joined into one long sequence"),
         Field::Liger => switch("Liger-Kernel replaces the norms, RoPE and the gated activation"),
@@ -95,7 +97,7 @@ fn flag(field: Field) -> Option<Flag> {
         Field::FiltersRate => value("X", "How much wider each level is than the one above", "the backbone's"),
         Field::MaxStride => value("N", "The stride of the deepest level", "the backbone's"),
 
-        Field::HalfAdapters | Field::KeepGathered | Field::LoraKernels | Field::PrecomputeReference
+        Field::ContextParallel | Field::HalfAdapters | Field::KeepGathered | Field::LoraKernels | Field::PrecomputeReference
         | Field::UpcastNorms | Field::UpcastTrained | Field::ZeroSizes => None,
         Field::AllocConf | Field::Labels | Field::Gpu | Field::Overhead | Field::Headroom => None,
     }

@@ -32,6 +32,8 @@ struct Sizes {
     share: u64,
     /// All weights that reach into the share, on the card where those are the most.
     own: u64,
+    /// Those on the last card, whose gradients come first and so are held the longest.
+    of_last_card: u64,
     largest: u64,
     bucket: u64,
     buckets: u64,
@@ -45,10 +47,12 @@ impl Zero {
         let share = parameters.trainable_count().div_ceil(gpus);
         let reaching = |values: u64, &count: &u64| if values < share { values.saturating_add(count) } else { values };
         let bucket = training.zero_sizes.reduce_bucket_size.unwrap_or_else(|| hidden_size_squared(parameters));
+        let of_last_card = counts.iter().rev().fold(0, reaching);
         let sizes = Sizes {
             share,
             // The first and the last card have the largest weights: the embeddings and the head.
-            own: counts.iter().fold(0, reaching).max(counts.iter().rev().fold(0, reaching)),
+            own: counts.iter().fold(0, reaching).max(of_last_card),
+            of_last_card,
             largest: counts.iter().copied().max().unwrap_or(0),
             bucket,
             buckets: if training.zero_sizes.overlap_comm { 2 } else { 1 },
@@ -73,8 +77,8 @@ impl Zero {
     }
 
     /// Copies of the card's own gradients, unless those go to the host.
-    fn own_gradients(&self) -> Option<Tensor> {
-        self.master.as_ref().map(|_| self.gradients(self.sizes.own))
+    fn own_gradients(&self, count: u64) -> Option<Tensor> {
+        self.master.as_ref().map(|_| self.gradients(count))
     }
 
     fn make_buckets(&self) {
@@ -91,7 +95,7 @@ impl Zero {
     /// Reduces the last bucket, and adds the card's own gradients to those of earlier micro-batches.
     fn finish_reducing(&self) {
         drop(self.gradients(self.sizes.filled));
-        let copy = self.own_gradients();
+        let copy = self.own_gradients(self.sizes.own);
         (0..self.units.len()).for_each(|unit| self.zero_grad(unit));
         self.own.take();
         self.buckets.take();
@@ -121,7 +125,7 @@ impl LayerHooks for Zero {
         self.zero_grad(0);
         self.zero_grad(unit);
         let mut own = self.own.borrow_mut();
-        *own = own.take().or_else(|| self.own_gradients());
+        *own = own.take().or_else(|| self.own_gradients(self.sizes.of_last_card));
     }
 }
 

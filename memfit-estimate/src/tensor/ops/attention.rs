@@ -54,7 +54,8 @@ fn choose(inputs: [&Tensor; 3], masked: bool, dropout: bool) -> AttentionKernel 
         DType::F32 => 1,
         _ => 8,
     };
-    if head_dim.is_multiple_of(alignment) && (ampere || dtype != DType::Bf16) {
+    let takes_the_heads = query.device().has_grouped_kernel.get() || inputs[1].shape()[1] == query.shape()[1];
+    if head_dim.is_multiple_of(alignment) && (ampere || dtype != DType::Bf16) && takes_the_heads {
         AttentionKernel::MemoryEfficient
     } else {
         AttentionKernel::Quadratic
