@@ -19,7 +19,7 @@ pub(crate) use cache::{Cache, CacheSlot};
 pub(crate) use footprint::{CacheLayer, Footprint, Span};
 pub(crate) use linear::Linear;
 pub(crate) use lora::AdaptedParameter;
-pub(crate) use network::{Architecture, Module, Network, Transformer};
+pub(crate) use network::{Architecture, LightningModule, Module, Network, Transformer};
 pub(crate) use options::{LoadOptions, Sharding, Storage};
 pub(crate) use parameters::{Parameter, Parameters};
 pub(crate) use pass::{Inputs, LayerHooks, Pass};

@@ -7,7 +7,7 @@ use super::parameters::Parameters;
 use super::pass::Pass;
 use super::scope::Scope;
 use crate::script::Kind;
-use crate::tensor::{Device, Tensor};
+use crate::tensor::{DType, Device, Tensor};
 
 /// A layer with its weights on the card. As in Python, its input lives until it returns.
 pub(crate) type Module = Box<dyn Fn(&Tensor) -> Tensor>;
@@ -35,6 +35,19 @@ pub(crate) trait Network {
     fn as_transformer(&self) -> Option<&dyn Transformer> {
         None
     }
+
+    fn as_lightning_module(&self) -> Option<&dyn LightningModule> {
+        None
+    }
+}
+
+/// A network that has its own batch and loss.
+pub(crate) trait LightningModule {
+    /// All that a batch of images like these puts on the card.
+    fn batch(&self, images: &Tensor) -> Vec<Tensor>;
+
+    /// The loss on such a batch, for weights of `dtype`.
+    fn training_step(&self, batch: &[Tensor], dtype: DType) -> Tensor;
 }
 
 /// A network whose head can be run on some of the tokens alone.

@@ -48,6 +48,11 @@ impl<'a> Scope<'a> {
         Self { is_tower: true, ..self.at(name) }
     }
 
+    /// Runs `load` in this scope, and gives the weights that it makes no gradients.
+    pub(crate) fn frozen<T>(&self, load: impl FnOnce(&Scope) -> T) -> T {
+        load(&Scope { options: &LoadOptions { requires_grad: false, ..*self.options }, ..self.clone() })
+    }
+
     /// An `nn.ModuleList` of a transformer's layers: the units that are checkpointed and sharded.
     pub(crate) fn layers<T>(
         &self,

@@ -16,6 +16,13 @@ pub(super) struct Batch {
 
 impl LoadedModel<'_> {
     pub(super) fn batch(&self) -> Batch {
+        if let Some(module) = self.network.as_lightning_module() {
+            let inputs = self.device.without_memory(|| self.inputs());
+            return Batch {
+                targets: self.device.making(Kind::Inputs, || module.batch(&inputs.pixel_values)),
+                inputs,
+            };
+        }
         let inputs = self.inputs();
         let targets = match self.plan.head.objective() {
             Objective::NextToken | Objective::EachToken => vec![self.integers(self.plan.seq)],
@@ -40,6 +47,9 @@ pub(super) fn supervised_pass(
     training: &Training,
     outputs: Option<&Variable>,
 ) -> Tensor {
+    if let Some(module) = model.network.as_lightning_module() {
+        return module.training_step(&batch.targets, batch.inputs.pixel_values.dtype());
+    }
     // The Trainer passes `use_cache=False`, and transformers does the same under checkpointing.
     let uses_cache = outputs.is_some() && !training.checkpointing;
     let pass = Pass {
