@@ -9,6 +9,7 @@ mod flash;
 mod image;
 mod in_place;
 mod index;
+mod loss;
 mod matmul;
 mod memory_efficient;
 mod nn;
