@@ -19,7 +19,8 @@ pub(super) fn all() -> Vec<(String, Layer)> {
         Layer::chain([
             features.named("features"),
             Layer::average_pool(1),
-            Layer::sequence([norm(), Layer::flatten(), Layer::classifier()]).named("classifier"),
+            Layer::sequence([Layer::layer_norm_2d(), Layer::flatten(), Layer::classifier()])
+                .named("classifier"),
         ])
     };
     SIZES.map(|(name, width, depths)| (format!("convnext_{name}"), network(width, depths))).into()
@@ -27,22 +28,17 @@ pub(super) fn all() -> Vec<(String, Layer)> {
 
 /// The stem, and then stages with a halving between each two.
 pub(crate) fn features(stem: Conv, widths: [u64; 4], depths: [u64; 4], drops_paths: bool) -> Vec<Layer> {
-    let mut layers = vec![Layer::sequence([stem.into(), norm()])];
+    let mut layers = vec![Layer::sequence([stem.into(), Layer::layer_norm_2d()])];
     for (stage, (width, depth)) in widths.into_iter().zip(depths).enumerate() {
-        layers.extend(
-            (stage > 0).then(|| Layer::sequence([norm(), Layer::conv(width, 2).stride(2).padding(0).into()])),
-        );
+        layers.extend((stage > 0).then(|| {
+            Layer::sequence([Layer::layer_norm_2d(), Layer::conv(width, 2).stride(2).padding(0).into()])
+        }));
         // The rate rises from 0 in the first block.
         layers.push(Layer::sequence(
             (0..depth).map(|place| block(width, drops_paths && (stage, place) != (0, 0))),
         ));
     }
     layers
-}
-
-/// `LayerNorm2d`.
-fn norm() -> Layer {
-    Layer::chain([Layer::channels_last(), Layer::layer_norm(), Layer::channels_first()])
 }
 
 fn block(width: u64, drops_path: bool) -> Layer {

@@ -1,10 +1,11 @@
 //! Layers as recipes. Loading one makes its weights, and gives its forward function.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use crate::model::blocks::LayerNorm;
 use crate::nn::{Module, Scope};
-use crate::tensor::{Kernel2d, Tensor};
+use crate::tensor::{Kernel2d, Tensor, checkpoint};
 
 type Load = dyn Fn(&Scope, &mut u64) -> Module + Send + Sync;
 
@@ -45,6 +46,31 @@ impl Layer {
     pub(crate) fn named(self, name: impl ToString) -> Self {
         let name = name.to_string();
         Self(Arc::new(move |scope, channels| self.load(&scope.at(&name), channels)))
+    }
+
+    /// If `is_frozen`, this layer under `requires_grad_(False)` and `eval()`.
+    pub(crate) fn frozen_if(self, is_frozen: bool) -> Self {
+        if !is_frozen {
+            return self;
+        }
+        Self::new(move |scope, channels| {
+            let module = scope.frozen(|scope| self.load(scope, channels));
+            move |x: &Tensor| x.device().with_training(false, || module(x))
+        })
+    }
+
+    /// If `is_on`, this layer saves nothing in training, and runs again in the backward pass.
+    pub(crate) fn checkpointed_if(self, is_on: bool) -> Self {
+        if !is_on {
+            return self;
+        }
+        Self::new(move |scope, channels| {
+            let module = Rc::new(self.load(scope, channels));
+            move |x: &Tensor| {
+                let module = module.clone();
+                if x.device().is_training() { checkpoint(x, move |x| module(x)) } else { module(x) }
+            }
+        })
     }
 
     /// `nn.Sequential`.
@@ -124,6 +150,19 @@ impl Layer {
         Self::new(|scope, &mut channels| {
             let norm = LayerNorm::load(scope, channels);
             move |x: &Tensor| norm.forward(x)
+        })
+    }
+
+    /// `LayerNorm2d`, which leaves an image with its channels last.
+    pub(crate) fn layer_norm_2d() -> Self {
+        Self::chain([Self::channels_last(), Self::layer_norm(), Self::channels_first()])
+    }
+
+    /// A learnt factor for each entry of the last dimension.
+    pub(crate) fn scale() -> Self {
+        Self::new(|scope, &mut channels| {
+            let factors = scope.parameter("scale", &[channels]);
+            move |x: &Tensor| x * &factors
         })
     }
 

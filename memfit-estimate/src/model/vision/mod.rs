@@ -14,17 +14,20 @@
 //!
 //! A layer takes as many channels as the one before it gives. `examples/unet.rs` has skip connections.
 
+pub(crate) mod backbone;
 mod conv;
 pub(crate) mod convnext;
 mod layer;
 mod mobile;
 mod network;
 pub(super) mod resnet;
+mod stage;
 pub(crate) mod swin;
 mod vgg;
 
 pub use conv::Conv;
 pub use layer::Layer;
+pub(crate) use stage::Stage;
 
 use self::network::describe;
 use super::Model;

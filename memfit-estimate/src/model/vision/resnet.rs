@@ -3,6 +3,7 @@
 
 use super::layer::Layer;
 use super::network::describe;
+use super::stage::Stage;
 use crate::choice::Head;
 use crate::error::Error;
 use crate::model::blocks::Activation;
@@ -81,8 +82,17 @@ fn conv_layer(channels: u64, kernel: u64, stride: u64, activation: Option<Layer>
     Layer::chain([convolution, Layer::batch_norm().named("normalization")].into_iter().chain(activation))
 }
 
-/// Its activations are not in place, and each shortcut comes before its body.
 pub(in crate::model) fn transformers(config: &Config) -> Result<Description, Error> {
+    let mut stages = stages(config)?.into_iter().map(|stage| stage.layers);
+    let embedder = Layer::chain(stages.next()).named("embedder");
+    let resnet = Layer::chain([embedder, Layer::sequence(stages).named("encoder.stages")]).named("resnet");
+    let classifier = Layer::classifier().named("classifier.1");
+    let layers = Layer::chain([resnet, Layer::average_pool(1), Layer::flatten(), classifier]);
+    Ok(describe(config.size_or("num_channels", 3)?, layers, Head::ImageClassification))
+}
+
+/// transformers' stem and stages. Its activations are not in place, and each shortcut comes before its body.
+pub(super) fn stages(config: &Config) -> Result<Vec<Stage>, Error> {
     let widths = config.sizes("hidden_sizes")?;
     let depths = config.sizes("depths")?;
     if widths.len() != depths.len()
@@ -100,10 +110,14 @@ pub(in crate::model) fn transformers(config: &Config) -> Result<Description, Err
     let mut inputs = config.size_or("embedding_size", 64)?;
 
     let stem = conv_layer(inputs, 7, 2, Some(Layer::function(move |x| activation.apply(x))));
-    let mut stages = Vec::new();
+    let plain_stage = |layers, stride| Stage::new(layers, Layer::chain([]), stride);
+    let mut total_stride: u64 = 4;
+    let mut stages = vec![plain_stage(Layer::chain([stem.named("embedder"), pool()]), total_stride)];
     for (stage, (outputs, depth)) in widths.into_iter().zip(depths).enumerate() {
+        let first_stride = if stage > 0 || downsample_in_first_stage { 2 } else { 1 };
+        total_stride = total_stride.saturating_mul(first_stride);
         let blocks = (0..depth).map(|block| {
-            let stride = if block == 0 && (stage > 0 || downsample_in_first_stage) { 2 } else { 1 };
+            let stride = if block == 0 { first_stride } else { 1 };
             let relu = || Some(Layer::relu());
             let body = if is_basic {
                 Layer::sequence([conv_layer(outputs, 3, stride, relu()), conv_layer(outputs, 3, 1, None)])
@@ -127,11 +141,7 @@ pub(in crate::model) fn transformers(config: &Config) -> Result<Description, Err
                 }
             })
         });
-        stages.push(Layer::sequence(blocks).named("layers"));
+        stages.push(plain_stage(Layer::sequence(blocks).named("layers"), total_stride));
     }
-    let embedder = Layer::chain([stem.named("embedder"), pool()]).named("embedder");
-    let resnet = Layer::chain([embedder, Layer::sequence(stages).named("encoder.stages")]).named("resnet");
-    let classifier = Layer::classifier().named("classifier.1");
-    let layers = Layer::chain([resnet, Layer::average_pool(1), Layer::flatten(), classifier]);
-    Ok(describe(config.size_or("num_channels", 3)?, layers, Head::ImageClassification))
+    Ok(stages)
 }

@@ -49,13 +49,15 @@ fn merge_patches() -> Layer {
         move |x: &Tensor| {
             let [batch, height, width, channels] = x.dims();
             let padded = x.pad_to(&[batch, height.next_multiple_of(2), width.next_multiple_of(2), channels]);
-            let corner = || padded.every_other(1).every_other(2);
-            let corners = [corner(), corner(), corner(), corner()];
-            let joined = Tensor::cat(&corners.each_ref(), 3);
-            drop((padded, corners));
-            joined.then(&norm).then(|h| reduction.forward(h))
+            joined_corners(padded).then(&norm).then(|h| reduction.forward(h))
         }
     })
+}
+
+/// Each square of four patches as one patch.
+pub(super) fn joined_corners(x: Tensor) -> Tensor {
+    let corner = || x.every_other(1).every_other(2);
+    Tensor::cat(&[&corner(), &corner(), &corner(), &corner()], 3)
 }
 
 fn block(width: u64, window: u64, shifts: bool, drops_path: bool) -> Layer {
@@ -151,7 +153,7 @@ impl Attention {
 }
 
 /// Keeps apart the places that the shift has brought together from opposite edges.
-fn shift_mask(like: &Tensor, windows: u64, tokens: u64) -> Tensor {
+pub(super) fn shift_mask(like: &Tensor, windows: u64, tokens: u64) -> Tensor {
     let differences = like
         .new_empty(&[windows, tokens])
         .then(Tensor::empty_like)
