@@ -33,6 +33,18 @@ choice! {
         MultiClassBottomUp = "multi-class-bottom-up",
         /// SLEAP's confidence maps in a crop, with the animal's identity.
         MultiClassTopDown = "multi-class-top-down",
+        /// SLEAP's masks of all animals: the foreground, their centers, and each pixel's offset from its center.
+        BottomUpSegmentation = "bottom-up-segmentation",
+        /// SLEAP's mask in a crop around one animal.
+        CenteredInstanceSegmentation = "centered-instance-segmentation",
+        /// SLEAP's one mask of the foreground.
+        SemanticSegmentation = "semantic-segmentation",
+        /// SLEAP's boxes, from a map of their centers.
+        BboxCenterNet = "bbox-centernet",
+        /// SLEAP's boxes, from anchors at several strides.
+        BboxSsd = "bbox-ssd",
+        /// SLEAP's vector for each crop, which tells animals apart.
+        Embedding = "embedding",
     }
 }
 
@@ -47,7 +59,7 @@ pub(crate) enum Objective {
     Span,
     /// There is no head, and the loss starts from the hidden states.
     Embedding,
-    /// Tensors of the outputs' own shapes.
+    /// Tensors of the outputs' own shapes, unless the network has its own batch and loss.
     Maps,
 }
 
@@ -65,7 +77,13 @@ impl Head {
             | Self::CenteredInstance
             | Self::BottomUp
             | Self::MultiClassBottomUp
-            | Self::MultiClassTopDown => Objective::Maps,
+            | Self::MultiClassTopDown
+            | Self::BottomUpSegmentation
+            | Self::CenteredInstanceSegmentation
+            | Self::SemanticSegmentation
+            | Self::BboxCenterNet
+            | Self::BboxSsd
+            | Self::Embedding => Objective::Maps,
         }
     }
 
@@ -75,6 +93,11 @@ impl Head {
     }
 
     pub(crate) fn is_sleap(self) -> bool {
+        self.is_pose() || self.is_segmentation() || self.is_detection() || self == Self::Embedding
+    }
+
+    /// Whether it is trained on a skeleton's keypoints.
+    pub(crate) fn is_pose(self) -> bool {
         matches!(
             self,
             Self::SingleInstance
@@ -84,5 +107,16 @@ impl Head {
                 | Self::MultiClassBottomUp
                 | Self::MultiClassTopDown
         )
+    }
+
+    pub(crate) fn is_segmentation(self) -> bool {
+        matches!(
+            self,
+            Self::BottomUpSegmentation | Self::CenteredInstanceSegmentation | Self::SemanticSegmentation
+        )
+    }
+
+    pub(crate) fn is_detection(self) -> bool {
+        matches!(self, Self::BboxCenterNet | Self::BboxSsd)
     }
 }

@@ -2,106 +2,91 @@
 
 use std::io::Read;
 
-use super::{DEFAULT_BATCH, HEADS, Training};
+use serde_json::{Map, Value};
+
+use super::fields::{small, the_one};
+use super::frames::ExtraFrames;
+use super::heads::HEADS;
+use super::options::Options;
+use super::pretrained::Pretrained;
+use super::{DEFAULT_BATCH, Training, legacy};
+use crate::choice::Head;
 use crate::error::Error;
 use crate::gap::{Gap, Part, config_field};
-use crate::model::{Caveat, Config, When};
-use crate::text::read_yaml;
-
-/// What only a config can set.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Options {
-    pub(super) kernel: u64,
-    pub(super) convs: u64,
-    /// Whether the decoder enlarges by interpolation, or by a transposed convolution.
-    pub(super) interpolates: bool,
-    pub(super) stem_stride: Option<u64>,
-    pub(super) stem_kernel: u64,
-    pub(super) window: u64,
-    /// The stride of the part affinity fields or class maps.
-    pub(super) second_stride: Option<u64>,
-    pub(super) class_layers: u64,
-    pub(super) class_units: u64,
-    /// Those of the data loader that has more.
-    pub(super) workers: u64,
-    pub(super) tiling: Option<Tiling>,
-}
-
-impl Default for Options {
-    fn default() -> Self {
-        Self {
-            kernel: 3,
-            convs: 2,
-            interpolates: true,
-            stem_stride: None,
-            stem_kernel: 4,
-            window: 7,
-            second_stride: None,
-            class_layers: 1,
-            class_units: 64,
-            workers: 0,
-            tiling: None,
-        }
-    }
-}
-
-/// Training on squares that are cut from each frame.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) struct Tiling {
-    /// `None` if sleap-nn is left to choose, by the size of the animals.
-    side: Option<u64>,
-}
-
-impl Tiling {
-    /// For an estimate of whole frames of this size. A tile that is larger than a frame is padded.
-    pub(super) fn caveat(self, [height, width]: [u64; 2]) -> Caveat {
-        let what = config_field("tiling");
-        let is_larger = self.side.is_some_and(|side| side * side > height * width);
-        let gap = if is_larger { Gap::more(what) } else { Gap::less(what, Part::Activations) };
-        Caveat { gap, when: When::Always }
-    }
-}
+use crate::model::{Config, When};
+use crate::text::{decode, read_yaml};
 
 impl Training {
-    /// Reads a training config, in YAML or JSON.
+    /// Whether this is a config of sleap-nn's or of the older SLEAP's, be it right or wrong. It goes by the
+    /// sections that only they have, so a file that is neither YAML nor JSON is not.
+    pub fn is_config(reader: impl Read) -> bool {
+        const LARGEST_CONFIG: u64 = 8 << 20;
+        let mut bytes = Vec::new();
+        let is_read = reader.take(LARGEST_CONFIG).read_to_end(&mut bytes).is_ok();
+        // Most other files need no parsing.
+        let has_keys = |text: &str| {
+            ["backbone", "head_configs", "sleap_nn_version"].iter().any(|key| text.contains(key))
+        };
+        is_read
+            && decode(&bytes).is_ok_and(|text| has_keys(&text))
+            && read_yaml(bytes.as_slice())
+                .is_ok_and(|fields| is_training_config(&fields) || legacy::is_legacy(&fields))
+    }
+
+    /// Reads sleap-nn's training config, in YAML or JSON, or the JSON config of SLEAP up to 1.4.
     ///
     /// # Errors
     /// If it cannot be read, has not exactly one backbone and one head, or sets something that is not described.
     pub fn from_config(reader: impl Read) -> Result<Self, Error> {
-        let config = Config::new(read_yaml(reader)?);
+        let fields = read_yaml(reader)?;
+        let fields =
+            if legacy::is_legacy(&fields) { legacy::rewritten(&Config::new(fields))? } else { fields };
+        let config = Config::new(fields);
         let model = config.part("model_config")?;
         let (family, backbone) =
-            the_one(&model, "backbone_config", "backbone", &["unet", "convnext", "swint"])?;
-        let (head_name, heads) = the_one(&model, "head_configs", "head", &HEADS.map(|(name, _)| name))?;
+            the_one(&model, "backbone_config", "backbone", &["unet", "convnext", "swint", "pretrained"])?;
+        let (head_name, head) = the_one(&model, "head_configs", "head", &HEADS.map(|(name, ..)| name))?;
         let mut training = read_backbone(family, &backbone)?;
-        training.head = HEADS.iter().find(|(name, _)| *name == head_name).map(|&(_, head)| head);
-        training.read_heads(&heads)?;
-
-        let data = config.part("data_config")?;
-        // Its loss is kept for each pixel, so as to weigh each frame.
-        data.more_if_true("use_negative_frames", When::Training)?;
-        let preprocessing = data.part("preprocessing")?;
-        let tiling = preprocessing.part("tiling")?;
-        if tiling.flag("enabled", false)? {
-            training.options.tiling = Some(Tiling { side: tiling.optional_size("tile_size")? });
-        }
-        let [height, width] =
-            [preprocessing.optional_size("max_height")?, preprocessing.optional_size("max_width")?];
-        training.image = height.zip(width).map(Into::into);
-        training.input_scale = preprocessing.number("scale")?;
-        training.crop = preprocessing.optional_size("crop_size")?;
-        // Otherwise sleap-nn goes by the frames, whatever `in_channels` says.
-        let is_rgb =
-            preprocessing.flag("ensure_rgb", false)? || backbone.get("pre_trained_weights").is_some();
-        training.channels =
-            if is_rgb { Some(3) } else { preprocessing.flag("ensure_grayscale", false)?.then_some(1) };
-        training.channels =
-            training.channels.or(backbone.optional_size("in_channels")?.filter(|&channels| channels > 1));
-
+        training.read_head(head_name, &head)?;
+        training.read_data(&config.part("data_config")?, &backbone)?;
         training.read_trainer(&config.part("trainer_config")?)?;
         training.caveats = config.caveats();
         training.check()?;
         Ok(training)
+    }
+
+    fn read_data(&mut self, data: &Config, backbone: &Config) -> Result<(), Error> {
+        // Its loss is kept for each pixel, so as to weigh each frame.
+        data.more_if_true("use_negative_frames", When::Training)?;
+        // Where sleap-nn splits the labels itself, it drops all predictions first.
+        let is_split_already =
+            data.length("val_labels_path").is_some() || data.flag("use_same_data_for_val", false)?;
+        self.options.extra_frames = ExtraFrames {
+            predicted: is_split_already && !data.flag("user_instances_only", true)?,
+            negative: data.flag("use_negative_frames", false)?,
+        };
+
+        let preprocessing = data.part("preprocessing")?;
+        let [height, width] =
+            [preprocessing.optional_size("max_height")?, preprocessing.optional_size("max_width")?];
+        self.image = height.zip(width).map(Into::into);
+        self.input_scale = preprocessing.number("scale")?;
+        let tiling = preprocessing.part("tiling")?;
+        self.options.is_tiled = tiling.flag("enabled", false)?;
+        self.crop = match self.options.is_tiled {
+            true => tiling.optional_size("tile_size")?,
+            false => preprocessing.optional_size("crop_size")?,
+        };
+
+        // Otherwise sleap-nn goes by the frames, whatever `in_channels` says.
+        self.channels = if preprocessing.flag("ensure_rgb", false)? {
+            Some(3)
+        } else if preprocessing.flag("ensure_grayscale", false)? {
+            Some(1)
+        } else {
+            backbone.optional_size("in_channels")?.filter(|&channels| channels > 1)
+        };
+        Ok(())
     }
 
     fn read_trainer(&mut self, trainer: &Config) -> Result<(), Error> {
@@ -117,7 +102,9 @@ impl Training {
 
         let train = trainer.part("train_data_loader")?;
         let validation = trainer.part("val_data_loader")?;
-        self.batch = train.optional_size("batch_size")?;
+        let embedding_batch =
+            (self.head == Some(Head::Embedding)).then_some(self.options.head.embedding.batch);
+        self.batch = embedding_batch.or(train.optional_size("batch_size")?);
         // Validation saves nothing for a backward pass, so at the training batch it needs less.
         let is_larger = |&batch: &u64| batch > self.batch.unwrap_or(DEFAULT_BATCH);
         if let Some(batch) = validation.optional_size("batch_size")?.filter(is_larger) {
@@ -134,30 +121,22 @@ impl Training {
         }
         Ok(())
     }
+}
 
-    fn read_heads(&mut self, heads: &Config) -> Result<(), Error> {
-        let maps = heads.part("confmaps")?;
-        let vectors = heads.part("class_vectors")?;
-        let second = heads.part(if heads.get("pafs").is_some() { "pafs" } else { "class_maps" })?;
-        self.output_stride = maps.optional_size("output_stride")?;
-        maps.more_if_true("use_sigmoid_activation", When::Always)?;
-        if maps.number("focal_loss_alpha")? > Some(0.0) {
-            maps.not_modelled(Gap::more(config_field("focal_loss_alpha")), When::Training);
-        }
-        self.keypoints = maps.length("part_names");
-        self.edges = second.length("edges");
-        self.classes = second.length("classes").or(vectors.length("classes"));
-        self.options.second_stride = second.optional_size("output_stride")?;
-        self.options.class_layers = small(&vectors, "num_fc_layers", 1)?;
-        self.options.class_units = vectors.optional_size("num_fc_units")?.unwrap_or(64);
-        vectors.require("global_pool")
-    }
+fn is_training_config(fields: &Map<String, Value>) -> bool {
+    let model = fields.get("model_config").unwrap_or(&Value::Null);
+    fields.contains_key("sleap_nn_version")
+        || ["backbone_config", "head_configs"].iter().any(|key| model.get(key).is_some())
 }
 
 fn read_backbone(family: &str, config: &Config) -> Result<Training, Error> {
     let size = config.text("model_type")?.unwrap_or("tiny");
+    let has_sizes = ["convnext", "swint"].contains(&family);
     let mut training =
-        Training::named(&if family == "unet" { family.to_owned() } else { format!("{family}_{size}") })?;
+        Training::named(&if has_sizes { format!("{family}_{size}") } else { family.to_owned() })?;
+    if training.pretrained.is_some() {
+        training.pretrained = Some(Pretrained::read(config)?);
+    }
     if !config.flag("middle_block", true)? {
         config.not_modelled(Gap::either(config_field("middle_block"), Part::Everything), When::Always);
     }
@@ -186,6 +165,7 @@ fn read_backbone(family: &str, config: &Config) -> Result<Training, Error> {
         stem_stride,
         stem_kernel: small(config, if family == "swint" { "patch_size" } else { "stem_patch_kernel" }, 4)?,
         window: small(config, "window_size", 7)?,
+        needs_rgb: training.options.needs_rgb || config.get("pre_trained_weights").is_some(),
         ..Options::default()
     };
     if training.options.kernel.is_multiple_of(2) {
@@ -195,32 +175,4 @@ fn read_backbone(family: &str, config: &Config) -> Result<Training, Error> {
         });
     }
     Ok(training)
-}
-
-fn small(config: &Config, field: &'static str, default: u64) -> Result<u64, Error> {
-    match config.optional_size(field)?.unwrap_or(default) {
-        size @ ..=64 => Ok(size),
-        size => Err(Error::Config { field, problem: format!("is {size}; it must be at most 64") }),
-    }
-}
-
-/// The one entry of a section that is not null.
-fn the_one(
-    model: &Config,
-    field: &'static str,
-    what: &str,
-    known: &[&'static str],
-) -> Result<(&'static str, Config), Error> {
-    let section = model.part(field)?;
-    let problem = match &section.names()[..] {
-        [name] => match known.iter().find(|known| *known == name) {
-            Some(&name) => return Ok((name, section.part(name)?)),
-            None => {
-                format!("has the {what} {name}, which is not supported (supported: {})", known.join(", "))
-            }
-        },
-        [] => format!("has no {what}; fill in one of {}", known.join(", ")),
-        names => format!("has more than one {what} ({}); set all but one to null", names.join(" and ")),
-    };
-    Err(Error::Config { field, problem })
 }

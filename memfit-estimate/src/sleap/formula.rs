@@ -101,7 +101,7 @@ impl Training {
         let max_stride = self.max_stride.unwrap_or(16);
         let output_stride = self.output_stride.unwrap_or(1);
         let batch = self.batch.unwrap_or(DEFAULT_BATCH) as f64;
-        let channels = self.channels.unwrap_or(1) as f64;
+        let channels = self.resolved().channels.unwrap_or(1) as f64;
         let keypoints = self.keypoints.unwrap_or(DEFAULT_KEYPOINTS) as f64;
         let frame = self.frame()?;
         let [height, width] = self.network_input(frame, max_stride)?;

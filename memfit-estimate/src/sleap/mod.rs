@@ -1,4 +1,4 @@
-//! Training of [SLEAP](https://sleap.ai)'s pose-estimation networks, as sleap-nn 0.3.5 does it.
+//! Training of [SLEAP](https://sleap.ai)'s networks for poses, masks, boxes and identities, as sleap-nn 0.3.5 does it.
 //!
 //! ```
 //! use memfit_estimate::sleap::Training;
@@ -11,37 +11,54 @@
 //! assert!(real.peak_allocated_bytes as f64 > 5.0 * formula.total_gpu_mb * 1e6);
 //! # Ok::<(), memfit_estimate::Error>(())
 //! ```
+//!
+//! A config and a labels file fill in a [`Training`], which makes the network: one of sleap-nn's own backbones or a
+//! pretrained encoder, the decoder that they share, and the head's outputs.
 
+mod backbone;
+mod blocks;
 mod config;
+mod decoder;
+mod embedding;
+mod encoders;
+mod feature_maps;
+mod fields;
 mod formula;
+mod frames;
+mod heads;
 #[cfg(feature = "slp")]
 mod labels;
+mod legacy;
+mod losses;
+mod model;
+mod neck;
 mod network;
+mod options;
+mod outputs;
+mod pretrained;
 mod settings;
+mod tiles;
 
 pub use formula::{Formula, Status};
 #[cfg(feature = "slp")]
 pub use labels::Labels;
-use network::{Backbone, Encoder, Output, Spec};
 use serde::Serialize;
 
+use self::frames::Frames;
+use self::heads::{HEADS, crops};
+use self::options::Options;
+use self::pretrained::Pretrained;
 use crate::choice::Head;
 use crate::error::Error;
 use crate::job::{Field, Job};
-use crate::message::{Message, message};
+use crate::model::Caveat;
 use crate::model::vision::{convnext, swin};
-use crate::model::{Caveat, Description, Images, Model};
 
 const DEFAULT_BATCH: u64 = 4;
 const DEFAULT_KEYPOINTS: u64 = 24;
-const HEADS: [(&str, Head); 6] = [
-    ("single_instance", Head::SingleInstance),
-    ("centroid", Head::Centroid),
-    ("centered_instance", Head::CenteredInstance),
-    ("bottomup", Head::BottomUp),
-    ("multi_class_bottomup", Head::MultiClassBottomUp),
-    ("multi_class_topdown", Head::MultiClassTopDown),
-];
+const LARGEST_STRIDE: u64 = 1024;
+/// The name of a Hugging Face encoder as a backbone.
+const PRETRAINED: &str = "pretrained";
 
 /// A training run: a backbone, a head and the data. Start from a name or a config, and set what differs.
 /// A `None` takes the backbone's own value, or the stated default.
@@ -50,7 +67,7 @@ const HEADS: [(&str, Head); 6] = [
 pub struct Training {
     /// Default: single-instance, or centered-instance if there is a crop.
     pub head: Option<Head>,
-    /// Default: 4.
+    /// Default: 4, or 128 crops for an embedding.
     pub batch: Option<u64>,
     /// The largest frame's height and width.
     pub image: Option<[u64; 2]>,
@@ -60,25 +77,31 @@ pub struct Training {
     pub keypoints: Option<u64>,
     /// The skeleton's edges. Default: one fewer than the keypoints.
     pub edges: Option<u64>,
-    /// The identities that a multi-class head tells apart. Default: 2.
+    /// The identities that a multi-class head tells apart, 2 by default; or the categories of boxes, 1 by default.
     pub classes: Option<u64>,
-    /// The labelled frames, which decide the image cache.
+    /// The frames that it trains on, which decide the image cache.
     pub frames: Option<u64>,
-    /// The side of the square around each animal, before scaling. Only top-down heads use it.
+    /// The side of the square around each animal, before scaling, for a head that crops. If a config turns tiling
+    /// on, it is the side of a tile.
     pub crop: Option<u64>,
     /// What frames or crops are scaled by. Default: 1.
     pub input_scale: Option<f64>,
-    /// The stride of the confidence maps. Default: 1.
+    /// The stride of the head's maps. Default: 1 for poses, 2 for masks, 4 for CenterNet and 8 for SSD.
     pub output_stride: Option<u64>,
     /// A UNet's first width.
     pub filters: Option<u64>,
     /// How much wider each level is than the one above.
     pub filters_rate: Option<f64>,
-    /// The stride of the deepest level. Inputs are padded to a multiple of it.
+    /// The stride of the deepest level. Inputs are padded to a multiple of it. ConvNeXt and Swin have their own.
     pub max_stride: Option<u64>,
     backbone: String,
     #[serde(skip)]
-    options: config::Options,
+    options: Options,
+    #[serde(skip)]
+    pretrained: Option<Pretrained>,
+    /// The counts of the labels file, as long as `frames` comes from it. Each head trains on other frames.
+    #[serde(skip)]
+    labelled: Option<Frames>,
     #[serde(skip)]
     caveats: Vec<Caveat>,
 }
@@ -107,8 +130,10 @@ impl Training {
                 filters: None,
                 filters_rate: None,
                 max_stride: None,
+                options: Options { needs_rgb: backbone == PRETRAINED, ..Options::default() },
+                pretrained: (backbone == PRETRAINED).then(Pretrained::default),
+                labelled: None,
                 backbone,
-                options: config::Options::default(),
                 caveats: Vec::new(),
             }),
             None => Err(Error::unknown("SLEAP backbone", backbone, Self::backbones())),
@@ -119,7 +144,8 @@ impl Training {
     pub fn backbones() -> impl Iterator<Item = String> {
         let unets = ["unet", "unet_medium_rf", "unet_large_rf"].map(str::to_owned);
         let convnexts = convnext::SIZES.map(|(size, ..)| format!("convnext_{size}"));
-        unets.into_iter().chain(convnexts).chain(swin::SIZES.map(|(size, ..)| format!("swint_{size}")))
+        let swins = swin::SIZES.map(|(size, ..)| format!("swint_{size}"));
+        unets.into_iter().chain(convnexts).chain(swins).chain([PRETRAINED.to_owned()])
     }
 
     /// Its backbone's name.
@@ -142,101 +168,55 @@ impl Training {
             Head::SingleInstance
         });
         let keypoints = self.keypoints.unwrap_or(DEFAULT_KEYPOINTS);
-        let has_classes = matches!(head, Head::MultiClassBottomUp | Head::MultiClassTopDown);
-        Self {
+        let classes = match head {
+            Head::MultiClassBottomUp | Head::MultiClassTopDown => Some(2),
+            _ => head.is_detection().then_some(1),
+        };
+        let is_embedding = head == Head::Embedding;
+        let mut resolved = Self {
             head: Some(head),
-            batch: self.batch.or(Some(DEFAULT_BATCH)),
-            channels: self.channels.or(Some(1)),
-            keypoints: Some(keypoints),
+            batch: self.batch.or(Some(if is_embedding {
+                self.options.head.embedding.batch
+            } else {
+                DEFAULT_BATCH
+            })),
+            // An embedding's crops stay as they are, and its network repeats a grey one.
+            channels: if self.options.needs_rgb && !is_embedding {
+                Some(3)
+            } else {
+                self.channels.or(Some(1))
+            },
+            keypoints: head.is_pose().then_some(keypoints),
             edges: (head == Head::BottomUp).then(|| self.edges.unwrap_or(keypoints.saturating_sub(1).max(1))),
-            classes: has_classes.then(|| self.classes.unwrap_or(2)),
-            crop: self.crop.filter(|_| crops(head)),
+            classes: classes.map(|classes| self.classes.unwrap_or(classes)),
+            crop: self.crop.filter(|_| crops(head) || self.options.is_tiled),
             input_scale: self.input_scale.or(Some(1.0)),
-            output_stride: self.output_stride.or(Some(1)),
+            output_stride: (!is_embedding).then(|| self.output_stride.unwrap_or(heads::default_stride(head))),
             filters: filters.map(|filters| self.filters.unwrap_or(filters)),
             filters_rate: self.filters_rate.or(Some(rate)),
-            max_stride: self.max_stride.or(Some(max_stride)),
             ..self.clone()
+        };
+        let max_stride = match self.is_unet() || self.pretrained.is_some() {
+            true => self.max_stride.unwrap_or(max_stride),
+            // sleap-nn overwrites the config's with the one that these really have.
+            false => backbone::stride_with_stem(self.options.stem_stride),
+        };
+        // It then raises that to the stride of the head's coarsest layer.
+        let max_stride = resolved.head_strides(head).fold(max_stride, u64::max);
+        resolved.max_stride = Some(max_stride);
+        if self.options.is_tiled {
+            resolved.crop.get_or_insert(self.least_tile(max_stride));
         }
+        resolved
     }
 
     /// The job that sleap-nn runs: fp32 with Adam, in a loop that keeps only the loss.
     pub fn job(&self) -> Job {
-        Job::train().batch(self.batch.unwrap_or(DEFAULT_BATCH)).keep_outputs(false)
+        Job::train().batch(self.resolved().batch.unwrap_or(DEFAULT_BATCH)).keep_outputs(false)
     }
 
-    /// The real network, made for the input that it gets after cropping, scaling and padding.
-    ///
-    /// # Errors
-    /// If the input's size is unknown, or a setting is out of range.
-    pub fn model(&self) -> Result<Model, Error> {
-        let all = self.resolved();
-        all.check()?;
-        let [channels, keypoints, output_stride, max_stride] =
-            [all.channels, all.keypoints, all.output_stride, all.max_stride].map(|count| count.unwrap_or(1));
-        let (head, options) = (all.head.unwrap_or(Head::SingleInstance), self.options);
-        let size = match all.crop {
-            Some(side) => [side; 2],
-            None if crops(head) => {
-                return Err(missing(Field::Crop, "the size of the square around an animal, such as 192"));
-            }
-            None => all.frame()?,
-        };
-        let size = all.network_input(size, max_stride)?;
-
-        let (family, size_name) = self.backbone.split_once('_').unwrap_or((&self.backbone, ""));
-        let sized = |sizes: &[(&str, u64, [u64; 4])]| {
-            let found =
-                sizes.iter().find(|(name, ..)| *name == size_name).map(|&(_, width, depths)| (width, depths));
-            found.ok_or_else(|| Error::unknown("SLEAP backbone", &self.backbone, Self::backbones()))
-        };
-        let (family, encoder) = match family {
-            "unet" => ("sleap unet", Encoder::Unet { filters: all.filters.unwrap_or(1), max_stride }),
-            "convnext" => (
-                "sleap convnext",
-                sized(&convnext::SIZES).map(|(width, depths)| Encoder::ConvNext { width, depths })?,
-            ),
-            _ => ("sleap swint", sized(&swin::SIZES).map(|(width, depths)| Encoder::Swin { width, depths })?),
-        };
-        let maps = |channels, stride| Output::Maps { channels, stride, has_sigmoid: false };
-        let (stride, classes) = (options.second_stride.unwrap_or(output_stride), all.classes.unwrap_or(1));
-        let mut outputs = vec![maps(if head == Head::Centroid { 1 } else { keypoints }, output_stride)];
-        outputs.extend(match head {
-            Head::BottomUp => Some(maps(2 * all.edges.unwrap_or(1), stride)),
-            Head::MultiClassBottomUp => Some(Output::Maps { channels: classes, stride, has_sigmoid: true }),
-            Head::MultiClassTopDown => Some(Output::Classes(classes)),
-            _ => None,
-        });
-        let backbone = Backbone { encoder, rate: all.filters_rate.unwrap_or(1.0), options };
-        let input = Images { channels, size, is_fixed: false };
-        let spec = Spec::new(channels, backbone, outputs)?;
-        let caveats =
-            self.caveats.iter().cloned().chain(options.tiling.map(|tiling| tiling.caveat(size))).collect();
-        Ok(Model::described(family, Description::convolutional(input, head, spec))?.with_caveats(caveats))
-    }
-
-    fn frame(&self) -> Result<[u64; 2], Error> {
-        self.image.ok_or_else(|| {
-            missing(
-                Field::Image,
-                message![
-                    "the frames' height and width, such as 1024x1280, or ",
-                    Field::Labels,
-                    " that state them"
-                ],
-            )
-        })
-    }
-
-    fn network_input(&self, size: [u64; 2], max_stride: u64) -> Result<[u64; 2], Error> {
-        let scaled = size.map(|side| (side as f64 * self.input_scale.unwrap_or(1.0)) as u64);
-        if scaled.contains(&0) {
-            return Err(Error::setting(
-                Field::InputScale,
-                "leaves nothing of the image; give a larger scale",
-            ));
-        }
-        Ok(scaled.map(|side| side.next_multiple_of(max_stride)))
+    fn is_unet(&self) -> bool {
+        self.backbone.starts_with("unet")
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -245,19 +225,22 @@ impl Training {
             return Err(Error::unknown(
                 "SLEAP head",
                 &head.to_string(),
-                HEADS.map(|(_, head)| head.to_string()),
+                HEADS.map(|(_, head, _)| head.to_string()),
             ));
         }
         let strides = [
             (Field::MaxStride, self.max_stride),
             (Field::OutputStride, self.output_stride),
-            (Field::OutputStride, self.options.second_stride),
+            (Field::OutputStride, self.options.head.other_strides[0]),
+            (Field::OutputStride, self.options.head.other_strides[1]),
         ];
         for (field, stride) in strides {
-            if let Some(stride) = stride.filter(|stride| !stride.is_power_of_two() || *stride > 1024) {
+            if let Some(stride) =
+                stride.filter(|stride| !stride.is_power_of_two() || *stride > LARGEST_STRIDE)
+            {
                 return Err(Error::setting(
                     field,
-                    format!("is {stride}; give a power of two up to 1024, such as 2 or 16"),
+                    format!("is {stride}; give a power of two up to {LARGEST_STRIDE}, such as 2 or 16"),
                 ));
             }
         }
@@ -289,17 +272,6 @@ impl Training {
                 ));
             }
         }
-        Ok(())
+        self.check_tiling()
     }
-}
-
-fn crops(head: Head) -> bool {
-    matches!(head, Head::CenteredInstance | Head::MultiClassTopDown)
-}
-
-fn missing(field: Field, what: impl Into<Message>) -> Error {
-    Error::setting(
-        field,
-        message!["is needed, since neither a config nor a labels file gives it: ", what.into()],
-    )
 }

@@ -3,6 +3,7 @@
 use super::Training;
 use crate::advice::{Advice, Change};
 use crate::budget::Budget;
+use crate::choice::Head;
 use crate::estimate::estimate;
 use crate::job::{Job, Setting, Settings};
 use crate::report::Estimate;
@@ -17,21 +18,35 @@ impl Training {
         // Edges that were read belong to the skeleton that was read.
         let has_same_skeleton = given.keypoints.is_none() || given.keypoints == self.keypoints;
         let own_edges = if has_same_skeleton { self.edges } else { None };
+        let head = given.head.or(self.head);
+        // Identities are no categories of boxes, nor the other way round.
+        let has_same_classes =
+            head.is_some_and(Head::is_detection) == self.head.is_some_and(Head::is_detection);
+        let labelled = self.labelled.filter(|_| given.frames.is_none());
+        let own_frames =
+            labelled.map(|frames| frames.trained_on(head, self.options.extra_frames)).or(self.frames);
+        let mut options = self.options;
+        if head != self.head {
+            // These are the strides of another head's layers.
+            options.head.other_strides = [None; 2];
+        }
         Self {
-            head: given.head.or(self.head),
+            head,
             batch: given.batch.or(self.batch),
             image: given.image.or(self.image),
             channels: given.channels.or(self.channels),
             keypoints: given.keypoints.or(self.keypoints),
             edges: given.edges.or(own_edges),
-            classes: given.classes.or(self.classes),
-            frames: given.frames.or(self.frames),
+            classes: given.classes.or(self.classes.filter(|_| has_same_classes)),
+            frames: given.frames.or(own_frames),
             crop: given.crop.or(self.crop),
             input_scale: given.input_scale.or(self.input_scale),
             output_stride: given.output_stride.or(self.output_stride),
             filters: given.filters.or(self.filters),
             filters_rate: given.filters_rate.or(self.filters_rate),
             max_stride: given.max_stride.or(self.max_stride),
+            labelled,
+            options,
             ..self
         }
     }
@@ -90,7 +105,9 @@ impl Training {
             let share = smaller as f64 / side as f64;
             let crop = self.resolved().crop.map(|crop| Change::Crop((crop as f64 * share) as u64));
             let scale = (self.input_scale.unwrap_or(1.0) * share * SCALE_STEPS).floor() / SCALE_STEPS;
-            for change in crop.into_iter().chain([Change::InputScale(scale)]) {
+            // Tiles are cut after scaling, and an embedding's crops are not scaled.
+            let scale = self.is_input_scaled().then_some(Change::InputScale(scale));
+            for change in crop.into_iter().chain(scale) {
                 let mut piece = piece.clone();
                 piece.changes[place] = change;
                 restated.extend(self.simulated_again(piece, known, budget));

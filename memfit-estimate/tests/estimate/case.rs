@@ -11,7 +11,7 @@ use crate::{config, model_from};
 pub(crate) struct Case {
     /// A built-in name, `torchvision:NAME`, `sleap:` with any label, or any label for a row with a `config`.
     pub(crate) model: String,
-    /// The config of a model that is not built in.
+    /// The config of a model that is not built in, or of such an encoder in a SLEAP network.
     config: Option<Map<String, Value>>,
     /// Changes to a built-in config, or a whole training config of sleap-nn's.
     #[serde(default, rename = "override")]
@@ -41,6 +41,10 @@ impl Case {
             Some(("torchvision", name)) => Model::torchvision(name),
             Some(_) => {
                 let mut training = Training::from_config(self.changes.to_string().as_bytes()).unwrap();
+                if let Some(encoder) = &self.config {
+                    training =
+                        training.with_encoder_config(serde_json::to_vec(encoder).unwrap().as_slice())?;
+                }
                 (training.image, training.crop) = (self.job.image, self.job.image.map(|[side, _]| side));
                 training.model()
             }

@@ -138,6 +138,21 @@ fn sleap() {
 }
 
 #[test]
+fn sleap_heads_and_encoders() {
+    check_peaks(
+        "SLEAP, other heads and encoders",
+        include_str!("data/sleap_heads_encoders.jsonl"),
+        [0.004, 0.03],
+    );
+}
+
+/// These were drawn at random after the networks had been described, and nothing was changed for them.
+#[test]
+fn sleap_drawn_at_random() {
+    check_peaks("SLEAP, drawn at random", include_str!("data/sleap_drawn.jsonl"), [0.012, 0.05]);
+}
+
+#[test]
 fn expandable_segments() {
     check_peaks("with expandable segments", include_str!("data/expandable_segments.jsonl"), [0.002, 0.005]);
 }

@@ -1,4 +1,7 @@
-//! SLEAP's labels file, `.slp`. It is HDF5, of which only the small tables are read and never a frame.
+//! SLEAP's labels file, `.slp`. It is HDF5, of which only the tables are read and never a frame.
+
+mod count;
+mod table;
 
 use std::io::{Read, Seek, SeekFrom};
 use std::sync::{Arc, Mutex, PoisonError};
@@ -7,6 +10,8 @@ use hdf5_reader::{Dataset, Hdf5File, RangeRequestStorage};
 use serde_json::Value;
 
 use super::Training;
+use super::frames::Frames;
+use crate::choice::Head;
 use crate::error::Error;
 
 const SIGNATURE: &[u8; 8] = b"\x89HDF\r\n\x1a\n";
@@ -17,18 +22,19 @@ const BODY_EDGE: u64 = 1;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Labels {
-    /// The labelled frames.
+    /// The frames on which a user has placed a pose. Those with only predictions do not count.
     pub frames: u64,
     /// The largest height and the largest width of any video. `None` unless every video states its shape.
     pub image: Option<[u64; 2]>,
     /// The most channels of any video, likewise.
     pub channels: Option<u64>,
-    /// The first skeleton's nodes.
+    /// The first skeleton's nodes. A file of masks or boxes may have none.
     pub keypoints: u64,
     /// Its edges.
     pub edges: u64,
     /// The identities of animals.
     pub tracks: u64,
+    all_frames: Frames,
 }
 
 impl Labels {
@@ -83,7 +89,11 @@ fn read_tables(file: &Hdf5File) -> hdf5_reader::error::Result<Option<Labels>> {
     let metadata = json(&file.group("metadata")?.attribute("json")?.read_string()?);
     let skeleton = &metadata["skeletons"][0];
     let graph = skeleton.get("nx_graph").unwrap_or(skeleton);
-    let Some(nodes) = graph["nodes"].as_array() else { return Ok(None) };
+    let frames = count::count(file)?;
+    let has_other_labels = frames.masks + frames.boxes + frames.poses_or_centroids > 0;
+    let Some(keypoints) = graph["nodes"].as_array().map(Vec::len).or(has_other_labels.then_some(0)) else {
+        return Ok(None);
+    };
 
     let rows = |dataset: &Dataset| dataset.shape().first().copied().unwrap_or(0);
     let videos = file.dataset("videos_json")?;
@@ -92,12 +102,13 @@ fn read_tables(file: &Hdf5File) -> hdf5_reader::error::Result<Option<Labels>> {
         videos.iter().map(|video| shape(file, &json(video)["backend"])).collect();
     let most = |place: usize| shapes.as_ref()?.iter().map(|shape| shape[place]).max();
     Ok(Some(Labels {
-        frames: rows(&file.dataset("frames")?),
+        frames: frames.poses,
         image: most(0).zip(most(1)).map(Into::into),
         channels: most(2),
-        keypoints: nodes.len() as u64,
+        keypoints: keypoints as u64,
         edges: body_edges(graph["links"].as_array().map_or(&[], Vec::as_slice)),
         tracks: file.dataset("tracks_json").map_or(0, |tracks| rows(&tracks)),
+        all_frames: frames,
     }))
 }
 
@@ -140,8 +151,12 @@ impl Training {
             channels: self.channels.or(labels.channels),
             edges: self.edges.or(labelled_edges),
             keypoints: self.keypoints.or(some(labels.keypoints)),
-            classes: self.classes.or(some(labels.tracks)),
-            frames: self.frames.or(Some(labels.frames)),
+            // A box's classes are its categories, which tracks say nothing of.
+            classes: self
+                .classes
+                .or(some(labels.tracks).filter(|_| !self.head.is_some_and(Head::is_detection))),
+            frames: self.frames.or(Some(labels.all_frames.trained_on(self.head, self.options.extra_frames))),
+            labelled: self.labelled.or(self.frames.is_none().then_some(labels.all_frames)),
             ..self
         }
     }
