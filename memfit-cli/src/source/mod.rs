@@ -2,6 +2,7 @@
 
 mod gguf;
 mod served;
+mod sleap;
 mod store;
 
 use std::fs::File;
@@ -19,8 +20,6 @@ use crate::hub::{Hub, Progress, RepoId};
 
 const CONFIG: &str = "config.json";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
-/// What sleap-nn leaves in a trained model's folder.
-const SLEAP_CONFIG: &str = "training_config.yaml";
 const DEFAULT_BACKBONE: &str = "unet_medium_rf";
 
 /// Where a model's description came from.
@@ -45,8 +44,10 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Sourc
     let Options { mode, engine, ref progress } = *options;
     let name = argument.to_string_lossy();
     let (place, tag) = split_tag(argument, &name);
+    let sleap_config = sleap::config_at(argument);
     let is_folder_without_config = argument.is_dir()
-        && [CONFIG, ADAPTER_CONFIG, SLEAP_CONFIG].iter().all(|file| !argument.join(file).exists());
+        && sleap_config.is_none()
+        && [CONFIG, ADAPTER_CONFIG].iter().all(|file| !argument.join(file).exists());
     if mode == Some(Mode::Serve) || tag.is_some() || mode.is_none() && is_folder_without_config {
         let choice = GgufChoice { prefers_gguf: engine == Some(Engine::LlamaCpp), tag };
         if let Some(found) = find_served(place, choice, progress)? {
@@ -59,7 +60,6 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Sourc
     }
     let sleap = |training, source| Ok((Subject::Sleap(Box::new(training)), source));
     let extension = argument.extension().map(|extension| extension.to_string_lossy().to_lowercase());
-    let trained = argument.join(SLEAP_CONFIG);
     match (argument.to_string_lossy().split_once(':'), extension.as_deref()) {
         (Some(("torchvision", name)), _) => {
             let model =
@@ -78,14 +78,10 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Sourc
         (_, Some("slp")) => {
             sleap(Training::named(DEFAULT_BACKBONE)?.with_labels(&labels(argument)?), Source::File)
         }
-        (_, Some("yaml" | "yml")) => sleap(read(argument, Training::from_config)?, Source::File),
-        _ if trained.is_file() => sleap(read(&trained, Training::from_config)?, Source::File),
-        _ => match find_model(argument, progress) {
-            Ok((model, source)) => Ok((Subject::Model(model), source)),
-            // A training config may have any name.
-            Err(error) => read(argument, Training::from_config)
-                .map_or(Err(error), |training| sleap(training, Source::File)),
-        },
+        (_, extension) if sleap_config.is_some() || matches!(extension, Some("yaml" | "yml")) => {
+            sleap(sleap::training(sleap_config.as_deref().unwrap_or(argument), progress)?, Source::File)
+        }
+        _ => find_model(argument, progress).map(|(model, source)| (Subject::Model(model), source)),
     }
 }
 

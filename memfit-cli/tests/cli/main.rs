@@ -35,6 +35,7 @@ mod serve;
 mod server;
 #[cfg(target_os = "linux")]
 mod signals;
+mod sleap;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 #[path = "../../../memfit-probe/tests/probe/stand_in.rs"]
 mod stand_in;
