@@ -1,4 +1,5 @@
-//! The targets and losses of the segmentation and box heads. After sleap-nn's `training/losses.py`.
+//! The targets and losses of the pose, segmentation and box heads.
+//! After `losses.py` and `lightning_modules.py` in sleap-nn's `training/`.
 
 use super::outputs::{BOX, Output};
 use crate::choice::Head;
@@ -23,7 +24,8 @@ pub(super) fn targets(head: Head, outputs: &[Output], images: &Tensor) -> Vec<Te
                 targets.push(Tensor::empty(images.device(), &[batch, anchors], DType::I64));
                 targets.push(images.new_empty(&[batch, anchors, BOX]));
             }
-            Output::Classes { .. } | Output::Embedding(_) => {}
+            Output::Classes { classes, .. } => targets.push(images.new_empty(&[batch, classes])),
+            Output::Embedding(_) => {}
         }
     }
     if let (Head::BottomUpSegmentation | Head::BboxCenterNet, [.., Output::Maps { stride, .. }]) =
@@ -55,8 +57,35 @@ pub(super) fn loss(head: Head, outputs: &[Tensor], targets: &[Tensor]) -> Tensor
             centers + sizes + masked_l1(&outputs[2], &targets[2], &targets[3])
         }
         Head::BboxSsd => multibox(&outputs[0], &targets[0]),
-        _ => bce_dice(&outputs[0], &targets[0]),
+        _ if head.is_segmentation() => bce_dice(&outputs[0], &targets[0]),
+        _ => pose(head, outputs, targets),
     }
+}
+
+/// The mean squared error of each output, and what the step works out only to log it.
+fn pose(head: Head, outputs: &[Tensor], targets: &[Tensor]) -> Tensor {
+    let confmaps = &targets[0];
+    let first = outputs[0].mse_loss(confmaps);
+    let loss =
+        outputs.iter().zip(targets).skip(1).fold(first, |sum, (map, target)| sum + map.mse_loss(target));
+    if matches!(head, Head::SingleInstance | Head::CenteredInstance | Head::Centroid) {
+        log_background_error(confmaps);
+    }
+    if matches!(head, Head::SingleInstance | Head::CenteredInstance | Head::MultiClassTopDown) {
+        // Each keypoint's own error.
+        let _differences = confmaps.empty_like();
+        let _squares = confmaps.empty_like();
+    }
+    loss
+}
+
+/// `_log_confmap_fg_bg_loss`. Nearly all pixels are background, and picking them by a mask takes a 64-bit index for
+/// each of a pixel's four dimensions. With many keypoints, this is the peak of the step.
+fn log_background_error(confmaps: &Tensor) {
+    let squared_errors = confmaps.empty_like().then(Tensor::empty_like);
+    let [_is_foreground, _is_background] = [DType::Bool; 2].map(|dtype| confmaps.empty_like_as(dtype));
+    let _indices = Tensor::empty(confmaps.device(), &[4, confmaps.numel()], DType::I64);
+    let _picked = squared_errors.empty_like();
 }
 
 fn bce_dice(logits: &Tensor, target: &Tensor) -> Tensor {

@@ -121,9 +121,8 @@ impl Network for SleapNetwork {
         self.predict(&pass.inputs.pixel_values)
     }
 
-    /// A pose head has the plain mean squared error of any network with maps.
     fn as_lightning_module(&self) -> Option<&dyn LightningModule> {
-        (!self.head.is_pose()).then_some(self as &dyn LightningModule)
+        Some(self)
     }
 }
 

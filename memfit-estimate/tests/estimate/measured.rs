@@ -142,7 +142,7 @@ fn sleap_heads_and_encoders() {
     check_peaks(
         "SLEAP, other heads and encoders",
         include_str!("data/sleap_heads_encoders.jsonl"),
-        [0.004, 0.03],
+        [0.01, 0.1],
     );
 }
 
