@@ -1,10 +1,10 @@
 //! How much of a card a job may use.
 
 use crate::choice::Engine;
-use crate::overhead;
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
+use crate::overhead;
 
 /// A card, less what is not the allocator's to use.
 #[derive(Clone, Debug, PartialEq)]

@@ -8,7 +8,8 @@ impl Settings {
     /// The job that these describe. A model that comes with its weights is served unless they say otherwise,
     /// and a served model keeps its checkpoint's precision. A trainer brings its own defaults.
     pub fn job_for(&self, model: &Model) -> Job {
-        let usual_mode = if model.weights().is_some() && self.trainer.is_none() { Mode::Serve } else { Mode::Train };
+        let usual_mode =
+            if model.weights().is_some() && self.trainer.is_none() { Mode::Serve } else { Mode::Train };
         let mut job = Job::new(self.implied_mode().unwrap_or(usual_mode));
         if job.mode == Mode::Serve {
             job.precision = self.served_precision(model).unwrap_or(job.precision);
@@ -33,12 +34,18 @@ impl Settings {
                     Some(Precision::Fp16) => Autocast::Fp16,
                     _ => Autocast::Bf16,
                 };
-                job.precision(Precision::Bf16).autocast(autocast).expandable_segments(self.alloc_conf.is_none())
+                job.precision(Precision::Bf16)
+                    .autocast(autocast)
+                    .expandable_segments(self.alloc_conf.is_none())
             }
             Trainer::LlamaFactory => {
                 // Its launcher sets this for the processes that it starts, which it does on several cards.
                 let is_launched = self.gpus.is_some_and(|gpus| gpus > 1);
-                job.batch(8).precision(stored).checkpointing(true).upcast_trained(true).expandable_segments(is_launched)
+                job.batch(8)
+                    .precision(stored)
+                    .checkpointing(true)
+                    .upcast_trained(true)
+                    .expandable_segments(is_launched)
             }
         }
     }

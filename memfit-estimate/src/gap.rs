@@ -87,7 +87,15 @@ pub enum Evidence {
 impl Gap {
     /// Something that is not counted.
     pub(crate) fn more(what: impl Into<Message>) -> Self {
-        Self { what: what.into(), effect: Effect::More, overcounted: None, settled_by: Evidence::Run, key: None, has_room: false, ceiling: None }
+        Self {
+            what: what.into(),
+            effect: Effect::More,
+            overcounted: None,
+            settled_by: Evidence::Run,
+            key: None,
+            has_room: false,
+            ceiling: None,
+        }
     }
 
     /// Something that can only make `part` smaller than it is counted.

@@ -1,6 +1,6 @@
 //! Which notes a job and its card get.
 
-use crate::choice::{Attention, Engine, Autocast, Head, Mode, Optimizer, Parallel, Precision};
+use crate::choice::{Attention, Autocast, Engine, Head, Mode, Optimizer, Parallel, Precision};
 use crate::gpu::Gpu;
 use crate::job::Job;
 use crate::model::Model;
@@ -29,7 +29,8 @@ pub(crate) fn is_approximate(job: &Job) -> bool {
 
 pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<Note> {
     let generation = gpu.compute_capability.map(|(major, _)| major);
-    let uses_bf16 = matches!(job.precision, Precision::Bf16 | Precision::AmpBf16) || job.autocast == Some(Autocast::Bf16);
+    let uses_bf16 =
+        matches!(job.precision, Precision::Bf16 | Precision::AmpBf16) || job.autocast == Some(Autocast::Bf16);
     let has_16_bit_sdpa = job.attention == Some(Attention::Sdpa) && job.computes_in_16_bits();
     let has_decimal_size =
         gpu.capacity_bytes.is_some_and(|bytes| bytes > 0 && bytes.is_multiple_of(1_000_000_000));

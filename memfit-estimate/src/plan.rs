@@ -2,10 +2,10 @@
 
 use regex::bytes::Regex;
 
-use crate::job::ZeroSizes;
-use crate::choice::{ Method, Trainer,
-    Attention, CacheDtype, Engine, Head, Loss, Optimizer, Parallel, Precision, Quantization,
+use crate::choice::{
+    Attention, CacheDtype, Engine, Head, Loss, Method, Optimizer, Parallel, Precision, Quantization, Trainer,
 };
+use crate::job::ZeroSizes;
 
 /// The LoRA target that stands for every linear layer but the language model's head.
 pub(crate) const ALL_LINEAR: &str = "all-linear";

@@ -68,22 +68,44 @@ pub(crate) fn test(workspace: &Workspace, args: &Args) -> Result<()> {
                 continue;
             }
             let folder = examples.fetch(workspace)?;
-            let row = json!({"model": model, "trainer": examples.trainer, "file": path, "job": {"gpus": gpus}});
-            let rehearsed = trainer::run(workspace, &Row::parse(&row.to_string())?, &folder, false).context(path)?;
+            let row =
+                json!({"model": model, "trainer": examples.trainer, "file": path, "job": {"gpus": gpus}});
+            let rehearsed =
+                trainer::run(workspace, &Row::parse(&row.to_string())?, &folder, false).context(path)?;
             let rehearsed = rehearsed["peak_allocated"].as_f64().context("the trainer reported no peak")?;
 
             let mut estimate = Command::new(workspace.debug_memfit()?);
-            estimate.args(["estimate", path, "--model", model, "--gpus", &gpus.to_string(), "--gpu", "unlimited", "--json"]);
+            estimate.args([
+                "estimate",
+                path,
+                "--model",
+                model,
+                "--gpus",
+                &gpus.to_string(),
+                "--gpu",
+                "unlimited",
+                "--json",
+            ]);
             let output = estimate.current_dir(&folder).output()?;
-            let answer: Value = serde_json::from_slice(&output.stdout).with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
-            let error = 100.0 * (answer["peak_allocated_bytes"].as_f64().context("memfit reported no peak")? / rehearsed - 1.0);
+            let answer: Value = serde_json::from_slice(&output.stdout)
+                .with_context(|| String::from_utf8_lossy(&output.stderr).into_owned())?;
+            let error = 100.0
+                * (answer["peak_allocated_bytes"].as_f64().context("memfit reported no peak")? / rehearsed
+                    - 1.0);
             let gibibytes = rehearsed / f64::from(1 << 30);
-            println!("| {}: `{}` | {model} | {gpus} | {gibibytes:.2} | {error:+.1}% |", examples.trainer, path.trim_start_matches("examples/"));
+            println!(
+                "| {}: `{}` | {model} | {gpus} | {gibibytes:.2} | {error:+.1}% |",
+                examples.trainer,
+                path.trim_start_matches("examples/")
+            );
             errors.push(error);
         }
     }
     ensure!(!errors.is_empty(), "no config matches that text");
-    ensure!(errors.iter().all(|error| error.abs() <= MOST_ERROR_PERCENT), "an error is above {MOST_ERROR_PERCENT}%");
+    ensure!(
+        errors.iter().all(|error| error.abs() <= MOST_ERROR_PERCENT),
+        "an error is above {MOST_ERROR_PERCENT}%"
+    );
     Ok(())
 }
 
@@ -94,7 +116,11 @@ impl Examples {
         if !folder.join("examples").is_dir() {
             std::fs::create_dir_all(&folder)?;
             let url = format!("https://github.com/{}", self.repository);
-            let steps: [&[&str]; 3] = [&["init", "-q"], &["fetch", "-q", "--depth=1", &url, self.commit], &["checkout", "-q", "FETCH_HEAD"]];
+            let steps: [&[&str]; 3] = [
+                &["init", "-q"],
+                &["fetch", "-q", "--depth=1", &url, self.commit],
+                &["checkout", "-q", "FETCH_HEAD"],
+            ];
             for step in steps {
                 run(Command::new("git").args(step).current_dir(&folder))?;
             }

@@ -41,10 +41,15 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
     let keys = read_keys(arguments).with_context(|| name.clone())?;
     let file = keys.is_some().then(|| name.clone());
     if file.is_none() && model.is_some() {
-        bail!("--model overrules the model in a trainer's config, and {name} is no such file; leave one of them out");
+        bail!(
+            "--model overrules the model in a trainer's config, and {name} is no such file; leave one of them out"
+        );
     }
     if file.is_none() && given.trainer.is_none() {
-        anyhow::ensure!(accelerate_config.is_none(), "--accelerate-config needs a trainer's config as MODEL, or --trainer");
+        anyhow::ensure!(
+            accelerate_config.is_none(),
+            "--accelerate-config needs a trainer's config as MODEL, or --trainer"
+        );
         return Ok(None);
     }
 
@@ -52,12 +57,16 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
     if let Some(path) = accelerate_config {
         keys = keys.launched_with(&path.to_string_lossy());
     }
-    let config = TrainerConfig::new(keys, given, |path| open_near(subject, path)).with_context(|| name.clone())?;
+    let config =
+        TrainerConfig::new(keys, given, |path| open_near(subject, path)).with_context(|| name.clone())?;
     let (model_name, (model, source)) = match (model.or(file.is_none().then_some(subject)), config.model()) {
         (Some(path), _) => (path.display().to_string(), find_model(path, progress)?),
         (None, Some(named)) => {
             let found = find_named(subject, named, progress);
-            (named.to_owned(), found.with_context(|| format!("{name} names a model that --model can overrule"))?)
+            (
+                named.to_owned(),
+                found.with_context(|| format!("{name} names a model that --model can overrule"))?,
+            )
         }
         (None, None) => bail!("{name} names no model; give one with --model"),
     };
@@ -67,8 +76,11 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
 /// `None` for any other file, whose own reader then says what is wrong with it.
 fn read_keys(arguments: &Arguments) -> Result<Option<TrainerFile>> {
     let path = arguments.subject;
-    let is_yaml = path.extension().is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
-    let is_surely_config = arguments.model.is_some() && path.is_file() || is_yaml && arguments.given.trainer.is_some();
+    let is_yaml = path
+        .extension()
+        .is_some_and(|end| end.eq_ignore_ascii_case("yaml") || end.eq_ignore_ascii_case("yml"));
+    let is_surely_config =
+        arguments.model.is_some() && path.is_file() || is_yaml && arguments.given.trainer.is_some();
     if is_surely_config {
         let keys = TrainerFile::read(File::open(path).map_err(memfit_estimate::Error::Read)?)?;
         return Ok((keys.trainer()?.or(arguments.given.trainer).is_some()).then_some(keys));
@@ -98,7 +110,8 @@ fn open_near(config: &Path, path: &str) -> io::Result<File> {
 
 /// A built-in model stands for its hub id, which spares the network and a token.
 fn find_named(config: &Path, name: &str, progress: &Progress) -> Result<(Model, Source)> {
-    if let Some(path) = near(config, name).filter(|path| path.is_file() || path.join(super::CONFIG).is_file()) {
+    if let Some(path) = near(config, name).filter(|path| path.is_file() || path.join(super::CONFIG).is_file())
+    {
         return find_model(&path, progress);
     }
     match Model::builtins().find(|(_, hub_id)| hub_id.eq_ignore_ascii_case(name)) {

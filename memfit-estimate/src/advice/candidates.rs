@@ -1,7 +1,9 @@
 //! The changes that are worth trying for a job.
 
 use super::change::{Change, is_sleap};
-use crate::choice::{Attention, CacheDtype, Engine, Loss, Method, Mode, Optimizer, Parallel, Precision, Trainer};
+use crate::choice::{
+    Attention, CacheDtype, Engine, Loss, Method, Mode, Optimizer, Parallel, Precision, Trainer,
+};
 use crate::gpu::Gpu;
 use crate::job::Job;
 use crate::model::Model;
@@ -31,7 +33,8 @@ pub(super) fn tweaks(model: &Model, job: &Job, gpu: &Gpu, smaller_batch: u64) ->
     let adapts_experts = trains && model.adapts_experts(&job.lora_targets);
     let can_use_q8 = job.engine == Some(Engine::LlamaCpp) && job.cache_dtype != Some(CacheDtype::Q4_0);
     // Only SFT takes its loss from the model, where a kernel can replace it.
-    let has_whole_logits = job.loss == Some(Loss::Full) && job.method.is_none_or(|method| method == Method::Sft);
+    let has_whole_logits =
+        job.loss == Some(Loss::Full) && job.method.is_none_or(|method| method == Method::Sft);
     let is_axolotl = job.trainer == Some(Trainer::Axolotl);
     let has_second_model = job.method.is_some_and(Method::has_reference) && job.lora_rank.is_none();
     // FSDP's shards and an offloaded optimizer are not bitsandbytes' to update.

@@ -1,6 +1,8 @@
 //! The things that can be changed about a job: what each one sets, and what it costs.
 
-use crate::choice::{Attention, Autocast, CacheDtype, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer};
+use crate::choice::{
+    Attention, Autocast, CacheDtype, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
+};
 use crate::gpu::Gpu;
 use crate::job::{Job, Setting};
 use crate::plan::ALL_LINEAR;
@@ -82,7 +84,9 @@ pub(super) fn is_sleap(job: &Job) -> bool {
 impl Change {
     /// What a user sets to make this change to `job`.
     pub fn settings(&self, job: &Job) -> Vec<Setting> {
-        job.trainer.and_then(|trainer| self.settings_under(trainer, job)).unwrap_or_else(|| self.plain_settings(job))
+        job.trainer
+            .and_then(|trainer| self.settings_under(trainer, job))
+            .unwrap_or_else(|| self.plain_settings(job))
     }
 
     /// The settings of each of these in turn. A later one overrules an earlier one, which is then left out.
@@ -106,14 +110,20 @@ impl Change {
             _ => trainer.sharding(),
         };
         Some(match *self {
-            Self::ChunkedLoss if trainer != Trainer::Axolotl => vec![Setting::Loss(Loss::Chunked), Setting::Liger(true)],
+            Self::ChunkedLoss if trainer != Trainer::Axolotl => {
+                vec![Setting::Loss(Loss::Chunked), Setting::Liger(true)]
+            }
             Self::Precision(Precision::AmpBf16) => vec![Setting::Autocast(Autocast::Bf16)],
             Self::Precision(Precision::AmpFp16) => vec![Setting::Autocast(Autocast::Fp16)],
-            Self::Precision(Precision::Bf16) if trainer == Trainer::LlamaFactory => vec![Setting::UpcastTrained(false)],
+            Self::Precision(Precision::Bf16) if trainer == Trainer::LlamaFactory => {
+                vec![Setting::UpcastTrained(false)]
+            }
             Self::Precision(Precision::Bf16) if trainer == Trainer::Axolotl => {
                 vec![Setting::Precision(Precision::Bf16), Setting::Autocast(Autocast::Bf16)]
             }
-            Self::Lora(rank) => vec![Setting::LoraRank(rank), Setting::LoraTargets(vec![ALL_LINEAR.to_owned()])],
+            Self::Lora(rank) => {
+                vec![Setting::LoraRank(rank), Setting::LoraTargets(vec![ALL_LINEAR.to_owned()])]
+            }
             Self::Sharding(_) => sharding(),
             Self::Offload => {
                 let mut settings = sharding();
@@ -191,7 +201,9 @@ impl Change {
             Self::FlashAttention => "needs the flash-attn package",
             Self::Optimizer(Optimizer::AdamWFused) => "the same updates, at no cost",
             Self::Optimizer(Optimizer::AdamW8bit) => "8-bit optimizer state, with bitsandbytes",
-            Self::Optimizer(Optimizer::PagedAdamW8bit) => "8-bit optimizer state that spills to host RAM, which is slow",
+            Self::Optimizer(Optimizer::PagedAdamW8bit) => {
+                "8-bit optimizer state that spills to host RAM, which is slow"
+            }
             Self::Optimizer(_) => "different updates",
             Self::Precision(Precision::AmpBf16 | Precision::AmpFp16) => "16-bit arithmetic, usually harmless",
             Self::Precision(Precision::Bf16 | Precision::Fp16) => "16-bit weights, which are less exact",

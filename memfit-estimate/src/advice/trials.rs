@@ -24,8 +24,11 @@ impl Trials<'_> {
         // The number of cards and their kind are not in a config.
         let is_in_config = |setting: &Setting| !matches!(setting, Setting::Gpus(_) | Setting::Gpu(_));
         let settings = Change::settings_of_all(changes, &self.known.job);
-        let can_be_said = |trainer: Trainer| settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it));
-        job != self.known.job && job.trainer.is_none_or(can_be_said) && resolve(&job, self.estimator.model(), &budget.gpu).is_ok()
+        let can_be_said =
+            |trainer: Trainer| settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it));
+        job != self.known.job
+            && job.trainer.is_none_or(can_be_said)
+            && resolve(&job, self.estimator.model(), &budget.gpu).is_ok()
     }
 
     /// `None` unless the job leaves the headroom free after these changes.
@@ -104,7 +107,8 @@ impl Trials<'_> {
             return 0;
         }
         // Autocast's copies of the weights are counted among them too, and checkpointing can drop those.
-        let autocasts = matches!(job.precision, Precision::AmpBf16 | Precision::AmpFp16) || job.autocast.is_some();
+        let autocasts =
+            matches!(job.precision, Precision::AmpBf16 | Precision::AmpFp16) || job.autocast.is_some();
         let weights = if autocasts { 0 } else { breakdown.weights_bytes };
         // A tied weight has several gradients until they are summed. Only one of them is sure to stay.
         let one_for_each_weight = trainable_params.saturating_mul(job.precision.weight_bytes());

@@ -20,7 +20,8 @@ use self::table::{by_name, fields, setter};
 use self::value::Value;
 pub use self::value::parse_count;
 use crate::choice::{
-    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch, Trainer,
+    Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision,
+    Quantization, Torch, Trainer,
 };
 use crate::suggest::{UnknownName, plain};
 

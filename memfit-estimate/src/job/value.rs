@@ -55,7 +55,11 @@ impl Value for f64 {
 
 impl Value for Probability {
     fn read(text: &str) -> Result<Self, String> {
-        text.trim().parse().ok().and_then(Self::new).ok_or_else(|| "give a number from 0 to 1, such as 0.05".to_owned())
+        text.trim()
+            .parse()
+            .ok()
+            .and_then(Self::new)
+            .ok_or_else(|| "give a number from 0 to 1, such as 0.05".to_owned())
     }
 
     fn write(&self) -> String {

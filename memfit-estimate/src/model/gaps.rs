@@ -62,7 +62,8 @@ impl Model {
         if has_card && !ceilings.is_empty() {
             let passes = 1 + ceilings.iter().filter(|&&ceiling| ceiling >= Ceiling::Pass).count() as u64;
             let spare = sum(ceilings.iter().map(|&ceiling| self.bytes_beside_the_pass(ceiling, plan)));
-            let has_room = has_room(self, &Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() }, spare);
+            let has_room =
+                has_room(self, &Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() }, spare);
             gaps.iter_mut().for_each(|gap| gap.has_room = has_room && gap.ceiling.is_some());
         }
         gaps
@@ -71,9 +72,11 @@ impl Model {
     fn bytes_beside_the_pass(&self, ceiling: Ceiling, plan: &Plan) -> u64 {
         const FLOAT: u64 = 4;
         let in_layers = self.inventory.matrices.iter().filter(|matrix| matrix.kind != MatrixKind::LmHead);
-        let largest = in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features, matrix.copies])).max();
+        let largest =
+            in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features, matrix.copies])).max();
         let matrices = product(&[8, largest.unwrap_or(0), FLOAT]);
-        let sequences = if plan.training().is_some_and(|training| training.method.has_pairs()) { 2 } else { 1 };
+        let sequences =
+            if plan.training().is_some_and(|training| training.method.has_pairs()) { 2 } else { 1 };
         let vocab_size = self.footprint().map_or(0, |footprint| footprint.vocab_size);
         match ceiling {
             Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),

@@ -35,8 +35,8 @@ use crate::choice::{Attention, Head, Precision, Quantization};
 use crate::error::Error;
 use crate::gap::Gap;
 use crate::job::Field;
-use crate::note::Note;
 use crate::nn::{CacheLayer, Footprint, MatrixKind, Storage};
+use crate::note::Note;
 use crate::plan::Plan;
 use crate::text;
 use crate::weights::Weights;
@@ -156,9 +156,14 @@ impl Model {
                 Storage::Nf4OnLoad { .. } | Storage::Int8OnLoad | Storage::Unquantized => None,
             }
         });
-        let [values, bytes] = quantized.fold([0; 2], |all, one| [sum([all[0], one[0]]), sum([all[1], one[1]])]);
+        let [values, bytes] =
+            quantized.fold([0; 2], |all, one| [sum([all[0], one[0]]), sum([all[1], one[1]])]);
         // A config may name a head that the job does without.
-        let unused_head = self.inventory.matrices.iter().find(|matrix| matrix.kind == MatrixKind::LmHead && !plan.head.generates());
+        let unused_head = self
+            .inventory
+            .matrices
+            .iter()
+            .find(|matrix| matrix.kind == MatrixKind::LmHead && !plan.head.generates());
         let values = values + unused_head.map_or(0, |head| head.in_features * head.out_features);
         sum([product(&[self.inventory.params.saturating_sub(values), bytes_per_weight]), bytes])
     }

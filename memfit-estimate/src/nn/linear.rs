@@ -4,7 +4,9 @@ use super::lora::Adapter;
 use super::options::Storage;
 use super::quantized::{Matrix, MatrixKind, Scheme, WHOLE};
 use super::scope::Scope;
-use crate::tensor::{Bnb4Bit, Bnb4BitWeight, DType, Int8Weight, Projection, Tensor, fused_lora_mlp, fused_lora_projections};
+use crate::tensor::{
+    Bnb4Bit, Bnb4BitWeight, DType, Int8Weight, Projection, Tensor, fused_lora_mlp, fused_lora_projections,
+};
 
 /// A linear layer. A model gets it from its [`Scope`], and need not know which kind it is.
 pub(crate) struct Linear {
@@ -147,7 +149,8 @@ impl Scope<'_> {
                     Storage::Checkpoint(_) => Bnb4BitWeight::prequantized(self.device, shape, settings),
                     _ => Bnb4BitWeight::quantize(self.device, shape, settings),
                 };
-                let is_sharded = self.shard_quantized(settings.data_bytes(in_features.saturating_mul(out_features)));
+                let is_sharded =
+                    self.shard_quantized(settings.data_bytes(in_features.saturating_mul(out_features)));
                 Weight::Bnb4Bit(Box::new(if is_sharded { weight.sharded() } else { weight }))
             }
             Some(scheme) if matches!(self.options.storage, Storage::Int8OnLoad) => {

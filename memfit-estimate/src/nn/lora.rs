@@ -38,7 +38,12 @@ impl Adapter {
     /// Its layer as axolotl's kernels see it, if the job uses them.
     pub(super) fn projection(&self, is_quantized: bool) -> Option<Projection> {
         let Self { lora_a, lora_b, dropout, .. } = self;
-        self.is_fused.then(|| Projection { is_quantized, lora_a: lora_a.clone(), lora_b: lora_b.clone(), dropout: *dropout })
+        self.is_fused.then(|| Projection {
+            is_quantized,
+            lora_a: lora_a.clone(),
+            lora_b: lora_b.clone(),
+            dropout: *dropout,
+        })
     }
 }
 
@@ -111,7 +116,12 @@ impl Scope<'_> {
     pub(super) fn saved_copy(&self, name: &str, original: &Tensor) -> Tensor {
         let is_half = self.options.lora.is_some_and(|lora| lora.is_half);
         let cast = self.options.trained_dtype.or(is_half.then_some(self.options.lora_dtype));
-        self.at("modules_to_save").new_parameter(name, original.shape(), cast.unwrap_or(original.dtype()), true)
+        self.at("modules_to_save").new_parameter(
+            name,
+            original.shape(),
+            cast.unwrap_or(original.dtype()),
+            true,
+        )
     }
 
     /// As in peft, a target names the end of a module's path, or is an expression for all of it.
@@ -120,7 +130,9 @@ impl Scope<'_> {
         let matches = |target: &str| match self.path.strip_suffix(target) {
             Some(start) => start.is_empty() || start.ends_with('.'),
             None if target == ALL_LINEAR => is_in_all_linear,
-            None => lora.expression.as_ref().is_some_and(|expression| expression.is_match(self.path.as_bytes())),
+            None => {
+                lora.expression.as_ref().is_some_and(|expression| expression.is_match(self.path.as_bytes()))
+            }
         };
         let mut loaded = self.loaded();
         loaded.lora_modules.extend(name.rsplit('.').next());

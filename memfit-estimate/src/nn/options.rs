@@ -44,7 +44,9 @@ pub(crate) struct LoadOptions<'a> {
 pub(crate) enum Storage<'a> {
     Unquantized,
     /// bitsandbytes quantizes each `nn.Linear` but the head as it moves to the card.
-    Nf4OnLoad { double_quant: bool },
+    Nf4OnLoad {
+        double_quant: bool,
+    },
     /// The same in 8 bits.
     Int8OnLoad,
     /// As a quantized checkpoint holds them.

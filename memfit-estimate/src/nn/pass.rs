@@ -97,7 +97,10 @@ impl Pass {
         let layer = layer.clone();
         let layer = move |x: &Tensor| forward(&layer, x);
         self.note_hidden_state(input);
-        let run = |x: &Tensor| match self.checkpointing { Some(how) => checkpoint(how, x, layer), None => layer(x) };
+        let run = |x: &Tensor| match self.checkpointing {
+            Some(how) => checkpoint(how, x, layer),
+            None => layer(x),
+        };
         let Some(hooks) = &self.hooks else { return run(input) };
 
         self.progress.layers_run.update(|count| count + 1);

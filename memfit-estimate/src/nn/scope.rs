@@ -48,6 +48,11 @@ impl<'a> Scope<'a> {
         Self { is_tower: true, ..self.at(name) }
     }
 
+    /// Runs `load` in this scope, and gives the weights that it makes no gradients.
+    pub(crate) fn frozen<T>(&self, load: impl FnOnce(&Scope) -> T) -> T {
+        load(&Scope { options: &LoadOptions { requires_grad: false, ..*self.options }, ..self.clone() })
+    }
+
     /// An `nn.ModuleList` of a transformer's layers: the units that are checkpointed and sharded.
     pub(crate) fn layers<T>(
         &self,
@@ -211,7 +216,9 @@ impl<'a> Scope<'a> {
 
     /// Gives the quantized parameter that was listed last a shard of its `data_bytes`. False if nothing is sharded.
     pub(super) fn shard_quantized(&self, data_bytes: u64) -> bool {
-        let (Sharding::Rows { gpus, .. } | Sharding::Flat { gpus }) = self.options.sharding else { return false };
+        let (Sharding::Rows { gpus, .. } | Sharding::Flat { gpus }) = self.options.sharding else {
+            return false;
+        };
         let shard = self.shard(&[data_bytes.div_ceil(gpus)], DType::U8);
         if let Some(parameter) = self.loaded().all.last_mut() {
             parameter.sent_bytes = shard.bytes();

@@ -24,7 +24,13 @@ pub(super) fn check_settings(job: &Job) -> Result<(), Error> {
     let needs = [
         (Field::LoraTargets, !job.lora_targets.is_empty(), has_adapters, "a rank", Setting::LoraRank(16)),
         (Field::LoraDropout, job.lora_dropout.is_some(), has_adapters, "a rank", Setting::LoraRank(16)),
-        (Field::ModulesToSave, !job.modules_to_save.is_empty(), has_adapters, "a rank", Setting::LoraRank(16)),
+        (
+            Field::ModulesToSave,
+            !job.modules_to_save.is_empty(),
+            has_adapters,
+            "a rank",
+            Setting::LoraRank(16),
+        ),
         (Field::Upcast, job.upcast, is_quantized, "quantized weights", Setting::Quantize(Quantization::Nf4)),
     ];
     for (field, is_given, is_met, what, example) in needs {
@@ -33,7 +39,10 @@ pub(super) fn check_settings(job: &Job) -> Result<(), Error> {
         }
     }
     if job.offload_activations && !job.checkpointing {
-        return refuse(Field::OffloadActivations, message!["is only modelled with ", Setting::Checkpointing(true), "; add that"]);
+        return refuse(
+            Field::OffloadActivations,
+            message!["is only modelled with ", Setting::Checkpointing(true), "; add that"],
+        );
     }
     if job.lora_targets.len() > 1 && job.lora_targets.iter().any(|target| target == ALL_LINEAR) {
         return refuse(Field::LoraTargets, "mixes all-linear with names; give one or the other");
@@ -126,7 +135,8 @@ pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
         return refuse(Field::OffloadOptimizer, problem);
     }
     if job.offload_params && !job.parallel.is_some_and(Parallel::shards_weights) {
-        let problem = message!["needs sharded weights; add ", Setting::Parallel(Parallel::Zero3), ", for example"];
+        let problem =
+            message!["needs sharded weights; add ", Setting::Parallel(Parallel::Zero3), ", for example"];
         return refuse(Field::OffloadParams, problem);
     }
     let has_row_shards = job.parallel == Some(Parallel::Fsdp);

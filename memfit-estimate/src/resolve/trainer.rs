@@ -4,7 +4,8 @@
 
 use super::checks::refuse;
 use crate::choice::{
-    Attention, Autocast, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch, Trainer,
+    Attention, Autocast, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch,
+    Trainer,
 };
 use crate::error::Error;
 use crate::gpu::Gpu;
@@ -22,7 +23,10 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
     let Some(trainer) = job.trainer else {
         return match job.method {
             None | Some(Method::Sft) => Ok(job),
-            Some(_) => refuse(Field::Method, message!["differs by trainer; add ", Setting::Trainer(Trainer::Trl), ", for example"]),
+            Some(_) => refuse(
+                Field::Method,
+                message!["differs by trainer; add ", Setting::Trainer(Trainer::Trl), ", for example"],
+            ),
         };
     };
     if job.mode != Mode::Train || !model.description().is_transformer {
@@ -30,7 +34,8 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
     }
     let method = *job.method.get_or_insert(Method::Sft);
     if trainer == Trainer::Transformers && method != Method::Sft {
-        let problem = message![format!("{method} is not in the Trainer itself; use "), Setting::Trainer(Trainer::Trl)];
+        let problem =
+            message![format!("{method} is not in the Trainer itself; use "), Setting::Trainer(Trainer::Trl)];
         return refuse(Field::Method, problem);
     }
 
@@ -108,7 +113,17 @@ fn peft_targets(family: &str) -> &'static [&'static str] {
 /// Whether Liger-Kernel's `monkey_patch.py` knows the family.
 pub(super) fn has_liger_kernels(model: &Model) -> bool {
     const FAMILIES: [&str; 12] = [
-        "llama", "mistral", "mixtral", "qwen2", "qwen3", "qwen3_moe", "gemma", "gemma2", "gemma3", "gemma3_text", "phi3",
+        "llama",
+        "mistral",
+        "mixtral",
+        "qwen2",
+        "qwen3",
+        "qwen3_moe",
+        "gemma",
+        "gemma2",
+        "gemma3",
+        "gemma3_text",
+        "phi3",
         "olmo2",
     ];
     FAMILIES.contains(&model.family())

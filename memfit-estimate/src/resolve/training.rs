@@ -30,20 +30,23 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
         has_reference: method.has_reference() && !job.precompute_reference,
         optimizer: *job.optimizer.get_or_insert(Optimizer::AdamW),
         loss: if lacks_kernel { Loss::Full } else { loss },
-        checkpointing: job
-            .checkpointing
-            .then_some(Checkpointing { is_reentrant: job.reentrant == Some(true), offloads: job.offload_activations }),
+        checkpointing: job.checkpointing.then_some(Checkpointing {
+            is_reentrant: job.reentrant == Some(true),
+            offloads: job.offload_activations,
+        }),
         context_parallel: job.context_parallel.unwrap_or(1),
         padding_free: job.padding_free,
-        evaluation: job
-            .evaluate
-            .then_some(Evaluation { batch: job.eval_batch.unwrap_or(job.batch), kept_samples: job.eval_samples }),
+        evaluation: job.evaluate.then_some(Evaluation {
+            batch: job.eval_batch.unwrap_or(job.batch),
+            kept_samples: job.eval_samples,
+        }),
         upcast_trained: job.upcast_trained,
         accumulate: job.accumulate,
         keep_outputs: *job.keep_outputs.get_or_insert(!has_trainer),
         parallel: job.parallel,
         // FSDP's optimizer is wherever its shards are.
-        offload_optimizer: job.offload_optimizer || job.offload_params && job.parallel.is_some_and(Parallel::is_fsdp),
+        offload_optimizer: job.offload_optimizer
+            || job.offload_params && job.parallel.is_some_and(Parallel::is_fsdp),
         offload_params: job.offload_params,
         keep_gathered: job.keep_gathered,
         zero_sizes: job.zero_sizes.unwrap_or_default(),
@@ -79,6 +82,9 @@ pub(super) fn train_only(job: &Job) -> Result<Vec<Regex>, Error> {
 fn compile(field: Field, expression: &str, end: &str) -> Result<Regex, Error> {
     pattern::compile(&format!("^(?:{expression}){end}")).ok_or_else(|| {
         let shown = printable(expression);
-        Error::setting(field, format!("has {shown}, which is broken or looks ahead or behind; list the names instead"))
+        Error::setting(
+            field,
+            format!("has {shown}, which is broken or looks ahead or behind; list the names instead"),
+        )
     })
 }

@@ -24,13 +24,16 @@ impl Layout {
         let Some(training) = training else { return plain };
         // FSDP's mixed precision and DeepSpeed cast the whole model themselves.
         let dtype = plain.autocast.unwrap_or(plain.dtype);
-        let cast = Self { dtype, mapped_as: None, trained_dtype: None, lora_dtype: dtype, autocast: None, ..plain };
+        let cast =
+            Self { dtype, mapped_as: None, trained_dtype: None, lora_dtype: dtype, autocast: None, ..plain };
         let gpus = plan.gpus;
         match (training.parallel, plain.autocast) {
             (None | Some(Parallel::Ddp | Parallel::Tensor), _) => plain,
-            (Some(Parallel::Fsdp | Parallel::Fsdp1), None) => {
-                Self { sharding: Sharding::Rows { gpus, in_fp32: Fp32Shards::None }, mapped_as: None, ..plain }
-            }
+            (Some(Parallel::Fsdp | Parallel::Fsdp1), None) => Self {
+                sharding: Sharding::Rows { gpus, in_fp32: Fp32Shards::None },
+                mapped_as: None,
+                ..plain
+            },
             (Some(Parallel::Fsdp | Parallel::Fsdp1), Some(_)) => Self {
                 sharding: Sharding::Rows { gpus, in_fp32: fp32_shards(plan, training, plain.dtype) },
                 // accelerate autocasts on top of FSDP's own casts.
@@ -62,7 +65,10 @@ impl Layout {
             mapped_as: has_device_map.then_some(if plan.upcast { mixed.unwrap_or(loaded) } else { loaded }),
             dtype: if plan.upcast { DType::F32 } else { loaded },
             quantized_dtype: if plan.upcast { mixed.unwrap_or(loaded) } else { loaded },
-            trained_dtype: plan.training().is_some_and(|training| training.upcast_trained).then_some(DType::F32),
+            trained_dtype: plan
+                .training()
+                .is_some_and(|training| training.upcast_trained)
+                .then_some(DType::F32),
             // peft keeps adapters in fp32, whatever the model's type.
             lora_dtype: if has_half_adapters { autocast.unwrap_or(loaded) } else { DType::F32 },
             autocast,
@@ -73,7 +79,8 @@ impl Layout {
 
 /// accelerate upcasts what FSDP trains. axolotl wraps a model in FSDP 2 by itself, and leaves it as it is.
 fn fp32_shards(plan: &Plan, training: &Training, loaded: DType) -> Fp32Shards {
-    let wraps_itself = training.trainer == Some(Trainer::Axolotl) && training.parallel == Some(Parallel::Fsdp);
+    let wraps_itself =
+        training.trainer == Some(Trainer::Axolotl) && training.parallel == Some(Parallel::Fsdp);
     let is_upcast = training.trainer.is_some() && !wraps_itself;
     match loaded {
         DType::F32 => Fp32Shards::All,

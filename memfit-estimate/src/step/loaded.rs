@@ -82,7 +82,8 @@ impl<'a> LoadedModel<'a> {
         if let Some(dtype) = layout.mapped_as {
             // `caching_allocator_warmup` takes one segment for all the weights. The hole that a later cast of one
             // leaves in it is never given back.
-            let _all = Tensor::empty(device, &[model.bytes_as_loaded(plan, dtype.bytes())], DType::U8).labelled(Kind::Weights);
+            let _all = Tensor::empty(device, &[model.bytes_as_loaded(plan, dtype.bytes())], DType::U8)
+                .labelled(Kind::Weights);
         }
         let (network, parameters) = model.description().architecture.load_on(device, &options);
         if syncs_batch_norm && !parameters.has_batch_norm {
@@ -129,8 +130,7 @@ impl<'a> LoadedModel<'a> {
     pub(super) fn inputs_with(&self, input_ids: Tensor) -> Inputs {
         let channels = self.model.description().images.map_or(0, |images| images.channels);
         let [height, width] = self.plan.image;
-        let pixel_values =
-            Tensor::empty(&self.device, &[self.rows(), channels, height, width], self.dtype);
+        let pixel_values = Tensor::empty(&self.device, &[self.rows(), channels, height, width], self.dtype);
         Inputs { input_ids, pixel_values: pixel_values.labelled(Kind::Inputs) }
     }
 
@@ -165,10 +165,12 @@ fn check_lora_targets(plan: &Plan, options: &LoadOptions, parameters: &Parameter
     };
     // peft passes over names that the model lacks. In a flag, such a name is more likely a slip.
     let has_trainer = plan.training().is_some_and(|training| training.trainer.is_some());
-    let is_passed_over = |target: &str| has_trainer && !parameters.lora_targets_found.is_empty() && !has_weight(target);
+    let is_passed_over =
+        |target: &str| has_trainer && !parameters.lora_targets_found.is_empty() && !has_weight(target);
     let mut targets = options.lora.iter().flat_map(|lora| &lora.targets).enumerate();
     let is_found = |index: &usize| parameters.lora_targets_found.contains(index);
-    let Some((_, target)) = targets.find(|(index, target)| !is_found(index) && !is_passed_over(target)) else {
+    let Some((_, target)) = targets.find(|(index, target)| !is_found(index) && !is_passed_over(target))
+    else {
         return Ok(());
     };
     if has_weight(target) {

@@ -15,6 +15,13 @@ pub(super) struct Batch {
 
 impl LoadedModel<'_> {
     pub(super) fn batch(&self) -> Batch {
+        if let Some(module) = self.network.as_lightning_module() {
+            let inputs = self.device.without_memory(|| self.inputs());
+            return Batch {
+                targets: self.device.making(Kind::Inputs, || module.batch(&inputs.pixel_values)),
+                inputs,
+            };
+        }
         let inputs = self.inputs();
         let targets = match self.plan.head.objective() {
             Objective::NextToken | Objective::EachToken => vec![self.integers(self.seq())],
@@ -76,6 +83,10 @@ pub(super) fn supervised_pass(
     loss_kind: Loss,
     variable: Option<&Variable>,
 ) -> Outputs {
+    if let Some(module) = model.network.as_lightning_module() {
+        let loss = module.training_step(&batch.targets, batch.inputs.pixel_values.dtype());
+        return Outputs { loss, logits: Vec::new() };
+    }
     // The Trainer passes `use_cache=False`, and transformers does the same under checkpointing.
     let uses_cache = variable.is_some() && training.checkpointing.is_none();
     let pass = Pass {
@@ -86,8 +97,13 @@ pub(super) fn supervised_pass(
         Some(loss) => Outputs { loss, logits: Vec::new() },
         None => {
             let logits = model.network.forward(&pass);
-            let loss = model.device.making(Kind::Logits, || loss(model.plan.head.objective(), &logits, &batch.targets));
-            Outputs { loss, logits: logits.into_iter().map(|logits| model.as_returned(logits, training)).collect() }
+            let loss = model
+                .device
+                .making(Kind::Logits, || loss(model.plan.head.objective(), &logits, &batch.targets));
+            Outputs {
+                loss,
+                logits: logits.into_iter().map(|logits| model.as_returned(logits, training)).collect(),
+            }
         }
     };
     if let Some(variable) = variable {

@@ -97,7 +97,12 @@ impl Optimizer {
         let floats = |count| Tensor::empty(weight.device(), &[count], DType::F32);
         let like = || weight.empty_like();
         let torchao = |bits: u64, block| {
-            let moment = || [Tensor::empty(weight.device(), &[weight.numel() / 8 * bits], DType::U8), floats(weight.numel() / block)];
+            let moment = || {
+                [
+                    Tensor::empty(weight.device(), &[weight.numel() / 8 * bits], DType::U8),
+                    floats(weight.numel() / block),
+                ]
+            };
             let is_quantized = weight.numel() >= MIN_QUANTIZED_SIZE && weight.numel().is_multiple_of(block);
             if is_quantized { [moment(), moment()].concat() } else { vec![like(), like()] }
         };

@@ -35,7 +35,8 @@ pub(super) fn preference_loss(
         mismatched(model);
     }
     // These trainers turn dropout off.
-    let policy = runner.forward(model, || model.device.with_training(false, || scores(model, &inputs, training)));
+    let policy =
+        runner.forward(model, || model.device.with_training(false, || scores(model, &inputs, training)));
     let mut loss = policy.log_probs.clone();
     let mut policy_logits = policy.logits;
     if is_llama_factory && let Some(_mismatched_logits) = mismatched(model) {
@@ -45,8 +46,11 @@ pub(super) fn preference_loss(
     // LLaMA-Factory takes ORPO's loss on the chosen answer from the log-probabilities that it has.
     let scores_chosen_again = training.method == Method::Orpo && !is_llama_factory;
     if let Some(logits) = policy_logits.as_ref().filter(|_| scores_chosen_again) {
-        let chosen = || logits.slice(0, logits.shape()[0] / 2).copy().flatten_rows().cross_entropy(&inputs.input_ids);
-        loss = runner.device.enable_grad(|| loss.reshape(&[loss.numel()]).sum(0) + runner.device.making(Kind::Logits, chosen));
+        let chosen =
+            || logits.slice(0, logits.shape()[0] / 2).copy().flatten_rows().cross_entropy(&inputs.input_ids);
+        loss = runner.device.enable_grad(|| {
+            loss.reshape(&[loss.numel()]).sum(0) + runner.device.making(Kind::Logits, chosen)
+        });
     }
     if training.has_reference {
         let reference = reference.unwrap_or(model);
@@ -70,7 +74,10 @@ fn scores(model: &LoadedModel, inputs: &Inputs, training: &Training) -> Scores {
     model.device.making(Kind::Logits, || {
         let without_last_token = |logits: &Tensor| logits.slice(1, (logits.shape()[1] - 1).max(1));
         if training.trainer != Some(Trainer::LlamaFactory) {
-            return Scores { log_probs: without_last_token(&logits).selective_log_softmax(), logits: Some(logits) };
+            return Scores {
+                log_probs: without_last_token(&logits).selective_log_softmax(),
+                logits: Some(logits),
+            };
         }
         let logits = logits.then(|logits| logits.to(DType::F32));
         Scores { log_probs: without_last_token(&logits).gathered_log_softmax(), logits: Some(logits) }
@@ -82,6 +89,7 @@ pub(super) fn value_head_loss(model: &LoadedModel, inputs: &Inputs, training: &T
     let pass = model.training_pass(inputs, training);
     let Some(network) = model.network.as_transformer() else { return model.network.forward(&pass).remove(0) };
     let hidden_states = network.hidden_states(&pass);
-    let _logits = network.logits(&hidden_states.detach()).then(|logits| logits.to(DType::F32)).labelled(Kind::Logits);
+    let _logits =
+        network.logits(&hidden_states.detach()).then(|logits| logits.to(DType::F32)).labelled(Kind::Logits);
     hidden_states.to(DType::F32).sum(2)
 }

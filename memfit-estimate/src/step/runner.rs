@@ -40,7 +40,13 @@ impl<'a> Runner<'a> {
     pub(crate) fn new(plan: &'a Plan, chip: Chip, give_up_above: Option<u64>) -> Self {
         let device = Device::new(chip);
         device.set_grouped_kernel(plan.has_grouped_kernel);
-        Self { recorder: Recorder::new(&device), device, plan, give_up_above, is_evaluating: Cell::new(false) }
+        Self {
+            recorder: Recorder::new(&device),
+            device,
+            plan,
+            give_up_above,
+            is_evaluating: Cell::new(false),
+        }
     }
 
     /// Puts a model on the card.

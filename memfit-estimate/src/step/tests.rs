@@ -14,7 +14,9 @@ use crate::tensor::Chip;
 /// Trains a student towards a teacher's logits.
 fn distill(keeps_teacher_logits: bool) -> Breakdown {
     let model = Model::builtin("gpt2").unwrap();
-    let plan = resolve(&Job::train().batch(8).seq(1024).optimizer(Optimizer::Sgd), &model, &Gpu::unlimited()).unwrap().plan;
+    let plan = resolve(&Job::train().batch(8).seq(1024).optimizer(Optimizer::Sgd), &model, &Gpu::unlimited())
+        .unwrap()
+        .plan;
     let runner = Runner::new(&plan, Chip::A100, None);
     let student = runner.load(&model, Role::Trained).unwrap();
     let teacher = runner.load(&model, Role::Frozen).unwrap();

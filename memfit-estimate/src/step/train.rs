@@ -23,7 +23,8 @@ pub(crate) fn train<'a>(
     training: &Training,
 ) -> Result<Recording, Error> {
     let trained = runner.load(model, Role::Trained)?;
-    if training.trainer == Some(Trainer::Axolotl) && !training.parallel.is_some_and(Parallel::shards_weights) {
+    if training.trainer == Some(Trainer::Axolotl) && !training.parallel.is_some_and(Parallel::shards_weights)
+    {
         runner.once(Phase::Load, || upcast_embeddings_for_a_moment(&trained));
     }
     let has_second_model = training.has_reference && runner.plan.lora.is_none();
@@ -35,13 +36,18 @@ pub(crate) fn train<'a>(
     let mut optimizer = runner.optimizer(&trained, training);
     // A hand-written loop says `outputs = model(**batch)`. The Trainer keeps nothing but a detached loss.
     let outputs = training.keep_outputs.then(|| runner.variable());
-    let compares_answers = matches!(training.method, Method::Dpo | Method::Kto | Method::Orpo | Method::Simpo);
+    let compares_answers =
+        matches!(training.method, Method::Dpo | Method::Kto | Method::Orpo | Method::Simpo);
     let has_value_head = training.method == Method::Reward && training.trainer == Some(Trainer::LlamaFactory);
 
     read_batches_of(runner.plan.batch);
     runner.micro_batches(&trained, training.accumulate, || {
         if compares_answers {
-            return runner.backward(&trained, preference_loss(runner, &trained, reference.as_ref(), training), None);
+            return runner.backward(
+                &trained,
+                preference_loss(runner, &trained, reference.as_ref(), training),
+                None,
+            );
         }
         let batch = trained.batch();
         let loss = runner.forward(&trained, || match has_value_head {
@@ -55,14 +61,18 @@ pub(crate) fn train<'a>(
     if let Some(evaluation) = training.evaluation {
         read_batches_of(evaluation.batch);
         runner.each_step(Phase::Evaluation, || match compares_answers {
-            true => drop(runner.evaluating(|| preference_loss(runner, &trained, reference.as_ref(), training))),
+            true => {
+                drop(runner.evaluating(|| preference_loss(runner, &trained, reference.as_ref(), training)))
+            }
             false => evaluate(runner, &trained, training, evaluation),
         });
     }
 
     let offloaded = trained.wrapper.offloaded().map(|share| optimizer.offloaded_bytes(&share));
-    let shards = training.offload_params.then(|| sum(trained.parameters.all.iter().map(|it| it.shard.bytes())));
-    let on_host = [offloaded, shards, optimizer.paged_bytes()].into_iter().flatten().reduce(u64::saturating_add);
+    let shards =
+        training.offload_params.then(|| sum(trained.parameters.all.iter().map(|it| it.shard.bytes())));
+    let on_host =
+        [offloaded, shards, optimizer.paged_bytes()].into_iter().flatten().reduce(u64::saturating_add);
     let host_bytes = on_host.map(|for_one_card| product(&[for_one_card, runner.plan.gpus]));
     Ok(Recording { host_bytes, ..runner.finish(STEPS, Some(&trained))? })
 }

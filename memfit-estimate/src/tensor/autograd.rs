@@ -338,6 +338,12 @@ impl Tensor {
     /// does: the activations that were made leaves, and their gradients.
     pub(crate) fn backward(self) -> Vec<Self> {
         self.backward_from(&self.empty_like());
-        self.device().tape.leaves.take().into_iter().flat_map(|leaf| leaf.grad().into_iter().chain([leaf])).collect()
+        self.device()
+            .tape
+            .leaves
+            .take()
+            .into_iter()
+            .flat_map(|leaf| leaf.grad().into_iter().chain([leaf]))
+            .collect()
     }
 }

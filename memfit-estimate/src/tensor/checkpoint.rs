@@ -8,12 +8,16 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use super::autograd::Op;
-use crate::plan::Checkpointing;
 use super::{DType, Device, Tensor};
+use crate::plan::Checkpointing;
 use crate::script::Kind;
 
 /// Runs `f` without keeping what it saves. `input`, and all that `f` captures, is kept instead.
-pub(crate) fn checkpoint(how: Checkpointing, input: &Tensor, f: impl Fn(&Tensor) -> Tensor + 'static) -> Tensor {
+pub(crate) fn checkpoint(
+    how: Checkpointing,
+    input: &Tensor,
+    f: impl Fn(&Tensor) -> Tensor + 'static,
+) -> Tensor {
     let device = input.device();
     let frame = Rc::new(Frame {
         function: Box::new(f),

@@ -37,7 +37,8 @@ pub(crate) use dtype::DType;
 pub use kernel::AttentionKernel;
 use layout::Layout;
 pub(crate) use ops::{
-    Bnb4Bit, Bnb4BitWeight, Int8Weight, Projection, fused_lora_mlp, fused_lora_projections, Kernel2d, Scalar, flash_attention_2, scaled_dot_product_attention,
+    Bnb4Bit, Bnb4BitWeight, Int8Weight, Kernel2d, Projection, Scalar, flash_attention_2, fused_lora_mlp,
+    fused_lora_projections, scaled_dot_product_attention,
 };
 use storage::Storage;
 pub(crate) use variable::Variable;

@@ -24,9 +24,7 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
 
 /// What matters of the files in TRL's `accelerate_configs`.
 fn shipped_with_trl(name: &str) -> Option<Value> {
-    let on_eight = |kind: &str, key: &str, config: Value| {
-        json!({"distributed_type": kind, "num_processes": 8, "mixed_precision": "bf16", key: config})
-    };
+    let on_eight = |kind: &str, key: &str, config: Value| json!({"distributed_type": kind, "num_processes": 8, "mixed_precision": "bf16", key: config});
     let zero = |stage: u64| on_eight("DEEPSPEED", "deepspeed_config", json!({"zero_stage": stage}));
     let fsdp = |version: u64| on_eight("FSDP", "fsdp_config", json!({"version": version}));
     Some(match name {

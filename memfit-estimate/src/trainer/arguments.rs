@@ -30,7 +30,9 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     if reading.settings.liger == Some(true) {
         reading.settings.loss = Some(Loss::Chunked);
     }
-    let lets_logits_go = ["prediction_loss_only", "eval_accumulation_steps", "batch_eval_metrics"].iter().any(|key| keys.has(key));
+    let lets_logits_go = ["prediction_loss_only", "eval_accumulation_steps", "batch_eval_metrics"]
+        .iter()
+        .any(|key| keys.has(key));
     if reading.settings.evaluate == Some(true) && !lets_logits_go && reading.given.eval_samples.is_none() {
         reading.notes.push(Note::ComputeMetrics);
     }
@@ -42,7 +44,8 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
 /// The keys that mean the same to all three.
 pub(super) fn read_shared(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     reading.model = keys.text("model_name_or_path")?;
-    reading.settings.batch = keys.count("per_device_train_batch_size")?.or(keys.count("per_gpu_train_batch_size")?);
+    reading.settings.batch =
+        keys.count("per_device_train_batch_size")?.or(keys.count("per_gpu_train_batch_size")?);
     reading.settings.accumulate = keys.count("gradient_accumulation_steps")?;
     reading.mixed_precision(keys.switch("bf16")?, keys.switch("fp16")?);
     reading.optimizer(keys, "optim")?;
@@ -87,6 +90,8 @@ pub(super) fn read_eval_batch(keys: &mut Keys, reading: &mut Reading) -> Result<
 pub(super) fn read_accelerator_config(keys: &mut Keys, reading: &mut Reading) {
     let config = keys.take("accelerator_config").as_ref().and_then(as_mapping).map(Value::Object);
     if config.is_some_and(|config| is_on(&config["gradient_accumulation_kwargs"]["sync_each_batch"])) {
-        reading.not_modelled("accelerator_config", "sync_each_batch", |what| Gap::less(what, Part::TrainingState));
+        reading.not_modelled("accelerator_config", "sync_each_batch", |what| {
+            Gap::less(what, Part::TrainingState)
+        });
     }
 }

@@ -14,7 +14,8 @@ use crate::plan::ALL_LINEAR;
 /// peft's.
 const DEFAULT_RANK: u64 = 8;
 /// These only log, or leave all that they do to keys of their own.
-const QUIET_PLUGINS: [&str; 6] = ["liger", "cut_cross_entropy", "kernels", "expert_parallel", "swanlab", "lm_eval"];
+const QUIET_PLUGINS: [&str; 6] =
+    ["liger", "cut_cross_entropy", "kernels", "expert_parallel", "swanlab", "lm_eval"];
 /// The switches that came before `attn_implementation`, with its value for each.
 const ATTENTION_SWITCHES: [(&str, &str); 6] = [
     ("eager_attention", "eager"),
@@ -78,7 +79,8 @@ fn read_checkpointing(keys: &mut Keys, reading: &mut Reading) -> Result<(), Erro
     let is_offload = |value: &Value| ["offload", "offload_disk", "unsloth"].iter().any(|name| value == name);
     let offloads_by_old_name = keys.left().get("gradient_checkpointing").is_some_and(is_offload);
     let as_checkpointing = |value: &Value| if is_offload(value) { Some(true) } else { as_switch(value) };
-    reading.settings.checkpointing = keys.read("gradient_checkpointing", as_checkpointing, "true or false")?;
+    reading.settings.checkpointing =
+        keys.read("gradient_checkpointing", as_checkpointing, "true or false")?;
     reading.checkpointing_kwargs(keys, "gradient_checkpointing_kwargs")?;
     if keys.take_as_switch("activation_offloading") || offloads_by_old_name {
         reading.offload_activations("activation_offloading", false);
@@ -104,14 +106,20 @@ fn read_cards(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     for key in ["tensor_parallel_size", "expert_parallel_size"] {
         if let Some(size) = keys.count(key)?.filter(|&size| size > 1) {
             cards = cards.saturating_mul(size);
-            reading.not_modelled(key, &size.to_string(), |what| Gap::either(what, Part::Everything).at_most(Ceiling::Pass));
+            reading.not_modelled(key, &size.to_string(), |what| {
+                Gap::either(what, Part::Everything).at_most(Ceiling::Pass)
+            });
         }
     }
     let replicas = keys.count("dp_replicate_size")?.unwrap_or(1);
-    if replicas > 1 && reading.settings.parallel.is_some_and(Parallel::is_fsdp) && reading.given.gpus > Some(cards) {
+    if replicas > 1
+        && reading.settings.parallel.is_some_and(Parallel::is_fsdp)
+        && reading.given.gpus > Some(cards)
+    {
         reading.not_modelled("dp_replicate_size", &replicas.to_string(), Gap::more);
     }
-    let workers = keys.count("ray_num_workers")?.filter(|_| keys.has("use_ray")).or(keys.count("world_size")?);
+    let workers =
+        keys.count("ray_num_workers")?.filter(|_| keys.has("use_ray")).or(keys.count("world_size")?);
     reading.settings.gpus = (cards > 1).then_some(cards).or(workers).or(reading.settings.gpus);
     Ok(())
 }
@@ -119,20 +127,24 @@ fn read_cards(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
 fn read_batches(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     let settings = &mut reading.settings;
     settings.batch = keys.count("micro_batch_size")?;
-    let from_whole_batch = keys.count("batch_size")?.map(|whole| (whole / settings.batch.unwrap_or(1)).max(1));
+    let from_whole_batch =
+        keys.count("batch_size")?.map(|whole| (whole / settings.batch.unwrap_or(1)).max(1));
     settings.accumulate = keys.count("gradient_accumulation_steps")?.or(from_whole_batch);
     settings.seq = keys.count("sequence_len")?;
     settings.packing = keys.switch("sample_packing")?;
     let is_flattened = keys.take_as_switch("batch_flattening") && settings.packing != Some(true);
     settings.padding_free = (is_flattened && settings.attention == Some(Attention::Flash)).then_some(true);
 
-    let has_data = keys.number("val_set_size")?.is_some_and(|size| size > 0.0) | keys.take_as_switch("test_datasets");
+    let has_data =
+        keys.number("val_set_size")?.is_some_and(|size| size > 0.0) | keys.take_as_switch("test_datasets");
     keys.take("eval_strategy");
     keys.take("evaluation_strategy");
     settings.evaluate = has_data.then_some(true);
     let evaluates = reading.given.evaluate.unwrap_or(has_data);
     settings.eval_batch = keys.count("eval_batch_size")?.filter(|_| evaluates);
-    if let Some(length) = keys.count("eval_sequence_len")?.filter(|&length| evaluates && Some(length) > settings.seq) {
+    if let Some(length) =
+        keys.count("eval_sequence_len")?.filter(|&length| evaluates && Some(length) > settings.seq)
+    {
         reading.not_modelled("eval_sequence_len", &length.to_string(), Gap::more);
     }
     Ok(())
@@ -147,13 +159,19 @@ fn read_method(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
         None => None,
         // Energy-based fine-tuning generates too.
         Some("ebft") => Some(Method::Grpo),
-        Some(name) => Some(name.parse().map_err(|_| keys.wrong("rl", name, "dpo, ipo, kto, orpo, simpo or grpo"))?),
+        Some(name) => {
+            Some(name.parse().map_err(|_| keys.wrong("rl", name, "dpo, ipo, kto, orpo, simpo or grpo"))?)
+        }
     };
     match reading.settings.method {
         Some(Method::Reward) => reading.settings.classes = labels,
-        Some(Method::Grpo) => reading.settings.seq = trl.count("max_completion_length")?.or(reading.settings.seq),
+        Some(Method::Grpo) => {
+            reading.settings.seq = trl.count("max_completion_length")?.or(reading.settings.seq)
+        }
         _ => {
-            if let Some(class) = class.filter(|class| !class.ends_with("ForCausalLM") && !class.ends_with("ForConditionalGeneration")) {
+            if let Some(class) = class.filter(|class| {
+                !class.ends_with("ForCausalLM") && !class.ends_with("ForConditionalGeneration")
+            }) {
                 reading.unknown_value("model_type", &class);
             }
         }
@@ -189,8 +207,10 @@ fn read_adapters(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     reading.settings.upcast_norms = keys.switch("fp32_norms")?;
 
     // Its kernels are on by default, unless the config names any of them or trusts a model's own code.
-    let kernels = [keys.switch("lora_mlp_kernel")?, keys.switch("lora_qkv_kernel")?, keys.switch("lora_o_kernel")?];
-    let is_named = kernels.iter().any(Option::is_some) || keys.left().get("lora_embedding_kernel").is_some_and(|it| !it.is_null());
+    let kernels =
+        [keys.switch("lora_mlp_kernel")?, keys.switch("lora_qkv_kernel")?, keys.switch("lora_o_kernel")?];
+    let is_named = kernels.iter().any(Option::is_some)
+        || keys.left().get("lora_embedding_kernel").is_some_and(|it| !it.is_null());
     let has_all = kernels == [Some(true); 3];
     if keys.is_true("trust_remote_code")? || is_named {
         reading.settings.lora_kernels = Some(has_all);
@@ -200,7 +220,11 @@ fn read_adapters(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     }
 
     // A range in brackets trains some rows of a weight, whose gradient is whole all the same.
-    let without_range = |name: &String| name.split_once('[').filter(|(_, rest)| rest.contains(':')).map_or(name.clone(), |(start, _)| start.to_owned());
+    let without_range = |name: &String| {
+        name.split_once('[')
+            .filter(|(_, rest)| rest.contains(':'))
+            .map_or(name.clone(), |(start, _)| start.to_owned())
+    };
     let unfrozen: Vec<String> = keys.names("unfrozen_parameters")?.iter().map(without_range).collect();
     if !unfrozen.is_empty() && !reading.has_adapters() {
         reading.settings.train_only = Some(unfrozen);
@@ -212,9 +236,12 @@ fn read_adapters(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
 
 fn read_plugins(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     let plugins = keys.names("plugins")?;
-    let is_from = |plugin: &str, package: &str| plugin.starts_with(&format!("axolotl.integrations.{package}."));
+    let is_from =
+        |plugin: &str, package: &str| plugin.starts_with(&format!("axolotl.integrations.{package}."));
     let has = |package| plugins.iter().any(|plugin| is_from(plugin, package));
-    for plugin in plugins.iter().filter(|plugin| !QUIET_PLUGINS.iter().any(|package| is_from(plugin, package))) {
+    for plugin in
+        plugins.iter().filter(|plugin| !QUIET_PLUGINS.iter().any(|package| is_from(plugin, package)))
+    {
         reading.unknown_value("plugins", plugin);
     }
 
@@ -229,18 +256,27 @@ fn read_plugins(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     let is_sft = reading.given.method.or(reading.settings.method).is_none_or(|method| method == Method::Sft);
     let is_cut = keys.switch("cut_cross_entropy")?.unwrap_or(true) && has("cut_cross_entropy");
     let is_chunked = keys.is_true("liger_fused_linear_cross_entropy")? && has("liger");
-    reading.settings.loss = is_cut.then_some(Loss::Cut).or(is_chunked.then_some(Loss::Chunked)).filter(|_| is_sft);
+    reading.settings.loss =
+        is_cut.then_some(Loss::Cut).or(is_chunked.then_some(Loss::Chunked)).filter(|_| is_sft);
 
     if let Some(name) = keys.word("experts_implementation")?.filter(|name| name != "grouped_mm") {
-        reading.not_modelled("experts_implementation", &name, |what| Gap::either(what, Part::Activations).at_most(Ceiling::Pass));
+        reading.not_modelled("experts_implementation", &name, |what| {
+            Gap::either(what, Part::Activations).at_most(Ceiling::Pass)
+        });
     }
     Ok(())
 }
 
 /// Changes to the model's own config.
 fn read_model_overrides(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
-    const HARMLESS: [&str; 6] =
-        ["output_router_logits", "router_aux_loss_coef", "rope_scaling", "rope_theta", "rope_parameters", "max_position_embeddings"];
+    const HARMLESS: [&str; 6] = [
+        "output_router_logits",
+        "router_aux_loss_coef",
+        "rope_scaling",
+        "rope_theta",
+        "rope_parameters",
+        "max_position_embeddings",
+    ];
     for key in ["overrides_of_model_config", "model_config"] {
         let mut overrides = keys.section(key)?;
         for harmless in HARMLESS {

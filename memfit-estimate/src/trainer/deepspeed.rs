@@ -27,7 +27,8 @@ pub(super) fn read_config(key: &str, value: &Value, reading: &mut Reading) -> Re
         Err(_) if reading.given.parallel.is_some() => return Ok(()),
         config => config?,
     };
-    let mut is_enabled = |key| config.take(key).and_then(|section| as_switch(&section["enabled"])).filter(|&on| on);
+    let mut is_enabled =
+        |key| config.take(key).and_then(|section| as_switch(&section["enabled"])).filter(|&on| on);
     reading.mixed_precision(is_enabled("bf16").or(is_enabled("bfloat16")), is_enabled("fp16"));
     if let Some(name) = config.section("optimizer")?.word("type")? {
         reading.settings.optimizer = Some(Optimizer::AdamWFused);
@@ -68,7 +69,8 @@ pub(super) fn set_stage(keys: &Keys, key: &str, stage: u64, reading: &mut Readin
 /// Only stage 3 offloads weights.
 pub(super) fn set_offloads(optimizer: bool, params: bool, reading: &mut Reading) {
     let parallel = reading.given.parallel.or(reading.settings.parallel);
-    reading.settings.offload_optimizer = (optimizer && parallel.is_some_and(Parallel::is_deepspeed)).then_some(true);
+    reading.settings.offload_optimizer =
+        (optimizer && parallel.is_some_and(Parallel::is_deepspeed)).then_some(true);
     reading.settings.offload_params = (params && parallel == Some(Parallel::Zero3)).then_some(true);
 }
 
@@ -77,11 +79,19 @@ fn read_sizes(zero: &mut Keys) -> Result<ZeroSizes, Error> {
     let own = ZeroSizes::default();
     let size_or_auto = |value: &Value| if value == "auto" { Some(None) } else { as_size(value).map(Some) };
     Ok(ZeroSizes {
-        reduce_bucket_size: zero.read("reduce_bucket_size", size_or_auto, WANTED)?.unwrap_or(own.reduce_bucket_size),
-        prefetch_bucket_size: zero.read("prefetch_bucket_size", size_or_auto, WANTED)?.unwrap_or(own.prefetch_bucket_size),
+        reduce_bucket_size: zero
+            .read("reduce_bucket_size", size_or_auto, WANTED)?
+            .unwrap_or(own.reduce_bucket_size),
+        prefetch_bucket_size: zero
+            .read("prefetch_bucket_size", size_or_auto, WANTED)?
+            .unwrap_or(own.prefetch_bucket_size),
         overlap_comm: zero.is_true("overlap_comm")?,
         sub_group_size: zero.read("sub_group_size", as_size, WANTED)?.unwrap_or(own.sub_group_size),
-        max_live_parameters: zero.read("max_live_parameters", as_size, WANTED)?.unwrap_or(own.max_live_parameters),
-        max_reuse_distance: zero.read("max_reuse_distance", as_size, WANTED)?.unwrap_or(own.max_reuse_distance),
+        max_live_parameters: zero
+            .read("max_live_parameters", as_size, WANTED)?
+            .unwrap_or(own.max_live_parameters),
+        max_reuse_distance: zero
+            .read("max_reuse_distance", as_size, WANTED)?
+            .unwrap_or(own.max_reuse_distance),
     })
 }

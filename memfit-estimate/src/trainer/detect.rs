@@ -10,17 +10,33 @@ type Mapping = Map<String, Value>;
 
 /// The modelled keys that only one trainer has. Those that are not modelled are in its table.
 const OF_AXOLOTL: [&str; 5] = ["base_model", "micro_batch_size", "sequence_len", "sample_packing", "adapter"];
-const OF_LLAMA_FACTORY: [&str; 6] = ["stage", "finetuning_type", "cutoff_len", "lora_rank", "lora_target", "quantization_bit"];
+const OF_LLAMA_FACTORY: [&str; 6] =
+    ["stage", "finetuning_type", "cutoff_len", "lora_rank", "lora_target", "quantization_bit"];
 const OF_TRL: [&str; 12] = [
-    "use_peft", "lora_r", "lora_target_modules", "load_in_4bit", "load_in_8bit", "max_length", "packing", "padding_free",
-    "loss_type", "model_init_kwargs", "activation_offloading", "accelerate_config",
+    "use_peft",
+    "lora_r",
+    "lora_target_modules",
+    "load_in_4bit",
+    "load_in_8bit",
+    "max_length",
+    "packing",
+    "padding_free",
+    "loss_type",
+    "model_init_kwargs",
+    "activation_offloading",
+    "accelerate_config",
 ];
 const OF_ARGUMENTS: [&str; 6] = [
-    "model_name_or_path", "per_device_train_batch_size", "gradient_accumulation_steps", "output_dir", "learning_rate",
+    "model_name_or_path",
+    "per_device_train_batch_size",
+    "gradient_accumulation_steps",
+    "output_dir",
+    "learning_rate",
     "num_train_epochs",
 ];
 /// Only transformers' own scripts, or `TrainingArguments.to_dict()`, write these.
-const OF_TRANSFORMERS: [&str; 5] = ["block_size", "train_file", "dataset_config_name", "task_name", "max_source_length"];
+const OF_TRANSFORMERS: [&str; 5] =
+    ["block_size", "train_file", "dataset_config_name", "task_name", "max_source_length"];
 
 /// A trainer, and whether the keys would suit the Trainer and TRL alike.
 pub(super) struct Found {
@@ -33,7 +49,9 @@ pub(super) fn trainer_of(config: &Mapping) -> Result<Option<Found>, Error> {
     let has = |key: &str| config.contains_key(key);
     let count = |keys: &[&str]| keys.iter().filter(|key| has(key)).count();
     let only_in = |table| {
-        let is_own = |key: &&String| tables::heading_of(key, &[table]).is_some() && tables::heading_of(key, &[&ARGUMENTS]).is_none();
+        let is_own = |key: &&String| {
+            tables::heading_of(key, &[table]).is_some() && tables::heading_of(key, &[&ARGUMENTS]).is_none()
+        };
         config.keys().filter(is_own).count()
     };
     if has("model_type") && count(&OF_AXOLOTL) == 0 {
@@ -58,7 +76,8 @@ pub(super) fn trainer_of(config: &Mapping) -> Result<Option<Found>, Error> {
         Ok(Some(Found { trainer: Trainer::Trl, is_guess: signs_of_trl == 1 && has("max_length") }))
     } else {
         // `TrainingArguments` alone name no model.
-        let trainer = if has("model_name_or_path") && !has("do_train") { Trainer::Trl } else { Trainer::Transformers };
+        let trainer =
+            if has("model_name_or_path") && !has("do_train") { Trainer::Trl } else { Trainer::Transformers };
         Ok(Some(Found { trainer, is_guess: true }))
     }
 }

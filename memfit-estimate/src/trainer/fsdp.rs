@@ -47,7 +47,12 @@ fn config(keys: &mut Keys, reading: &Reading) -> Result<Keys, Error> {
     }
 }
 
-pub(super) fn read_config(config: Keys, options: &[String], usual_version: u64, reading: &mut Reading) -> Result<(), Error> {
+pub(super) fn read_config(
+    config: Keys,
+    options: &[String],
+    usual_version: u64,
+    reading: &mut Reading,
+) -> Result<(), Error> {
     let mut config = config.without_start("fsdp_");
     let version = config.count("version")?.unwrap_or(usual_version);
     if config.is_true("activation_checkpointing")? && reading.settings.checkpointing != Some(true) {
@@ -72,7 +77,9 @@ pub(super) fn read_config(config: Keys, options: &[String], usual_version: u64, 
         reading.settings.offload_params = Some(true);
     }
     // These shard over fewer cards than there are, or gather more than a layer at once.
-    for word in ["no_shard", "hybrid_shard", "hybrid_shard_zero2", "3", "4", "5"].into_iter().filter(|word| has(word)) {
+    for word in
+        ["no_shard", "hybrid_shard", "hybrid_shard_zero2", "3", "4", "5"].into_iter().filter(|word| has(word))
+    {
         reading.not_modelled(&config.path("sharding_strategy"), word, Gap::more);
     }
     if let Some(policy) = config.word("auto_wrap_policy")?.filter(|policy| policy == "no_wrap") {

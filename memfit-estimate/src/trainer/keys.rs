@@ -20,7 +20,8 @@ impl Keys {
 
     /// The same keys without a `start` that some of them have.
     pub(super) fn without_start(self, start: &str) -> Self {
-        let rename = |(key, value): (String, Value)| (key.strip_prefix(start).unwrap_or(&key).to_owned(), value);
+        let rename =
+            |(key, value): (String, Value)| (key.strip_prefix(start).unwrap_or(&key).to_owned(), value);
         Self { left: self.left.into_iter().map(rename).collect(), ..self }
     }
 
@@ -113,10 +114,15 @@ impl Keys {
 pub(super) fn shown(value: &Value) -> String {
     let all = |items: Vec<String>| items.join(", ");
     match value {
-        Value::String(text) if text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c)) => text.clone(),
+        Value::String(text) if text.chars().all(|c| c.is_ascii_alphanumeric() || "_-./".contains(c)) => {
+            text.clone()
+        }
         Value::Array(items) => format!("[{}]", all(items.iter().map(shown).collect())),
         Value::Object(mapping) => {
-            format!("{{{}}}", all(mapping.iter().map(|(key, value)| format!("{key}: {}", shown(value))).collect()))
+            format!(
+                "{{{}}}",
+                all(mapping.iter().map(|(key, value)| format!("{key}: {}", shown(value))).collect())
+            )
         }
         _ => value.to_string(),
     }

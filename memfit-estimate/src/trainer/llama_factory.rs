@@ -80,7 +80,9 @@ fn read_method(keys: &mut Keys, reading: &mut Reading, stage: Option<&str>) -> R
         (None, _) => None,
         (Some("dpo"), Some("orpo")) => Some(Method::Orpo),
         (Some("dpo"), Some("simpo")) => Some(Method::Simpo),
-        (Some(stage), _) => Some(stage.parse().map_err(|_| keys.wrong("stage", stage, "pt, sft, rm, ppo, dpo or kto"))?),
+        (Some(stage), _) => {
+            Some(stage.parse().map_err(|_| keys.wrong("stage", stage, "pt, sft, rm, ppo, dpo or kto"))?)
+        }
     };
     Ok(reading.given.method.or(reading.settings.method).unwrap_or(Method::Sft))
 }
@@ -116,7 +118,9 @@ fn read_weights(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     reading.settings.quantize = Some(if bits > 4 { Quantization::Int8 } else { Quantization::Nf4 });
     match method.as_deref() {
         None | Some("bnb" | "bitsandbytes") if bits == 4 || bits == 8 => Ok(()),
-        None | Some("bnb" | "bitsandbytes") => Err(keys.wrong("quantization_bit", &bits.to_string(), "4 or 8")),
+        None | Some("bnb" | "bitsandbytes") => {
+            Err(keys.wrong("quantization_bit", &bits.to_string(), "4 or 8"))
+        }
         Some(other) => {
             let gap = |what| Gap::either(what, Part::Weights).at_most(Ceiling::Weights);
             reading.not_modelled("quantization_method", other, gap);
@@ -147,7 +151,9 @@ fn read_finetuning_type(keys: &mut Keys, reading: &mut Reading) -> Result<Option
         Some("full" | "freeze") => None,
         // A rotation has half a block of values for each input, so LoRA of that rank has more.
         Some("oft") => {
-            reading.not_modelled("finetuning_type", "oft", |what| Gap::either(what, Part::TrainingState).at_most(Ceiling::Pass));
+            reading.not_modelled("finetuning_type", "oft", |what| {
+                Gap::either(what, Part::TrainingState).at_most(Ceiling::Pass)
+            });
             Some(oft_block.unwrap_or(DEFAULT_OFT_BLOCK).div_ceil(2).max(1))
         }
         Some(other) => return Err(keys.wrong("finetuning_type", other, "lora, oft, freeze or full")),

@@ -102,7 +102,12 @@ impl TrainerConfig {
         let trainer = match given.trainer {
             Some(trainer) => trainer,
             None => {
-                let unknown = || Error::setting(Field::Trainer, "is needed, since the config's keys do not say whose it is");
+                let unknown = || {
+                    Error::setting(
+                        Field::Trainer,
+                        "is needed, since the config's keys do not say whose it is",
+                    )
+                };
                 let found = detect::trainer_of(&file.0)?.ok_or_else(unknown)?;
                 notes.extend(found.is_guess.then_some(Note::TrainerGuessed(found.trainer)));
                 found.trainer
@@ -188,7 +193,9 @@ impl TrainerConfig {
     pub fn lines_to_set(&self, settings: &[Setting], job: &Job) -> Vec<String> {
         let has_fsdp = job.parallel.is_some_and(|parallel| parallel.is_fsdp());
         let mut lines: Vec<words::Line> = Vec::new();
-        for (key, value) in settings.iter().filter_map(|setting| self.trainer.lines(setting, has_fsdp)).flatten() {
+        for (key, value) in
+            settings.iter().filter_map(|setting| self.trainer.lines(setting, has_fsdp)).flatten()
+        {
             let value = self.merged(key, value);
             match lines.iter_mut().find(|(own, _)| *own == key) {
                 Some(line) => line.1 = value,

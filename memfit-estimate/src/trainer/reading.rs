@@ -83,7 +83,9 @@ impl Reading<'_> {
                 })?;
                 text::read_yaml(file).map_err(|error| wrong(format!("names {name}: {error}")))?
             }
-            (None, None) => return Err(wrong(format!("is {}; give the path of a file", printable(&shown(value))))),
+            (None, None) => {
+                return Err(wrong(format!("is {}; give the path of a file", printable(&shown(value)))));
+            }
         };
         Ok(Keys::new(&format!("{key}."), mapping))
     }
@@ -92,8 +94,19 @@ impl Reading<'_> {
     pub(super) fn optimizer(&mut self, keys: &mut Keys, key: &'static str) -> Result<(), Error> {
         /// These keep no more than two moments of each weight, and work on one weight at a time.
         const NO_LARGER_THAN_ADAMW: [&str; 13] = [
-            "galore", "q_galore", "apollo", "lomo", "adalomo", "muon", "dion", "sinkgd", "came", "flash_", "paged_",
-            "schedule_free", "optimi",
+            "galore",
+            "q_galore",
+            "apollo",
+            "lomo",
+            "adalomo",
+            "muon",
+            "dion",
+            "sinkgd",
+            "came",
+            "flash_",
+            "paged_",
+            "schedule_free",
+            "optimi",
         ];
         let Some(name) = keys.word(key)? else { return Ok(()) };
         self.settings.optimizer = Some(match name.as_str() {
@@ -116,7 +129,8 @@ impl Reading<'_> {
         let is_flash = name.contains("flash");
         // These too keep no scores and need no mask, but have workspaces of their own.
         let is_like_flash = ["flex", "xformers", "sage"].iter().any(|part| name.contains(part));
-        self.settings.attention = if is_flash || is_like_flash { Some(Attention::Flash) } else { name.parse().ok() };
+        self.settings.attention =
+            if is_flash || is_like_flash { Some(Attention::Flash) } else { name.parse().ok() };
         if is_like_flash {
             self.not_modelled(key, name, |what| Gap::more(what).at_most(Ceiling::Pass));
         } else if self.settings.attention.is_none() {
@@ -155,8 +169,12 @@ impl Reading<'_> {
             let wrong = || keys.wrong("lora_dropout", &rate.to_string(), "a number from 0 to 1");
             self.settings.lora_dropout = Some(Probability::new(rate).ok_or_else(wrong)?);
         }
-        if targets.len() > 1 && let Some(place) = targets.iter().position(|target| target == "embed_tokens") {
-            self.not_modelled(key_of_targets, &targets.remove(place), |what| Gap::more(what).at_most(Ceiling::Matrices));
+        if targets.len() > 1
+            && let Some(place) = targets.iter().position(|target| target == "embed_tokens")
+        {
+            self.not_modelled(key_of_targets, &targets.remove(place), |what| {
+                Gap::more(what).at_most(Ceiling::Matrices)
+            });
         }
         if targets.len() > 1 && targets.iter().any(|target| target == ALL_LINEAR) {
             if targets.iter().any(|target| target == "lm_head") {

@@ -14,7 +14,8 @@ pub(super) type Table = LazyLock<BTreeMap<&'static str, &'static str>>;
 pub(super) static ARGUMENTS: Table = LazyLock::new(|| parse(include_str!("../../data/keys/arguments.txt")));
 pub(super) static TRL: Table = LazyLock::new(|| parse(include_str!("../../data/keys/trl.txt")));
 pub(super) static AXOLOTL: Table = LazyLock::new(|| parse(include_str!("../../data/keys/axolotl.txt")));
-pub(super) static LLAMA_FACTORY: Table = LazyLock::new(|| parse(include_str!("../../data/keys/llama-factory.txt")));
+pub(super) static LLAMA_FACTORY: Table =
+    LazyLock::new(|| parse(include_str!("../../data/keys/llama-factory.txt")));
 pub(super) static DEEPSPEED: Table = LazyLock::new(|| parse(include_str!("../../data/keys/deepspeed.txt")));
 pub(super) static FSDP: Table = LazyLock::new(|| parse(include_str!("../../data/keys/fsdp.txt")));
 pub(super) static ACCELERATE: Table = LazyLock::new(|| parse(include_str!("../../data/keys/accelerate.txt")));

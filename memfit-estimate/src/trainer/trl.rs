@@ -17,12 +17,18 @@ const DEFAULT_COMPLETION_LENGTH: u64 = 512;
 
 /// Keys that only one of its configs has. The file does not say which script it is for.
 const SIGNS: [(Method, &[&str]); 6] = [
-    (Method::Grpo, &["num_generations", "use_vllm", "reward_funcs", "reward_weights", "reward_model_name_or_path"]),
+    (
+        Method::Grpo,
+        &["num_generations", "use_vllm", "reward_funcs", "reward_weights", "reward_model_name_or_path"],
+    ),
     (Method::Kto, &["desirable_weight", "undesirable_weight"]),
     (Method::Simpo, &["simpo_gamma"]),
     (Method::Orpo, &["cpo_alpha"]),
     (Method::Reward, &["center_rewards_coefficient"]),
-    (Method::Dpo, &["beta", "precompute_ref_log_probs", "max_prompt_length", "f_divergence_type", "sync_ref_model"]),
+    (
+        Method::Dpo,
+        &["beta", "precompute_ref_log_probs", "max_prompt_length", "f_divergence_type", "sync_ref_model"],
+    ),
 ];
 
 /// Returns whether the weights are loaded as the checkpoint stores them.
@@ -52,7 +58,8 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<bool, Error
 fn read_method(keys: &mut Keys, reading: &mut Reading) -> Result<Method, Error> {
     const LOSSES_OF_SFT: [&str; 3] = ["nll", "chunked_nll", "dft"];
     let by_key = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| keys.left().contains_key(*sign)));
-    let generates = keys.left().contains_key("max_completion_length") && !keys.left().contains_key("max_length");
+    let generates =
+        keys.left().contains_key("max_completion_length") && !keys.left().contains_key("max_length");
     let has_other_loss = keys.names("loss_type")?.iter().any(|loss| !LOSSES_OF_SFT.contains(&loss.as_str()));
     reading.settings.method = match by_key {
         _ if generates => Some(Method::Grpo),
@@ -93,7 +100,8 @@ fn read_model(keys: &mut Keys, reading: &mut Reading) -> Result<bool, Error> {
             reading.attention("attn_implementation", &name);
         }
     }
-    for harmless in ["revision", "trust_remote_code", "use_cache", "device_map", "low_cpu_mem_usage", "token"] {
+    for harmless in ["revision", "trust_remote_code", "use_cache", "device_map", "low_cpu_mem_usage", "token"]
+    {
         kwargs.take(harmless);
     }
     reading.account_for(&kwargs, &[]);
@@ -112,10 +120,12 @@ fn read_model(keys: &mut Keys, reading: &mut Reading) -> Result<bool, Error> {
 
     let has_8_bits = keys.is_true("load_in_8bit")?;
     let has_4_bits = keys.is_true("load_in_4bit")?;
-    reading.settings.quantize = has_4_bits.then_some(Quantization::Nf4).or(has_8_bits.then_some(Quantization::Int8));
+    reading.settings.quantize =
+        has_4_bits.then_some(Quantization::Nf4).or(has_8_bits.then_some(Quantization::Int8));
     reading.settings.double_quant = keys.switch("use_bnb_nested_quant")?;
     let storage = keys.word("bnb_4bit_quant_storage")?;
-    let is_sharded = reading.given.parallel.or(reading.settings.parallel).is_some_and(|it| it.shards_weights());
+    let is_sharded =
+        reading.given.parallel.or(reading.settings.parallel).is_some_and(|it| it.shards_weights());
     if has_4_bits && is_sharded && storage.is_none_or(|storage| storage == "uint8") {
         reading.not_modelled("bnb_4bit_quant_storage", "uint8, which is not sharded", |what| {
             Gap::more(what).at_most(Ceiling::Weights)

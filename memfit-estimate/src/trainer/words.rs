@@ -21,7 +21,13 @@ impl Trainer {
     /// How advice has it shard every weight: by the ZeRO 3 config that it ships, or else by FSDP.
     pub(crate) fn sharding(self) -> Vec<Setting> {
         let auto = ZeroSizes { reduce_bucket_size: None, prefetch_bucket_size: None, ..ZeroSizes::default() };
-        let frugal = ZeroSizes { overlap_comm: true, sub_group_size: 0, max_live_parameters: 0, max_reuse_distance: 0, ..auto };
+        let frugal = ZeroSizes {
+            overlap_comm: true,
+            sub_group_size: 0,
+            max_live_parameters: 0,
+            max_reuse_distance: 0,
+            ..auto
+        };
         match self {
             Self::Transformers | Self::Trl => vec![Setting::Parallel(Parallel::Fsdp)],
             Self::Axolotl => vec![Setting::Parallel(Parallel::Zero3), Setting::ZeroSizes(frugal)],
@@ -33,8 +39,12 @@ impl Trainer {
     pub(super) fn lines(self, setting: &Setting, has_fsdp: bool) -> Option<Vec<Line>> {
         match (setting, self) {
             (Setting::ZeroSizes(_) | Setting::OffloadOptimizer(true), _) => Some(Vec::new()),
-            (Setting::OffloadParams(true), Self::Axolotl) if has_fsdp => one("fsdp_config", json!({"offload_params": true})),
-            (Setting::OffloadParams(true), Self::LlamaFactory) if has_fsdp => one("fsdp", "full_shard auto_wrap offload"),
+            (Setting::OffloadParams(true), Self::Axolotl) if has_fsdp => {
+                one("fsdp_config", json!({"offload_params": true}))
+            }
+            (Setting::OffloadParams(true), Self::LlamaFactory) if has_fsdp => {
+                one("fsdp", "full_shard auto_wrap offload")
+            }
             (_, Self::Transformers) => transformers(setting).or_else(|| arguments(setting)),
             (_, Self::Trl) => trl(setting).or_else(|| arguments(setting)),
             (_, Self::LlamaFactory) => llama_factory(setting),
@@ -81,7 +91,9 @@ fn trl(setting: &Setting) -> Option<Vec<Line>> {
         Setting::LoraRank(rank) => Some(vec![("use_peft", true.into()), ("lora_r", (*rank).into())]),
         Setting::LoraTargets(targets) => one("lora_target_modules", names(targets)),
         Setting::LoraDropout(rate) => one("lora_dropout", rate.get()),
-        Setting::Quantize(Quantization::Nf4) => Some(vec![("load_in_4bit", true.into()), ("load_in_8bit", false.into())]),
+        Setting::Quantize(Quantization::Nf4) => {
+            Some(vec![("load_in_4bit", true.into()), ("load_in_8bit", false.into())])
+        }
         Setting::DoubleQuant(is_on) => one("use_bnb_nested_quant", *is_on),
         Setting::OffloadActivations(is_on) => one("activation_offloading", *is_on),
         Setting::PrecomputeReference(is_on) => one("precompute_ref_log_probs", *is_on),
@@ -92,7 +104,9 @@ fn trl(setting: &Setting) -> Option<Vec<Line>> {
 fn llama_factory(setting: &Setting) -> Option<Vec<Line>> {
     match setting {
         Setting::Seq(tokens) => one("cutoff_len", *tokens),
-        Setting::LoraRank(rank) => Some(vec![("finetuning_type", "lora".into()), ("lora_rank", (*rank).into())]),
+        Setting::LoraRank(rank) => {
+            Some(vec![("finetuning_type", "lora".into()), ("lora_rank", (*rank).into())])
+        }
         Setting::LoraTargets(targets) => one("lora_target", targets.join(",").replace(ALL_LINEAR, "all")),
         Setting::LoraDropout(rate) => one("lora_dropout", rate.get()),
         Setting::Quantize(Quantization::Nf4) => one("quantization_bit", 4),
@@ -106,9 +120,11 @@ fn llama_factory(setting: &Setting) -> Option<Vec<Line>> {
         Setting::Attention(Attention::Sdpa) => one("flash_attn", "sdpa"),
         Setting::Parallel(Parallel::Zero3) => one("deepspeed", "examples/deepspeed/ds_z3_config.json"),
         Setting::OffloadParams(true) => one("deepspeed", "examples/deepspeed/ds_z3_offload_config.json"),
-        Setting::Batch(_) | Setting::Accumulate(_) | Setting::EvalBatch(_) | Setting::Optimizer(_) | Setting::Autocast(_) => {
-            arguments(setting)
-        }
+        Setting::Batch(_)
+        | Setting::Accumulate(_)
+        | Setting::EvalBatch(_)
+        | Setting::Optimizer(_)
+        | Setting::Autocast(_) => arguments(setting),
         _ => None,
     }
 }
@@ -117,22 +133,30 @@ fn axolotl(setting: &Setting) -> Option<Vec<Line>> {
     let with_plugin = |plugin: &str, key| Some(vec![("plugins", json!([plugin])), (key, true.into())]);
     match setting {
         Setting::Batch(batch) => one("micro_batch_size", *batch),
-        Setting::Accumulate(steps) => Some(vec![("gradient_accumulation_steps", (*steps).into()), ("batch_size", Value::Null)]),
+        Setting::Accumulate(steps) => {
+            Some(vec![("gradient_accumulation_steps", (*steps).into()), ("batch_size", Value::Null)])
+        }
         Setting::EvalBatch(batch) => one("eval_batch_size", *batch),
         Setting::Seq(tokens) => one("sequence_len", *tokens),
         Setting::Optimizer(optimizer) => one("optimizer", optimizer_name(*optimizer)?),
         Setting::Precision(Precision::Bf16) => mixed_precision(Autocast::Bf16),
         Setting::Precision(Precision::Fp16) => mixed_precision(Autocast::Fp16),
         Setting::Autocast(autocast) => mixed_precision(*autocast),
-        Setting::LoraRank(rank) => {
-            Some(vec![("adapter", "lora".into()), ("lora_r", (*rank).into()), ("lora_alpha", rank.saturating_mul(2).into())])
-        }
+        Setting::LoraRank(rank) => Some(vec![
+            ("adapter", "lora".into()),
+            ("lora_r", (*rank).into()),
+            ("lora_alpha", rank.saturating_mul(2).into()),
+        ]),
         Setting::LoraTargets(targets) if targets == &[ALL_LINEAR] => one("lora_target_linear", true),
-        Setting::LoraTargets(targets) => Some(vec![("lora_target_modules", names(targets)), ("lora_target_linear", false.into())]),
-        Setting::LoraDropout(rate) => one("lora_dropout", rate.get()),
-        Setting::Quantize(Quantization::Nf4) => {
-            Some(vec![("adapter", "qlora".into()), ("load_in_4bit", true.into()), ("load_in_8bit", false.into())])
+        Setting::LoraTargets(targets) => {
+            Some(vec![("lora_target_modules", names(targets)), ("lora_target_linear", false.into())])
         }
+        Setting::LoraDropout(rate) => one("lora_dropout", rate.get()),
+        Setting::Quantize(Quantization::Nf4) => Some(vec![
+            ("adapter", "qlora".into()),
+            ("load_in_4bit", true.into()),
+            ("load_in_8bit", false.into()),
+        ]),
         Setting::OffloadActivations(is_on) => one("activation_offloading", *is_on),
         Setting::Loss(Loss::Cut) => with_plugin(CUT_PLUGIN, "cut_cross_entropy"),
         Setting::Loss(Loss::Chunked) => with_plugin(LIGER_PLUGIN, "liger_fused_linear_cross_entropy"),

@@ -37,8 +37,12 @@ impl Recorded {
             fs::create_dir_all(workspace.target.join("timelines"))?;
             let save = |line: &str| Ok(fs::write(&saved, line)?);
             match row.trainer() {
-                Some(_) => save(&serde_json::to_string(&trainer::run(workspace, row, &workspace.root, true)?)?)?,
-                None => PyTorch::prepare(workspace)?.run("timeline.py", row.gpu_name(), &row.to_string(), save)?,
+                Some(_) => {
+                    save(&serde_json::to_string(&trainer::run(workspace, row, &workspace.root, true)?)?)?
+                }
+                None => {
+                    PyTorch::prepare(workspace)?.run("timeline.py", row.gpu_name(), &row.to_string(), save)?
+                }
             }
         }
         serde_json::from_slice(&fs::read(&saved)?)

@@ -91,10 +91,13 @@ impl Row {
 
     pub(crate) fn model_and_job(&self) -> Result<(Model, Job)> {
         let Some(trainer) = self.trainer() else { return Ok((self.model()?, self.job()?)) };
-        let mut given: Settings = serde_json::from_value(self.object("job").cloned().unwrap_or_default().into())?;
+        let mut given: Settings =
+            serde_json::from_value(self.object("job").cloned().unwrap_or_default().into())?;
         given.trainer = Some(trainer.parse()?);
         let settings = self.0.get("settings").context("the row has no \"settings\"")?.to_string();
-        let config = TrainerConfig::new(TrainerFile::read(settings.as_bytes())?, &given, |path| std::fs::File::open(path))?;
+        let config = TrainerConfig::new(TrainerFile::read(settings.as_bytes())?, &given, |path| {
+            std::fs::File::open(path)
+        })?;
         let (model, settings) = config.apply(self.model()?);
         let job = settings.job_for(&model);
         Ok((model, job))

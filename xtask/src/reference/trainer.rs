@@ -38,16 +38,34 @@ pub(crate) fn run(workspace: &Workspace, row: &Row, folder: &Path, with_timeline
     let scripts = workspace.root.join("xtask/python");
     let mut command = Command::new(workspace.debug_memfit()?);
     // The script writes only to its scratch folder, and ends itself.
-    command.args(["rehearse", "--gpu", gpu, "--gpus", &gpus, "--protect", "none", "--steps", "1000000", "--verbose", "--"]);
+    command.args([
+        "rehearse",
+        "--gpu",
+        gpu,
+        "--gpus",
+        &gpus,
+        "--protect",
+        "none",
+        "--steps",
+        "1000000",
+        "--verbose",
+        "--",
+    ]);
     command.arg(python).arg(scripts.join("run_trainer.py")).arg(scratch.path()).current_dir(folder);
     command.env("PYTHONPATH", scripts.join("stand_ins")).env("PYTHONDONTWRITEBYTECODE", "1");
-    command.env("HF_DATASETS_CACHE", scratch.path().join("datasets")).env("HF_HUB_OFFLINE", "1").env("USE_HUB_KERNELS", "NO");
+    command
+        .env("HF_DATASETS_CACHE", scratch.path().join("datasets"))
+        .env("HF_HUB_OFFLINE", "1")
+        .env("USE_HUB_KERNELS", "NO");
     let output = command.output().context("cannot start memfit")?;
 
     let Ok(result) = fs::read(scratch.path().join("result.json")) else {
         let log = String::from_utf8_lossy(&output.stderr);
         let lines: Vec<&str> = log.lines().collect();
-        bail!("{trainer} did not finish three steps:\n{}", lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));
+        bail!(
+            "{trainer} did not finish three steps:\n{}",
+            lines[lines.len().saturating_sub(LAST_LINES)..].join("\n")
+        );
     };
     Ok(serde_json::from_slice(&result)?)
 }

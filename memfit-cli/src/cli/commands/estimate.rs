@@ -150,7 +150,11 @@ impl Args {
             }
         };
         // The formula does not depend on a card, so no driver is loaded for it.
-        let card = if self.formula { Card::described(memfit_estimate::Gpu::unlimited()) } else { self.card.card()? };
+        let card = if self.formula {
+            Card::described(memfit_estimate::Gpu::unlimited())
+        } else {
+            self.card.card()?
+        };
         Ok((subject, Context { model, source, card, trainer }))
     }
 

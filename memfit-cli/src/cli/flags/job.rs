@@ -107,7 +107,9 @@ fn flag(field: Field) -> Option<Flag> {
 fn negation_help(field: Field) -> Option<&'static str> {
     match field {
         Field::KeepOutputs => Some("The training loop keeps only the loss, as the Hugging Face Trainer does"),
-        Field::DoubleQuant => Some("The scales of 4-bit weights stay in fp32, as in BitsAndBytesConfig by default"),
+        Field::DoubleQuant => {
+            Some("The scales of 4-bit weights stay in fp32, as in BitsAndBytesConfig by default")
+        }
         Field::Checkpointing => Some("Turn it off where a trainer has it on. Every switch has such a flag"),
         _ => None,
     }
@@ -153,9 +155,7 @@ fn args(field: Field, flag: Flag) -> Vec<Arg> {
 /// A flag's value as text, if it was given.
 fn given(matches: &ArgMatches, field: Field) -> Option<String> {
     match flag(field)? {
-        Flag::Switch(_) if matches.get_flag(&negation(field)) => {
-            Some(false.to_string())
-        }
+        Flag::Switch(_) if matches.get_flag(&negation(field)) => Some(false.to_string()),
         Flag::Switch(_) => matches.get_flag(field.name()).then(|| true.to_string()),
         Flag::Value { .. } => {
             Some(matches.get_many::<String>(field.name())?.cloned().collect::<Vec<_>>().join(","))
@@ -167,7 +167,9 @@ impl clap::Args for JobFlags {
     fn augment_args(mut command: Command) -> Command {
         let first_of_training = Field::JOB.iter().position(|&field| field == Field::Trainer);
         let (job, training) = Field::JOB.split_at(first_of_training.unwrap_or_default());
-        for (heading, fields) in [("Job", job), ("Trainers and their options", training), ("SLEAP", Field::SLEAP)] {
+        for (heading, fields) in
+            [("Job", job), ("Trainers and their options", training), ("SLEAP", Field::SLEAP)]
+        {
             let all = fields.iter().filter_map(|&field| Some(args(field, flag(field)?))).flatten();
             command = command.next_help_heading(heading).args(all);
         }

@@ -44,7 +44,9 @@ fn host_memory(estimate: &Estimate) -> Option<String> {
     let bytes = size(estimate.host_bytes.filter(|_| estimate.job.mode == Mode::Train)?);
     Some(match (estimate.job.offload_params, estimate.job.offload_optimizer) {
         (true, _) => format!("What is offloaded needs {bytes} of host RAM, for all cards together."),
-        (false, true) => format!("The offloaded optimizer needs {bytes} of host RAM, for all cards together."),
+        (false, true) => {
+            format!("The offloaded optimizer needs {bytes} of host RAM, for all cards together.")
+        }
         (false, false) => format!("The paged optimizer needs up to {bytes} of host RAM."),
     })
 }

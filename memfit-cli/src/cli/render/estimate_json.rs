@@ -45,7 +45,8 @@ struct AdviceJson {
 impl AdviceJson {
     fn new(advice: &Advice, before: &Job, context: &Context) -> Self {
         let mut settings = advice.settings(before);
-        let config_lines = context.trainer.as_ref().map(|trainer| trainer.config.lines_to_set(&settings, before));
+        let config_lines =
+            context.trainer.as_ref().map(|trainer| trainer.config.lines_to_set(&settings, before));
         settings.retain(|setting| naming::has_flag(setting.field()));
         let flags = naming::flags(&settings);
         Self {

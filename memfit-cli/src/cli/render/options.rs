@@ -31,8 +31,12 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &C
         (true, false) => "It may fit with one of these (only what is modelled was simulated)",
     };
     if let Some(of_trainer) = &context.trainer {
-        let lines = suggestions.iter().flat_map(|suggestion| trainer::advice(suggestion, &estimate.job, of_trainer));
-        return [paint(BOLD, title.replace("add one of these", "set one of these in the config"))].into_iter().chain(lines).collect();
+        let lines =
+            suggestions.iter().flat_map(|suggestion| trainer::advice(suggestion, &estimate.job, of_trainer));
+        return [paint(BOLD, title.replace("add one of these", "set one of these in the config"))]
+            .into_iter()
+            .chain(lines)
+            .collect();
     }
     let mut lines = vec![paint(BOLD, title)];
     for suggestion in suggestions {

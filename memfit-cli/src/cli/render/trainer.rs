@@ -16,14 +16,20 @@ pub(super) fn advice(suggestion: &Advice, job: &Job, trainer: &TrainerContext) -
         0 => "Leaves smaller gaps: ".to_owned(),
         bytes => format!("Saves {}: ", size(bytes)),
     } + &costs.join("; ");
-    let on_cards: Vec<Setting> = settings.iter().filter(|it| matches!(it, Setting::Gpu(_) | Setting::Gpus(_))).cloned().collect();
+    let on_cards: Vec<Setting> =
+        settings.iter().filter(|it| matches!(it, Setting::Gpu(_) | Setting::Gpus(_))).cloned().collect();
     if !on_cards.is_empty() {
         comment += &format!(" ({})", naming::flags(&on_cards).join(" "));
     }
     comment[..1].make_ascii_uppercase();
 
-    let comment = wrap(comment.split(' '), " ", WIDTH - 2).into_iter().map(|line| paint(DIM, format!("# {line}")));
-    let lines = trainer.config.lines_to_set(&settings, job).into_iter().map(|line| paint(GOOD, words::harmless(&line)));
+    let comment =
+        wrap(comment.split(' '), " ", WIDTH - 2).into_iter().map(|line| paint(DIM, format!("# {line}")));
+    let lines = trainer
+        .config
+        .lines_to_set(&settings, job)
+        .into_iter()
+        .map(|line| paint(GOOD, words::harmless(&line)));
     [String::new()].into_iter().chain(comment).chain(lines).collect()
 }
 
@@ -35,7 +41,12 @@ pub(super) fn facts(job: &Job, context: &Context) -> Vec<String> {
         return if trains_text { labelled("Trainer", DIM, HINT.split(' '), " ") } else { Vec::new() };
     };
     let method = job.method.unwrap_or(Method::Sft);
-    let mut lines = labelled("Trainer", DIM, [format!("{}, {method}", config.trainer().release()).as_str()].into_iter(), " ");
+    let mut lines = labelled(
+        "Trainer",
+        DIM,
+        [format!("{}, {method}", config.trainer().release()).as_str()].into_iter(),
+        " ",
+    );
     lines.extend(labelled("Config", DIM, config.modelled_lines().iter().map(String::as_str), ", "));
     lines
 }

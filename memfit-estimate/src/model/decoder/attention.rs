@@ -145,7 +145,8 @@ impl Projections {
                 [query, key, heads.split(&project(v_proj))]
             }
             QkNorm::PerHeadLast => {
-                let [mut query, mut key, value] = [q_proj, k_proj, v_proj].map(|projection| heads.split(&project(projection)));
+                let [mut query, mut key, value] =
+                    [q_proj, k_proj, v_proj].map(|projection| heads.split(&project(projection)));
                 query = q_norm.forward(&query);
                 key = k_norm.forward(&key);
                 [query, key, value]

@@ -33,7 +33,8 @@ impl FeedForward for GatedMlp {
             let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);
             return Box::new(move |x| {
                 let [gate, up] = gate_up_proj.forward(x).chunk();
-                let gated = if has_liger { gate.fused_gated_activation(&up) } else { up * activation.apply(&gate) };
+                let gated =
+                    if has_liger { gate.fused_gated_activation(&up) } else { up * activation.apply(&gate) };
                 down_proj.forward(&gated)
             });
         }

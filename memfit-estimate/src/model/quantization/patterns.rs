@@ -46,7 +46,8 @@ impl Patterns {
     }
 
     fn compile(&mut self, text: &str, expression: &str) {
-        let regex = (self.expressions.len() < MOST_EXPRESSIONS).then(|| pattern::compile(expression)).flatten();
+        let regex =
+            (self.expressions.len() < MOST_EXPRESSIONS).then(|| pattern::compile(expression)).flatten();
         self.expressions.push(Expression { text: text.to_owned(), regex, has_matched: false.into() });
     }
 

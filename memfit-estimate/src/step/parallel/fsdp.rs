@@ -8,11 +8,11 @@
 use std::cell::RefCell;
 
 use super::{Wrapper, load_whole_for_a_moment, share_on_host};
-use crate::choice::{Parallel, Trainer};
-use crate::plan::Training;
 use crate::allocator::Stream;
 use crate::arithmetic::sum;
+use crate::choice::{Parallel, Trainer};
 use crate::nn::{LayerHooks, Parameter, Parameters};
+use crate::plan::Training;
 use crate::script::Kind;
 use crate::tensor::{DType, Device, Tensor};
 
@@ -135,7 +135,8 @@ impl Fsdp {
         }
         if self.is_flat {
             let with_grad = unit.parameters.iter().filter(|parameter| parameter.whole.grad().is_some());
-            let _joined = self.buffer(Stream::Main, Kind::Temporaries, sum(with_grad.map(|it| it.whole.bytes())));
+            let _joined =
+                self.buffer(Stream::Main, Kind::Temporaries, sum(with_grad.map(|it| it.whole.bytes())));
         }
         unit.weights.clear();
     }

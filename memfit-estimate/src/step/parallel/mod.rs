@@ -13,10 +13,10 @@ use self::fsdp::Fsdp;
 use self::unwrapped::Unwrapped;
 use self::zero::Zero;
 use self::zero3::Zero3;
+use crate::arithmetic::sum;
 use crate::choice::Parallel;
 use crate::nn::{LayerHooks, Parameters};
 use crate::plan::{Plan, Training};
-use crate::arithmetic::sum;
 use crate::script::Kind;
 use crate::tensor::{DType, Device, Tensor};
 

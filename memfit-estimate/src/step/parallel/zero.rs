@@ -45,8 +45,10 @@ impl Zero {
     pub(super) fn new(device: &Device, training: &Training, gpus: u64, parameters: &Parameters) -> Self {
         let counts: Vec<u64> = parameters.trainable().map(|parameter| parameter.whole.numel()).collect();
         let share = parameters.trainable_count().div_ceil(gpus);
-        let reaching = |values: u64, &count: &u64| if values < share { values.saturating_add(count) } else { values };
-        let bucket = training.zero_sizes.reduce_bucket_size.unwrap_or_else(|| hidden_size_squared(parameters));
+        let reaching =
+            |values: u64, &count: &u64| if values < share { values.saturating_add(count) } else { values };
+        let bucket =
+            training.zero_sizes.reduce_bucket_size.unwrap_or_else(|| hidden_size_squared(parameters));
         let of_last_card = counts.iter().rev().fold(0, reaching);
         let sizes = Sizes {
             share,
@@ -149,7 +151,8 @@ impl Wrapper for Zero {
         let Some(master) = &self.master else { return };
         // The norm for clipping is taken in fp64, of one gradient at a time.
         drop(Tensor::empty(&self.device, &[self.sizes.largest.min(self.sizes.share)], DType::I64));
-        let _in_fp32 = self.gradients(self.sizes.share).then(|flat| flat.to(DType::F32)).labelled(Kind::Gradients);
+        let _in_fp32 =
+            self.gradients(self.sizes.share).then(|flat| flat.to(DType::F32)).labelled(Kind::Gradients);
         update(std::slice::from_ref(master));
     }
 

@@ -37,7 +37,8 @@ impl Zero3 {
         let dtype = parameters.trainable().next().map_or(DType::F32, |parameter| parameter.whole.dtype());
         let share = parameters.trainable_count().div_ceil(gpus);
         let on_card = if training.offload_optimizer { 0 } else { share };
-        let largest_shard = parameters.trainable().map(|parameter| parameter.shard.numel()).max().unwrap_or(1);
+        let largest_shard =
+            parameters.trainable().map(|parameter| parameter.shard.numel()).max().unwrap_or(1);
         let sub_group = sizes.sub_group_size.max(largest_shard).max(share.div_ceil(MOST_SUB_GROUPS));
         let master = |index| {
             let size = sub_group.min(on_card - index * sub_group);
@@ -54,7 +55,10 @@ impl Zero3 {
             prefetch_bytes: prefetch.min(sizes.max_live_parameters).min(parameters.count()) * dtype.bytes(),
             share,
             masters: (0..on_card.div_ceil(sub_group)).map(master).collect(),
-            _gradients: buffers.iter().map(|&size| Tensor::empty(device, &[size], dtype).labelled(Kind::Gradients)).collect(),
+            _gradients: buffers
+                .iter()
+                .map(|&size| Tensor::empty(device, &[size], dtype).labelled(Kind::Gradients))
+                .collect(),
             gathered: RefCell::new(vec![Vec::new(); units.len()]),
             units,
         }
@@ -67,8 +71,16 @@ impl Zero3 {
         }
         let sizes = self.units[unit].iter().map(|parameter| parameter.sent_bytes.saturating_mul(self.gpus));
         // Outside the layers, the embeddings and the head are needed one at a time.
-        let sizes: Vec<u64> = if unit == 0 { sizes.max().into_iter().chain([self.prefetch_bytes]).collect() } else { sizes.collect() };
-        gathered.extend(sizes.iter().map(|&bytes| Tensor::empty(&self.device, &[bytes], DType::U8).labelled(Kind::Weights)));
+        let sizes: Vec<u64> = if unit == 0 {
+            sizes.max().into_iter().chain([self.prefetch_bytes]).collect()
+        } else {
+            sizes.collect()
+        };
+        gathered.extend(
+            sizes
+                .iter()
+                .map(|&bytes| Tensor::empty(&self.device, &[bytes], DType::U8).labelled(Kind::Weights)),
+        );
     }
 
     fn reduce(&self, unit: usize) {

@@ -48,7 +48,10 @@ impl Tensor {
             let of_input = needs[0].then(|| saved[0].empty_like_as(DType::F32));
             let of_head = needs[1].then(|| saved[1].empty_like_as(DType::F32).labelled(Kind::Gradients));
             let _tile = tile(&saved[0], &saved[1], dtype, 2);
-            [of_input.as_ref().map(|sum| sum.to(saved[0].dtype)), of_head.as_ref().map(|sum| sum.to(saved[1].dtype))]
+            [
+                of_input.as_ref().map(|sum| sum.to(saved[0].dtype)),
+                of_head.as_ref().map(|sum| sum.to(saved[1].dtype)),
+            ]
         })
     }
 

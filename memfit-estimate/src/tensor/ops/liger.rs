@@ -13,7 +13,9 @@ impl Tensor {
         op.save(&input);
         let output = input.empty_like();
         op.save(&Self::empty(self.device(), &[self.rows()], DType::F32));
-        op.finish(output, move |grad, _| [Some(grad.contiguous()), for_weight.then(|| grad.new_empty(&[grad.columns()]))])
+        op.finish(output, move |grad, _| {
+            [Some(grad.contiguous()), for_weight.then(|| grad.new_empty(&[grad.columns()]))]
+        })
     }
 
     /// The activation of this gate, times `up`.

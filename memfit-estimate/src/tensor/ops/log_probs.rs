@@ -12,14 +12,17 @@ impl Tensor {
         let scores = log_softmax.finish(scores, |grad, _| [Some(grad.empty_like())]);
 
         let whole = scores.layout.clone();
-        Op::new([&scores]).finish(scores.with_columns(1), move |grad, _| [Some(grad.new_empty(whole.shape()))])
+        Op::new([&scores])
+            .finish(scores.with_columns(1), move |grad, _| [Some(grad.new_empty(whole.shape()))])
     }
 
     /// axolotl's kernel for TRL's `selective_log_softmax`, which saves the logits and nothing of their size beside.
     pub(crate) fn selective_log_softmax(&self) -> Self {
         let mut op = Op::new([self]);
         op.save(&self.contiguous_copy());
-        op.finish(Self::empty(self.device(), &[self.rows()], DType::F32), |_, saved| [Some(saved[0].empty_like())])
+        op.finish(Self::empty(self.device(), &[self.rows()], DType::F32), |_, saved| {
+            [Some(saved[0].empty_like())]
+        })
     }
 
     /// `contiguous()` inside an operator.

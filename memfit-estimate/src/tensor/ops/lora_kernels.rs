@@ -4,7 +4,7 @@
 //! one dropout, and each update is added in place.
 
 use crate::tensor::autograd::Op;
-use crate::tensor::{Tensor, DType};
+use crate::tensor::{DType, Tensor};
 
 /// A frozen linear layer with an adapter.
 #[derive(Clone)]
@@ -84,20 +84,35 @@ fn dropped(x: &Tensor, projection: &Projection) -> Option<Tensor> {
 }
 
 /// Its inputs are `x`, that after dropout, and the two factors of each adapter.
-fn operator<'a>(x: &'a Tensor, dropped: Option<&'a Tensor>, projections: &'a [Projection], kept: &[&Tensor]) -> Op<'a, 8> {
+fn operator<'a>(
+    x: &'a Tensor,
+    dropped: Option<&'a Tensor>,
+    projections: &'a [Projection],
+    kept: &[&Tensor],
+) -> Op<'a, 8> {
     let mut factors = projections.iter().flat_map(|projection| [&projection.lora_a, &projection.lora_b]);
     let mut op = Op::with_optional(std::array::from_fn(|place| match place {
         0 => Some(x),
         1 => dropped,
         _ => factors.next(),
     }));
-    let adapters: Vec<Tensor> = projections.iter().flat_map(|projection| projection.adapter_in(x.dtype)).collect();
-    [x].into_iter().chain(dropped).chain(kept.iter().copied()).chain(&adapters).for_each(|tensor| op.save(tensor));
+    let adapters: Vec<Tensor> =
+        projections.iter().flat_map(|projection| projection.adapter_in(x.dtype)).collect();
+    [x].into_iter()
+        .chain(dropped)
+        .chain(kept.iter().copied())
+        .chain(&adapters)
+        .for_each(|tensor| op.save(tensor));
     op
 }
 
 /// One for each input of [`operator`]. `readers` are the projections that read `x`.
-fn gradients(x: &Tensor, has_dropout: bool, all: &[Projection], readers: &[Projection]) -> [Option<Tensor>; 8] {
+fn gradients(
+    x: &Tensor,
+    has_dropout: bool,
+    all: &[Projection],
+    readers: &[Projection],
+) -> [Option<Tensor>; 8] {
     let factors = all.iter().flat_map(|projection| [&projection.lora_a, &projection.lora_b]);
     let of_factors: Vec<Tensor> = factors.map(|factor| x.new_empty(factor.shape())).collect();
     let mut of_input = None;

@@ -13,6 +13,7 @@ mod int8;
 mod liger;
 mod log_probs;
 mod lora_kernels;
+mod loss;
 mod matmul;
 mod memory_efficient;
 mod nn;
