@@ -37,7 +37,9 @@ pub(crate) enum Ceiling {
     Cache,
     /// Those matrices, and all that a pass makes once more.
     Pass,
-    /// All that, and a 16-bit copy of every weight on each card.
+    /// All that, and a 16-bit copy of every weight that is saved for the backward pass, unless checkpointing drops it.
+    Copies,
+    /// The same with such a copy in any case.
     Weights,
 }
 

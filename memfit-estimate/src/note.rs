@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::choice::{Engine, Mode, Precision, Trainer};
+use crate::choice::{Engine, Mode, Precision, Torch, Trainer};
 use crate::job::{Field, Setting};
 use crate::message::{Message, message};
 
@@ -87,6 +87,8 @@ pub enum Note {
     CardsNotCounted,
     /// The Trainer evaluates, and its config does not say whether the script has `compute_metrics`.
     ComputeMetrics,
+    /// Older releases of PyTorch have no lean kernel for this attention.
+    OlderPyTorch,
     /// The optimizer's state is in managed memory.
     PagedOptimizer,
     /// A note of which there are only the words: one that was read back, or a caller's own.
@@ -238,6 +240,7 @@ impl Note {
                 Field::EvalSamples,
                 ".",
             ],
+            Self::OlderPyTorch => message!["Before PyTorch 2.14 this attention is quadratic, and needs more. For such a release, use ", Setting::Torch(Torch::V2_13), "."],
             Self::PagedOptimizer => message![
                 "A paged optimizer's state is not counted. It takes what is free of the card, and moves to the host's RAM when that is needed, which is slow."
             ],

@@ -35,6 +35,9 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
     let has_decimal_size =
         gpu.capacity_bytes.is_some_and(|bytes| bytes > 0 && bytes.is_multiple_of(1_000_000_000));
     let prefills_at_once = job.engine == Some(Engine::Transformers) && job.head == Some(Head::CausalLm);
+    let lacks_flash = gpu.predates_ampere() || !job.computes_in_16_bits();
+    let has_grouped_sdpa =
+        job.attention == Some(Attention::Sdpa) && !plan.padded && model.has_grouped_queries();
     let candidates = [
         (Note::DecodingCutShort(MOST_DECODE_STEPS), plan.tokens_fed_back() > MOST_DECODE_STEPS),
         (Note::UnknownCapability, generation.is_none() && job.engine != Some(Engine::LlamaCpp)),
@@ -44,6 +47,7 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         (Note::ConvolutionWorkspaces, !model.description().is_transformer),
         (Note::LossWithoutHead, job.mode == Mode::Train && job.head == Some(Head::None)),
         (Note::LongPrefill, prefills_at_once && plan.batch * plan.seq > LONG_PASS),
+        (Note::OlderPyTorch, job.torch.is_none() && has_grouped_sdpa && lacks_flash),
         (Note::PagedOptimizer, job.optimizer.is_some_and(Optimizer::is_paged)),
         (Note::UnifiedMemory, gpu.unified_memory),
         (Note::MemoryFraction, matches!(job.memory_fraction(), Ok(Some(..1.0)))),

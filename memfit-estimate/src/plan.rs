@@ -79,7 +79,7 @@ pub(crate) struct Training {
     pub(crate) sync_batchnorm: bool,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Checkpointing {
     pub(crate) is_reentrant: bool,
     /// Whether each layer's input waits in the host's memory.

@@ -105,7 +105,15 @@ pub(super) fn everything(
         None
     };
     let wants_cards = known.verdict == Verdict::DoesNotFit || budget.gpu.capacity_bytes.is_none();
-    let wants_advice = always_advises || matches!(known.verdict, Verdict::Tight | Verdict::DoesNotFit);
+    // A config often has a key that leaves a "no" open. Advice may still find a sure "fits".
+    let may_be_short = known.verdict == Verdict::Unknown
+        && known.job.trainer.is_some()
+        && budget
+            .for_job(&known.job)
+            .usable_bytes()
+            .is_some_and(|usable| known.peak_allocated_bytes > usable);
+    let wants_advice =
+        always_advises || may_be_short || matches!(known.verdict, Verdict::Tight | Verdict::DoesNotFit);
 
     // These three share no trials, so they run side by side. Advice reuses what was learnt about other cards.
     let (required, largest, (cards, advice)) = std::thread::scope(|scope| {

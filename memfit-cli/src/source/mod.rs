@@ -11,7 +11,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use memfit_estimate::sleap::{Labels, Training};
-use memfit_estimate::{Engine, Error, Mode, Model};
+use memfit_estimate::{Engine, Error, Mode, Model, TrainerFile};
 use serde::Serialize;
 
 use self::served::GgufChoice;
@@ -78,6 +78,11 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Sourc
         }
         (_, Some("slp")) => {
             sleap(Training::named(DEFAULT_BACKBONE)?.with_labels(&labels(argument)?), Source::File)
+        }
+        (_, Some("yaml" | "yml")) if sleap_config.is_none() && read(argument, TrainerFile::read).is_ok() => {
+            bail!(
+                "{name}: its keys are not those of TRL, the Trainer, axolotl, LLaMA-Factory or SLEAP. If it is for one of the first four, add --trainer"
+            )
         }
         (_, extension) if sleap_config.is_some() || matches!(extension, Some("yaml" | "yml")) => {
             sleap(sleap::training(sleap_config.as_deref().unwrap_or(argument), progress)?, Source::File)

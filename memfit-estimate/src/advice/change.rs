@@ -134,9 +134,13 @@ impl Change {
             }
             Self::Cards(gpus) => {
                 let mut settings = [vec![Setting::Gpus(gpus)], sharding()].concat();
-                // More cards make the step's batch larger, unless they take fewer passes each.
-                let passes = job.accumulate.saturating_mul(job.gpus).div_ceil(gpus);
-                settings.extend((passes != job.accumulate).then_some(Setting::Accumulate(passes)));
+                // Each card takes its share of the step's batch, as far as that can be divided.
+                let share = job.effective_batch().div_ceil(gpus);
+                let batch =
+                    (1..=job.batch.min(share)).rev().find(|&batch| share.is_multiple_of(batch)).unwrap_or(1);
+                settings.extend((batch != job.batch).then_some(Setting::Batch(batch)));
+                settings
+                    .extend((share / batch != job.accumulate).then_some(Setting::Accumulate(share / batch)));
                 settings
             }
             _ => return None,
@@ -158,6 +162,7 @@ impl Change {
             Self::Optimizer(optimizer) => vec![Setting::Optimizer(optimizer)],
             Self::Precision(precision) => vec![Setting::Precision(precision)],
             Self::Batch(batch) => {
+                let batch = batch.min(job.batch.saturating_mul(job.accumulate));
                 let passes = job.batch.saturating_mul(job.accumulate).div_ceil(batch.max(1));
                 if accumulates(job) && passes != job.accumulate {
                     vec![Setting::Batch(batch), Setting::Accumulate(passes)]

@@ -207,6 +207,11 @@ impl Job {
         self
     }
 
+    /// The examples in one step of the optimizer, on all cards together.
+    pub fn effective_batch(&self) -> u64 {
+        crate::arithmetic::product(&[self.batch, self.accumulate, self.gpus])
+    }
+
     /// Whether matrix products run in 16 bits.
     pub(crate) fn computes_in_16_bits(&self) -> bool {
         self.precision != Precision::Fp32 || self.autocast.is_some_and(|autocast| autocast != Autocast::Off)

@@ -72,8 +72,7 @@ impl Model {
     fn bytes_beside_the_pass(&self, ceiling: Ceiling, plan: &Plan) -> u64 {
         const FLOAT: u64 = 4;
         let in_layers = self.inventory.matrices.iter().filter(|matrix| matrix.kind != MatrixKind::LmHead);
-        let largest =
-            in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features, matrix.copies])).max();
+        let largest = in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features])).max();
         let matrices = product(&[8, largest.unwrap_or(0), FLOAT]);
         let sequences =
             if plan.training().is_some_and(|training| training.method.has_pairs()) { 2 } else { 1 };
@@ -92,7 +91,10 @@ impl Model {
                 product(&[per_token, batch, 2 * plan.seq, plan.precision.weight_bytes()])
             }
             Ceiling::Matrices | Ceiling::Pass => matrices,
-            Ceiling::Weights => sum([matrices, product(&[self.params(), 2])]),
+            Ceiling::Copies if plan.training().is_some_and(|training| training.checkpointing.is_some()) => {
+                matrices
+            }
+            Ceiling::Copies | Ceiling::Weights => sum([matrices, product(&[self.params(), 2])]),
         }
     }
 

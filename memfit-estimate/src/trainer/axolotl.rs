@@ -102,12 +102,15 @@ fn read_cards(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
         let gap = Gap::more("the keys and values that context_parallel_size passes between cards");
         reading.gaps.push(gap.at_most(Ceiling::Pass).of_key("context_parallel_size"));
     }
-    // These multiply the cards too, and are simulated as if those cards did the same as the rest.
-    for key in ["tensor_parallel_size", "expert_parallel_size"] {
+    // These multiply the cards too, and are simulated as if those cards did the same as the rest. An expert's card
+    // may be sent more tokens than it has of its own.
+    for (key, ceiling) in
+        [("tensor_parallel_size", Ceiling::Matrices), ("expert_parallel_size", Ceiling::Pass)]
+    {
         if let Some(size) = keys.count(key)?.filter(|&size| size > 1) {
             cards = cards.saturating_mul(size);
             reading.not_modelled(key, &size.to_string(), |what| {
-                Gap::either(what, Part::Everything).at_most(Ceiling::Pass)
+                Gap::either(what, Part::Everything).at_most(ceiling)
             });
         }
     }

@@ -38,6 +38,12 @@ impl Freeze {
 }
 
 pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<Option<Freeze>, Error> {
+    let other_work =
+        ["export_dir", "infer_backend", "do_predict", "do_eval"].into_iter().find(|key| keys.has(key));
+    if let Some(key) = other_work.filter(|_| !keys.has("do_train")) {
+        let problem = "is set and do_train is not, so this config does not train; give a training config, or the model with flags";
+        return Err(Error::Key { key: key.to_owned(), problem: problem.to_owned() });
+    }
     let stage = keys.word("stage")?;
     let method = read_method(keys, reading, stage.as_deref())?;
     arguments::read_shared(keys, reading)?;

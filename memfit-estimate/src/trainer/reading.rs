@@ -108,7 +108,7 @@ impl Reading<'_> {
             "schedule_free",
             "optimi",
         ];
-        let Some(name) = keys.word(key)? else { return Ok(()) };
+        let Some(name) = keys.word(key)?.filter(|_| self.given.optimizer.is_none()) else { return Ok(()) };
         self.settings.optimizer = Some(match name.as_str() {
             "adamw_hf" | "adamw_apex_fused" | "adamw_torch_npu_fused" => Optimizer::AdamWFused,
             "adamc" | "adopt_adamw" | "stable_adamw" => Optimizer::AdamW,
@@ -126,14 +126,10 @@ impl Reading<'_> {
 
     /// A value of transformers' `attn_implementation`.
     pub(super) fn attention(&mut self, key: &str, name: &str) {
-        let is_flash = name.contains("flash");
-        // These too keep no scores and need no mask, but have workspaces of their own.
-        let is_like_flash = ["flex", "xformers", "sage"].iter().any(|part| name.contains(part));
-        self.settings.attention =
-            if is_flash || is_like_flash { Some(Attention::Flash) } else { name.parse().ok() };
-        if is_like_flash {
-            self.not_modelled(key, name, |what| Gap::more(what).at_most(Ceiling::Pass));
-        } else if self.settings.attention.is_none() {
+        // Compiled flex attention and xformers too save only their inputs, their output and a number for each query.
+        let is_like_flash = ["flash", "flex", "xformers"].iter().any(|part| name.contains(part));
+        self.settings.attention = if is_like_flash { Some(Attention::Flash) } else { name.parse().ok() };
+        if self.settings.attention.or(self.given.attention).is_none() {
             self.unknown_value(key, name);
         }
     }

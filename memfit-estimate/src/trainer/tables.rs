@@ -54,9 +54,10 @@ pub(super) fn gap(heading: &str, what: String) -> Option<Gap> {
         "more matrices" => Gap::more(what).at_most(Ceiling::Matrices),
         "more cache" => Gap::more(what).at_most(Ceiling::Cache),
         "more pass" => Gap::more(what).at_most(Ceiling::Pass),
+        "more copies" => Gap::more(what).at_most(Ceiling::Copies),
         "more weights" => Gap::more(what).at_most(Ceiling::Weights),
         "either pass" => Gap::either(what, Part::Activations).at_most(Ceiling::Pass),
-        "either weights" => Gap::either(what, Part::Activations).at_most(Ceiling::Weights),
+        "either copies" => Gap::either(what, Part::Activations).at_most(Ceiling::Copies),
         "more" => Gap::more(what),
         _ => Gap::either(what, Part::Everything),
     })

@@ -34,7 +34,8 @@ pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     while rows.len() < args.count {
         let row = draw_row(&mut rng)?;
         // Settings that contradict each other get no estimate. The figures play no part in the choice.
-        if estimate(&row.model()?, &row.job()?, &Budget::new(row.gpu()?)).is_ok() {
+        let (model, job) = row.model_and_job()?;
+        if estimate(&model, &job, &Budget::new(row.gpu()?)).is_ok() {
             rows.push(row);
         }
     }

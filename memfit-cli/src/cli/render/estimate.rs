@@ -173,5 +173,7 @@ fn step(estimate: &Estimate) -> Vec<String> {
         .chunk_by(|a, b| a.phase == b.phase)
         .map(|points| (points[0].phase, points.iter().map(|point| point.allocated_bytes).collect()))
         .collect();
-    peak::step(estimate.job.mode == Mode::Train, &phases)
+    // There is room for five names. The first micro-batch goes, since a later one holds more.
+    let first = if phases.len() > 5 { phases.len() - 4 } else { 0 };
+    peak::step(estimate.job.mode == Mode::Train, &phases[first..])
 }

@@ -1,6 +1,6 @@
 //! A trainer's job in that trainer's words: advice as lines for its config, and what was read from it.
 
-use memfit_estimate::{Advice, Assumption, Change, Head, Inputs, Job, Method, Mode, Setting, Trainer};
+use memfit_estimate::{Advice, Assumption, Change, Field, Head, Inputs, Job, Method, Mode, Setting, Trainer};
 
 use super::context::{Context, TrainerContext};
 use super::{DIM, GOOD, WIDTH, labelled, paint, size, words, wrap};
@@ -20,6 +20,13 @@ pub(super) fn advice(suggestion: &Advice, job: &Job, trainer: &TrainerContext) -
         settings.iter().filter(|it| matches!(it, Setting::Gpu(_) | Setting::Gpus(_))).cloned().collect();
     if !on_cards.is_empty() {
         comment += &format!(" ({})", naming::flags(&on_cards).join(" "));
+    }
+    if suggestion.job.effective_batch() != job.effective_batch() {
+        comment += &format!(
+            ". The effective batch goes from {} to {}",
+            job.effective_batch(),
+            suggestion.job.effective_batch()
+        );
     }
     comment[..1].make_ascii_uppercase();
 
@@ -55,8 +62,22 @@ pub(super) fn facts(job: &Job, context: &Context) -> Vec<String> {
 pub(super) fn own_inputs(inputs: &Inputs, context: &Context) -> Inputs {
     let mut inputs = inputs.clone();
     if let Some(trainer) = &context.trainer {
+        let is_packed = inputs.given.contains(&Setting::Packing(true));
+        // LLaMA-Factory trains adapters unless it is told otherwise.
+        let rank = inputs.given.iter().find(|setting| setting.field() == Field::LoraRank);
+        if trainer.flags.lora_rank.is_none() && trainer.config.key_of(Field::LoraRank).is_none() {
+            inputs.assumed.splice(..0, rank.cloned().map(Assumption::Default));
+        }
         inputs.given.retain(|setting| trainer.flags.get(setting.field()).is_some());
         inputs.assumed.retain(|assumption| match assumption {
+            // These follow from the trainer itself, or from another setting.
+            Assumption::Default(Setting::Mode(_) | Setting::Method(_)) => false,
+            Assumption::Default(Setting::Padded(_)) if is_packed => false,
+            Assumption::Default(Setting::Precision(_))
+                if trainer.file.is_some() && trainer.config.trainer() == Trainer::Axolotl =>
+            {
+                false
+            }
             Assumption::Default(setting) => naming::has_flag(setting.field()),
             _ => true,
         });

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::model::blocks::LayerNorm;
 use crate::nn::{Module, Scope};
+use crate::plan::Checkpointing;
 use crate::tensor::{Kernel2d, Tensor, checkpoint};
 
 type Load = dyn Fn(&Scope, &mut u64) -> Module + Send + Sync;
@@ -68,7 +69,11 @@ impl Layer {
             let module = Rc::new(self.load(scope, channels));
             move |x: &Tensor| {
                 let module = module.clone();
-                if x.device().is_training() { checkpoint(x, move |x| module(x)) } else { module(x) }
+                if x.device().is_training() {
+                    checkpoint(Checkpointing::default(), x, move |x| module(x))
+                } else {
+                    module(x)
+                }
             }
         })
     }

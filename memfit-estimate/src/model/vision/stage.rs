@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use super::layer::Layer;
 use crate::nn::{Module, Scope};
+use crate::plan::Checkpointing;
 use crate::tensor::{Tensor, checkpoint};
 
 #[derive(Clone, Debug)]
@@ -56,7 +57,11 @@ impl LoadedStage {
             }
             modules[1](&h)
         };
-        let next = if self.checkpointing && x.device().is_training() { checkpoint(x, run) } else { run(x) };
+        let next = if self.checkpointing && x.device().is_training() {
+            checkpoint(Checkpointing::default(), x, run)
+        } else {
+            run(x)
+        };
         (result.take().unwrap_or_else(|| next.clone()), next)
     }
 }
