@@ -26,7 +26,7 @@ fn the_json_has_the_fields_that_scripts_rely_on() {
         "params": 8_072_204_288u64,
         "trainable_params": 41_943_040,
         "peak_reserved_bytes": 21_799_895_040u64,
-        "overhead_bytes": 750 << 20,
+        "overhead_bytes": 496 << 20,
         "peak_phase": "backward",
         "attention_kernels": ["flash"],
         "smallest_gpus": null,
@@ -92,8 +92,9 @@ fn the_first_line_and_the_status_give_the_verdict() {
 #[test]
 fn the_cards_that_it_suggests_fit_and_a_smaller_one_does_not() {
     let sandbox = Sandbox::new();
-    let verdict = |gpu: &str| sandbox.run(&format!("{LORA} --gpu {gpu} --json")).json()["verdict"].clone();
-    let got = sandbox.run(&format!("{LORA} --gpu unlimited --json")).json();
+    let ask = |gpu: &str| sandbox.run(&format!("{LORA} --overhead 750MiB --gpu {gpu} --json")).json();
+    let verdict = |gpu: &str| ask(gpu)["verdict"].clone();
+    let got = ask("unlimited");
     let names: Vec<&str> =
         got["smallest_gpus"].as_array().unwrap().iter().map(|gpu| gpu["name"].as_str().unwrap()).collect();
     assert_eq!(names, ["a10g", "rtx-4090", "rtx-a5000"]);

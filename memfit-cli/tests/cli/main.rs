@@ -41,6 +41,7 @@ mod sleap;
 mod stand_in;
 #[cfg(target_os = "linux")]
 mod track;
+mod trainers;
 mod verdicts;
 #[path = "../../../memfit-estimate/tests/estimate/writers.rs"]
 mod writers;

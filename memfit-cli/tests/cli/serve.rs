@@ -107,7 +107,7 @@ fn an_unknown_family_still_gets_its_weights() {
     );
     let got = sandbox.run("estimate m/model.safetensors --gpu h200");
     assert!(
-        got.stdout.starts_with("UNKNOWN: needs at least 93.87 GiB") && got.stdout.contains("(novel, local)"),
+        got.stdout.starts_with("UNKNOWN: needs at least 93.75 GiB") && got.stdout.contains("(novel, local)"),
         "{got:?}"
     );
     sandbox.run("estimate m").assert_error("memfit rehearse");

@@ -67,7 +67,7 @@ fn the_largest_batch_is_one_answer_below_the_first_failure_and_advice_agrees() {
     let sandbox = Sandbox::new();
     let bert = |flags: String| {
         sandbox.run(&format!(
-            "estimate bert-base-uncased --checkpointing --no-keep-outputs --gpu rtx-4090 {flags}"
+            "estimate bert-base-uncased --checkpointing --no-keep-outputs --gpu rtx-4090 --overhead 750MiB {flags}"
         ))
     };
     assert_eq!([1, 2, 90].map(|batch| bert(format!("-q --batch {batch}")).stdout), ["80\n"; 3]);

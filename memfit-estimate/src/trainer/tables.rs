@@ -62,3 +62,22 @@ pub(super) fn gap(heading: &str, what: String) -> Option<Gap> {
         _ => Gap::either(what, Part::Everything),
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_heading_is_misspelt() {
+        let unbounded = gap("either", String::new());
+        for table in [&ARGUMENTS, &TRL, &AXOLOTL, &LLAMA_FACTORY, &DEEPSPEED, &FSDP, &ACCELERATE] {
+            for (key, &heading) in table.iter() {
+                assert_eq!(
+                    gap(heading, String::new()) == unbounded,
+                    heading == "either",
+                    "[{heading}] {key}"
+                );
+            }
+        }
+    }
+}

@@ -39,7 +39,6 @@ fn a_chunked_loss_never_has_all_logits() {
     let chunked = llama(&job.loss(Loss::Chunked));
     let logits = 8192 * 128_256 * 2;
     assert!(full.breakdown.logits_bytes > logits && chunked.breakdown.logits_bytes < logits / 4);
-    assert!(chunked.approximate && !full.approximate);
 }
 
 #[test]

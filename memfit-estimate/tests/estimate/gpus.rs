@@ -1,6 +1,6 @@
 //! The built-in cards: their names and their sizes.
 
-use memfit_estimate::{Error, Gpu};
+use memfit_estimate::{Budget, Error, Gpu, Job};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -214,4 +214,15 @@ proptest! {
     fn any_text_is_a_built_in_card_or_an_error(text in "(rtx|gb|g|ti|m|a100|[0-9]|[-:. x×é]){0,9}") {
         prop_assert!(Gpu::named(&text).map_or(true, |gpu| Gpu::builtins().contains(&gpu)));
     }
+}
+
+#[test]
+fn the_overhead_follows_the_cards_generation() {
+    let overhead = |gpu: Gpu, job: &Job| Budget::new(gpu).for_job(job).overhead() / MIB;
+    let of = |name: &str| overhead(Gpu::named(name).unwrap(), &Job::train());
+    assert_eq!(["t4", "rtx-3090", "rtx-4090", "a100-80gb", "h100"].map(of), [142, 310, 476, 496, 636]);
+
+    let most = overhead(Gpu::with_capacity(24 << 30), &Job::train());
+    assert!(Gpu::builtins().into_iter().all(|gpu| overhead(gpu.clone(), &Job::train()) <= most));
+    assert!(overhead(Gpu::named("h100").unwrap(), &Job::train().gpus(2)) > of("h100") + 900);
 }

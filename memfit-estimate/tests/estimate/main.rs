@@ -16,6 +16,8 @@ mod serving;
 mod settings;
 mod sleap;
 mod suggestions;
+mod trainer_configs;
+mod trainer_runs;
 mod verdicts;
 mod vision;
 mod weights;

@@ -86,20 +86,26 @@ fn check_peaks(name: &str, rows: &str, [allocated, reserved]: [f64; 2]) {
 /// Prints the spread of the errors for `cargo xtask accuracy`, and returns the two medians.
 #[expect(clippy::print_stdout)]
 fn report(name: &str, rows: &[Scored]) -> [f64; 2] {
-    println!("\n{} jobs: {name}", rows.len());
-    let medians = [(0, "allocated"), (1, "reserved")].map(|(which, peak)| {
-        let mut errors: Vec<f64> = rows.iter().map(|row| row.errors()[which].abs()).collect();
-        errors.sort_by(f64::total_cmp);
-        let percentiles = [50, 95, 100].map(|percent| errors[(errors.len() * percent).div_ceil(100) - 1]);
-        let [median, p95, worst] = percentiles.map(|share| share * 100.0);
-        println!("  {peak}: median {median:.3}%, 95th percentile {p95:.3}%, worst {worst:.3}%");
-        percentiles[0]
-    });
+    let medians = report_spread(name, &rows.iter().map(Scored::errors).collect::<Vec<_>>());
     for row in rows.iter().filter(|row| row.errors().iter().any(|error| error.abs() > 0.01)) {
         let [allocated, reserved] = row.errors().map(|share| share * 100.0);
         println!("  {}, allocated {allocated:+.2}%, reserved {reserved:+.2}%: {}", row.family, row.line);
     }
     medians
+}
+
+/// Prints how far the allocated and the reserved peaks are off, and returns the two medians.
+#[expect(clippy::print_stdout)]
+pub(crate) fn report_spread(name: &str, errors: &[[f64; 2]]) -> [f64; 2] {
+    println!("\n{} jobs: {name}", errors.len());
+    [(0, "allocated"), (1, "reserved")].map(|(which, peak)| {
+        let mut errors: Vec<f64> = errors.iter().map(|row| row[which].abs()).collect();
+        errors.sort_by(f64::total_cmp);
+        let percentiles = [50, 95, 100].map(|percent| errors[(errors.len() * percent).div_ceil(100) - 1]);
+        let [median, p95, worst] = percentiles.map(|share| share * 100.0);
+        println!("  {peak}: median {median:.3}%, 95th percentile {p95:.3}%, worst {worst:.3}%");
+        percentiles[0]
+    })
 }
 
 #[test]

@@ -2,7 +2,9 @@
 
 #![expect(clippy::print_stdout, reason = "`cargo xtask accuracy` shows the tables")]
 
-use memfit_estimate::{Budget, Error, Gpu, Job, Model, Optimizer, Precision, estimate, required_bytes};
+use memfit_estimate::{
+    Budget, Error, Gpu, Job, Model, Optimizer, Precision, Verdict, estimate, required_bytes,
+};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -84,4 +86,17 @@ fn a_hand_written_loop_on_an_rtx_4080() {
     let budget = Budget::new(Gpu::named("rtx-4080").unwrap());
     let got = estimate(&Model::builtin("qwen2.5-0.5b").unwrap(), &job, &budget).unwrap().peak_allocated_bytes;
     assert!(error(got, 3_256_014_707).abs() < 0.015, "{got}");
+}
+
+/// From `data/measurements/validation` of github.com/Anassbzdd/fitcheck. Its allocated peak is below the card's size,
+/// but the upcast leaves holes in the one segment that `from_pretrained` reserves.
+#[test]
+fn a_qlora_job_that_failed_on_a_t4_does_not_get_fits() {
+    let job = serde_json::json!({
+        "batch": 2, "seq": 1024, "precision": "fp16", "quantize": "nf4", "double_quant": false, "upcast": true,
+        "lora_rank": 16, "lora_targets": ["q_proj", "k_proj", "v_proj", "o_proj"], "checkpointing": true
+    });
+    let (model, budget) = (Model::builtin("qwen2.5-7b").unwrap(), Budget::new(Gpu::named("t4").unwrap()));
+    let got = estimate(&model, &serde_json::from_value(job).unwrap(), &budget).unwrap();
+    assert!(matches!(got.verdict, Verdict::Tight | Verdict::DoesNotFit), "{:?}", got.verdict);
 }

@@ -134,7 +134,8 @@ fn vllms_pool_is_what_the_rest_leaves() {
         estimate(&model, &job(8192).batch(4).engine(Engine::Vllm).cache_dtype(CacheDtype::Fp8), &budget)
             .unwrap();
     let serving = got.serving.unwrap();
-    let working = budget.usable_bytes().unwrap() - serving.weights_bytes - serving.pool_bytes.unwrap();
+    let usable = budget.for_job(&got.job).usable_bytes().unwrap();
+    let working = usable - serving.weights_bytes - serving.pool_bytes.unwrap();
     assert!((100 * MIB..400 * MIB).contains(&working) && got.cache_bytes == Some(2048 * MIB));
     assert!(serving.engine_flags.join(" ").ends_with("--kv-cache-dtype fp8"));
 }

@@ -5,7 +5,7 @@ use memfit_estimate::{
 };
 use serde_json::json;
 
-use crate::{config, model_from};
+use crate::{MIB, config, model_from};
 
 const GIB: u64 = 1 << 30;
 
@@ -75,11 +75,11 @@ fn the_allocators_settings_are_followed_or_named() {
     assert!(error.to_string().contains("give a number from 0 to 1"), "{error}");
 }
 
-/// Rehearsed, the loop with `outputs = model(**batch)` needs 24.92 GiB at this batch.
+/// Rehearsed, the loop with `outputs = model(**batch)` needs 24.92 GiB at this batch and overhead.
 #[test]
 fn a_loop_keeps_its_outputs_unless_it_is_said_not_to() {
     let model = Model::builtin("gpt2").unwrap();
-    let card = Budget::new(Gpu::named("rtx-4090").unwrap());
+    let card = Budget::new(Gpu::named("rtx-4090").unwrap()).overhead_bytes(750 * MIB);
     let job = Job::train().seq(512).batch(23);
     let [unsaid, dropped] =
         [job.clone(), job.clone().keep_outputs(false)].map(|job| estimate(&model, &job, &card).unwrap());
@@ -95,7 +95,7 @@ fn a_job_fits_exactly_if_its_need_leaves_the_headroom() {
     let model = Model::builtin("llama-3.1-8b").unwrap();
     let job = Job::train().seq(2048).precision(Precision::Bf16).lora_rank(16).checkpointing(true);
     for (name, verdict) in [("a10", Verdict::Tight), ("l4", Verdict::Tight), ("rtx-4090", Verdict::Fits)] {
-        let card = Budget::new(Gpu::named(name).unwrap());
+        let card = Budget::new(Gpu::named(name).unwrap()).overhead_bytes(750 * MIB);
         let spare = card.gpu.capacity_bytes.unwrap() - required_bytes(&model, &job, &card).unwrap();
         assert_eq!(estimate(&model, &job, &card).unwrap().verdict, verdict, "{name}");
         assert_eq!(Some(spare) >= card.headroom(), verdict == Verdict::Fits, "{name}");

@@ -28,15 +28,17 @@ pub(super) fn advice(suggestion: &Advice, job: &Job, trainer: &TrainerContext) -
             suggestion.job.effective_batch()
         );
     }
+    let lines = trainer.config.lines_to_set(&settings, job);
+    if trainer.config.trainer() == Trainer::Axolotl
+        && lines.iter().any(|line| line.starts_with("deepspeed: "))
+    {
+        comment += ". `axolotl fetch deepspeed_configs` gets the file";
+    }
     comment[..1].make_ascii_uppercase();
 
     let comment =
         wrap(comment.split(' '), " ", WIDTH - 2).into_iter().map(|line| paint(DIM, format!("# {line}")));
-    let lines = trainer
-        .config
-        .lines_to_set(&settings, job)
-        .into_iter()
-        .map(|line| paint(GOOD, words::harmless(&line)));
+    let lines = lines.into_iter().map(|line| paint(GOOD, words::harmless(&line)));
     [String::new()].into_iter().chain(comment).chain(lines).collect()
 }
 

@@ -18,7 +18,7 @@ pub(super) struct Zero3 {
     device: Device,
     gpus: u64,
     units: Vec<Vec<Parameter>>,
-    /// The first layer whose weights are needed again so soon that they stay.
+    /// The first layer whose weights are needed again so soon that they stay. It is 0 if the embeddings stay too.
     first_kept: usize,
     prefetch_bytes: u64,
     /// The values in this card's share of the trained weights.
@@ -70,11 +70,11 @@ impl Zero3 {
             return;
         }
         let sizes = self.units[unit].iter().map(|parameter| parameter.sent_bytes.saturating_mul(self.gpus));
-        // Outside the layers, the embeddings and the head are needed one at a time.
-        let sizes: Vec<u64> = if unit == 0 {
-            sizes.max().into_iter().chain([self.prefetch_bytes]).collect()
-        } else {
-            sizes.collect()
+        let sizes: Vec<u64> = match unit {
+            0 if self.first_kept == 0 => sizes.chain([self.prefetch_bytes]).collect(),
+            // The embeddings are gone by the time that the head is needed.
+            0 => sizes.max().into_iter().chain([self.prefetch_bytes]).collect(),
+            _ => sizes.collect(),
         };
         gathered.extend(
             sizes
@@ -95,7 +95,7 @@ fn first_kept(units: &[Vec<Parameter>], training: &Training) -> usize {
     let uses = if training.checkpointing.is_some() { 3 } else { 2 };
     let mut distance = units[0].iter().map(values).max().unwrap_or(0).saturating_mul(2);
     let mut first = units.len();
-    while first > 1 && distance < training.zero_sizes.max_reuse_distance {
+    while first > 0 && distance < training.zero_sizes.max_reuse_distance {
         first -= 1;
         distance = distance.saturating_add(sum(units[first].iter().map(values)).saturating_mul(uses));
     }
