@@ -90,7 +90,7 @@ fn archive(workspace: &Workspace, version: &str, dist: &Path) -> Result<()> {
     }
     run(Command::new(&memfit).arg("man").arg(folder.join("man")))?;
     run(Command::new("cp")
-        .args(["-R", "README.md", "CHANGELOG.md", "docs", "LICENSE-APACHE", "LICENSE-MIT"])
+        .args(["-R", "README.md", "CHANGELOG.md", "docs", "examples", "LICENSE-APACHE", "LICENSE-MIT"])
         .arg(&folder)
         .current_dir(&workspace.root))?;
     run(Command::new("tar").args(["-czf", &format!("{name}.tar.gz"), &name]).current_dir(dist))?;

@@ -10,11 +10,16 @@ const LORA: &str =
 
 #[test]
 fn the_readme_shows_what_its_command_prints() {
-    let readme = README.replace("\\\n    ", "");
-    let line = readme.lines().find_map(|line| line.strip_prefix("cargo run --release -- ")).unwrap();
-    let outcome = Sandbox::new().run(line);
-    assert_eq!((outcome.status, outcome.stderr.as_str()), (0, ""));
-    assert!(README.contains(&format!("```text\n{}```", outcome.stdout)), "{}", outcome.stdout);
+    let blocks = |language: &'static str| {
+        README.split("```").filter_map(move |block| block.strip_prefix(language)?.strip_prefix('\n'))
+    };
+    let config = include_str!("../../../examples/qlora.yml");
+    assert_eq!(blocks("yaml").next(), Some(config));
+    let sandbox = Sandbox::new();
+    sandbox.write("examples/qlora.yml", config);
+    let outcome = sandbox.run(blocks("sh").next().unwrap().trim().strip_prefix("memfit ").unwrap());
+    let [start, end] = blocks("text").collect::<Vec<_>>().try_into().unwrap();
+    assert!(outcome.stdout.starts_with(start) && outcome.stdout.ends_with(end), "{}", outcome.stdout);
 }
 
 #[test]

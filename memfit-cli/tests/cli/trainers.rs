@@ -120,7 +120,7 @@ fn a_tag_in_a_config_runs_nothing() {
 fn a_job_by_flags_alone_is_told_that_trainers_differ() {
     let sandbox = Sandbox::new();
     let says_so = |flags: &str| {
-        sandbox.run(&format!("estimate gpt2 --gpu t4{flags}")).stdout.contains("Trainers have other defaults")
+        sandbox.run(&format!("estimate gpt2 --gpu t4{flags}")).stdout.contains("trainers have other defaults")
     };
     assert!(says_so("") && !says_so(" --trainer trl") && !says_so(" --mode infer"));
 }

@@ -30,7 +30,7 @@ pub(super) fn table(workspace: &Workspace, bench: &Bench) -> Result<String> {
 
     let mut table = format!("| CPU time | {COMMIT} | now | ratio |\n|---|---|---|---|\n");
     let jobs = [
-        ("The README's command", LORA),
+        ("Training with LoRA, which fits", LORA),
         ("The same job in full, with advice", FULL_CHECKPOINTED),
         ("That job without checkpointing", FULL),
     ];

@@ -45,7 +45,7 @@ pub(super) fn advice(suggestion: &Advice, job: &Job, trainer: &TrainerContext) -
 /// The trainer with its release, and the keys that count.
 pub(super) fn facts(job: &Job, context: &Context) -> Vec<String> {
     let Some(TrainerContext { config, .. }) = &context.trainer else {
-        const HINT: &str = "Trainers have other defaults. Give a config of TRL, axolotl, LLaMA-Factory or the Trainer as MODEL, or add --trainer.";
+        const HINT: &str = "None, and trainers have other defaults. Give a config of TRL, axolotl, LLaMA-Factory or the Trainer as MODEL, or add --trainer.";
         let trains_text = job.mode == Mode::Train && job.seq.is_some() && job.head != Some(Head::None);
         return if trains_text { labelled("Trainer", DIM, HINT.split(' '), " ") } else { Vec::new() };
     };

@@ -1,0 +1,10 @@
+base_model: Qwen/Qwen3-8B
+adapter: qlora
+load_in_4bit: true
+lora_r: 32
+lora_alpha: 64
+lora_target_linear: true
+sequence_len: 2048
+micro_batch_size: 8
+gradient_accumulation_steps: 2
+gradient_checkpointing: true
