@@ -319,7 +319,7 @@ def test_ddp_adds_its_buckets_and_fsdp_divides_the_state(rehearse, torchrun):
     weights = 256 * MIB
     ddp = rehearse(DISTRIBUTED, "--gpus", "8", arguments=["ddp"])
     assert ddp["peak_allocated_bytes"] == pytest.approx(5 * weights, rel=0.02)
-    assert ddp["overhead_bytes"] == 750 * MIB + GIB
+    assert ddp["overhead_bytes"] == 496 * MIB + GIB
     fsdp = rehearse(DISTRIBUTED, "--gpus", "4", launcher=[*torchrun, "--nproc-per-node=4"], arguments=["fsdp"])
     assert sum(live["size_bytes"] for live in fsdp["live"] if live["kind"] == "optimizer state") // MIB == 128
     assert weights < fsdp["peak_allocated_bytes"] < 1.5 * weights

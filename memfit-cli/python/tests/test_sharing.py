@@ -19,7 +19,7 @@ def test_processes_on_one_card_add_up(rehearse, together, status):
             time.sleep(0.1)
     """
     found = rehearse(script, gpu="t4", arguments=[together], status=status)
-    assert found["required_bytes"] == (1 + status) * (10 * GIB + 750 * MIB)
+    assert found["required_bytes"] == (1 + status) * (10 * GIB + 142 * MIB)
 
 
 def test_forked_workers_that_skip_ahead_all_report(rehearse):

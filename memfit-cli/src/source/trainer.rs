@@ -42,7 +42,7 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
     let file = keys.is_some().then(|| name.clone());
     if file.is_none() && model.is_some() {
         bail!(
-            "--model overrules the model in a trainer's config, and {name} is no such file; leave one of them out"
+            "--model overrules the model in a trainer's config, and {name} has no trainer's keys; leave one of them out"
         );
     }
     if file.is_none() && given.trainer.is_none() {

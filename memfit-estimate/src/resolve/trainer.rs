@@ -54,6 +54,8 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
     if model.head(job.head)? == Head::CausalLm && (has_tiled_head || method == Method::Grpo) {
         job.loss.get_or_insert(Loss::Tiled);
     }
+    // accelerate's `map_pytorch_optim_to_deepspeed` puts DeepSpeed's own Adam in place of an offloaded 8-bit one.
+    job.optimizer.take_if(|optimizer| job.offload_optimizer && *optimizer == Optimizer::AdamW8bit);
     job.optimizer.get_or_insert(Optimizer::AdamWFused);
     if model.description().text.is_some() && trainer != Trainer::Transformers {
         job.seq.get_or_insert(match trainer {

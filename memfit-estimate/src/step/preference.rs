@@ -84,12 +84,16 @@ fn scores(model: &LoadedModel, inputs: &Inputs, training: &Training) -> Scores {
     })
 }
 
-/// LLaMA-Factory's reward model: TRL's value head on a language model, whose logits are made and not used.
+/// LLaMA-Factory's reward model: TRL's value head on a language model, whose logits and loss are made and
+/// not used.
 pub(super) fn value_head_loss(model: &LoadedModel, inputs: &Inputs, training: &Training) -> Tensor {
     let pass = model.training_pass(inputs, training);
     let Some(network) = model.network.as_transformer() else { return model.network.forward(&pass).remove(0) };
     let hidden_states = network.hidden_states(&pass);
-    let _logits =
-        network.logits(&hidden_states.detach()).then(|logits| logits.to(DType::F32)).labelled(Kind::Logits);
+    let _unused = model.device.making(Kind::Logits, || {
+        let logits = network.logits(&hidden_states);
+        let loss = logits.to(DType::F32).flatten_rows().cross_entropy(&inputs.input_ids);
+        (loss, logits.to(DType::F32))
+    });
     hidden_states.to(DType::F32).sum(2)
 }

@@ -88,6 +88,8 @@ fn refuse_neighbours(config: &Mapping) -> Result<(), Error> {
         "this is DeepSpeed's config; give the trainer's config, whose key deepspeed names it"
     } else if config.contains_key("distributed_type") {
         "this is accelerate's config; give the trainer's config, and this file with --accelerate-config"
+    } else if config.contains_key("model") && config.contains_key("train_dataset") {
+        "configs of LLaMA-Factory's v1 engine are not read; give the model with flags, or use memfit rehearse"
     } else if config.values().any(|value| value.get("_component_").is_some()) {
         "torchtune's configs are not read; give the model with flags, or use memfit rehearse"
     } else {

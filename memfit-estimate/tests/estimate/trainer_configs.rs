@@ -52,6 +52,7 @@ fn the_keys_say_whose_config_it_is() {
     assert_eq!(whose(r#"{"output_dir": "out", "bf16": true}"#).unwrap(), Some(Trainer::Transformers));
     assert_eq!(whose(r#"{"model_type": "gpt2", "max_length": 50}"#).unwrap(), None);
     assert_says(&whose(ZERO_3).unwrap_err(), "this is DeepSpeed's config");
+    assert_says(&whose("model: m\ntrain_dataset: d\nmicro_batch_size: 1").unwrap_err(), "v1 engine");
     assert_says(&whose("distributed_type: FSDP").unwrap_err(), "--accelerate-config");
 }
 
@@ -115,6 +116,12 @@ fn the_file_that_a_config_names_is_read() {
     let got = on(&format!("{LLAMA_FACTORY}deepspeed: zero3.json"), "h100");
     assert_eq!((got.job.parallel, got.job.offload_params), (Some(Parallel::Zero3), true));
     assert!(got.notes.contains(&Note::CardsNotCounted));
+}
+
+#[test]
+fn deepspeed_offloads_its_own_adam_in_place_of_an_8_bit_one() {
+    let zero = "deepspeed: {zero_optimization: {stage: 2, offload_optimizer: {device: cpu}}}";
+    assert_eq!(job(&format!("{AXOLOTL}{zero}\noptimizer: adamw_bnb_8bit")), job(&format!("{AXOLOTL}{zero}")));
 }
 
 #[test]
