@@ -63,7 +63,8 @@ unsafe extern "C" fn nvmlDeviceGetName(_: usize, out: *mut c_char, room: u32) ->
 storing! { (_) usize = 1 => nvmlDeviceGetHandleByPciBusId_v2 }
 storing! { (_) u32 = 0 => nvmlDeviceGetComputeRunningProcesses }
 succeeding! { nvmlInit nvmlInit_v2 nvmlInitWithFlags nvmlShutdown }
+// PyTorch insists that this succeeds. It has set the state to "not supported" beforehand, and that stays.
+succeeding! { nvmlDeviceGetGpuFabricInfoV }
 returning! { NVML_NOT_SUPPORTED =>
-    nvmlDeviceGetGpuFabricInfoV nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2
-    nvmlDeviceGetUUID
+    nvmlDeviceGetNvLinkRemoteDeviceType nvmlDeviceGetNvLinkRemotePciInfo_v2 nvmlDeviceGetUUID
 }

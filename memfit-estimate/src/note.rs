@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::choice::{Engine, Mode, Precision, Torch, Trainer};
+use crate::choice::{Engine, Loss, Mode, Precision, Torch, Trainer};
 use crate::job::{Field, Setting};
 use crate::message::{Message, message};
 
@@ -83,6 +83,16 @@ pub enum Note {
         /// The harmless one.
         meant: &'static str,
     },
+    /// A TRL config has this key, which only older releases take.
+    OlderTrl(&'static str),
+    /// The job fits only with the tiled loss that recent releases of TRL have.
+    NeedsTiledLoss,
+    /// A TRL config compares answers, and does not say by which method.
+    MethodGuessed,
+    /// The DeepSpeed file at this path is not at hand, and is taken as the one that the trainer ships.
+    ShippedDeepSpeed(String),
+    /// These LoRA targets are not in the model.
+    TargetsNotFound(Vec<String>),
     /// A config shards the job, and does not say over how many cards.
     CardsNotCounted,
     /// The Trainer evaluates, and its config does not say whether the script has `compute_metrics`.
@@ -229,6 +239,27 @@ impl Note {
             }
             Self::MisspeltKey { key, meant } => {
                 format!("{key} looks like a slip for {meant}. It makes no difference to memory.").into()
+            }
+            Self::OlderTrl(key) => message![
+                format!("Only older releases of TRL take {key}, so this is sized as for those, with all logits at once. For {}, use ", Trainer::Trl.release()),
+                Setting::Loss(Loss::Tiled),
+                ".",
+            ],
+            Self::NeedsTiledLoss => message![
+                "Older releases of TRL make all logits at once, and then this does not fit. For those, use ",
+                Setting::Loss(Loss::Full),
+                ".",
+            ],
+            Self::MethodGuessed => message![
+                "The config does not name its script, and is taken as DPO. For ORPO or KTO, which differ, give ",
+                Field::Method,
+                ".",
+            ],
+            Self::ShippedDeepSpeed(path) => {
+                format!("{path} is not here, and is taken as the trainer's own file of that name.").into()
+            }
+            Self::TargetsNotFound(targets) => {
+                format!("The model has no {}. peft passes over such a LoRA target.", targets.join(" or ")).into()
             }
             Self::CardsNotCounted => message![
                 "The config shards the job, but does not say over how many cards. This is for one; give their number with ",

@@ -1,12 +1,13 @@
 //! Which notes a job and its card get.
 
 use crate::choice::{Attention, Autocast, Engine, Head, Mode, Optimizer, Parallel, Precision};
+use crate::gap::printable;
 use crate::gpu::Gpu;
 use crate::job::Job;
 use crate::model::Model;
 use crate::note::{Note, Unmeasured};
 use crate::plan::Plan;
-use crate::step::MOST_DECODE_STEPS;
+use crate::step::{self, MOST_DECODE_STEPS, Role};
 
 /// From so many tokens on, one pass over all prompts takes gigabytes.
 const LONG_PASS: u64 = 8192;
@@ -57,4 +58,15 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
     notes.extend(unmeasured(job).map(Note::Approximate));
     notes.extend(candidates.into_iter().filter_map(|(note, applies)| applies.then_some(note)));
     notes
+}
+
+/// Only a trainer's job gets this far with such targets.
+pub(crate) fn targets_not_found(model: &Model, job: &Job, plan: &Plan) -> Option<Note> {
+    if job.trainer.is_none() || job.lora_targets.len() < 2 {
+        return None;
+    }
+    let found = step::parameters(model, plan, Role::Evaluated).ok()?.lora_targets_found;
+    let missing = job.lora_targets.iter().enumerate().filter(|(index, _)| !found.contains(index));
+    let missing: Vec<String> = missing.map(|(_, target)| printable(target)).collect();
+    (!missing.is_empty()).then_some(Note::TargetsNotFound(missing))
 }

@@ -115,3 +115,9 @@ fn characters(name: &str) -> Vec<char> {
     }
     characters
 }
+
+/// Whether a config's `key` is a slip of the hand for the one that is `meant`. A short key has room for fewer.
+pub(crate) fn is_slip(key: &str, meant: &str) -> bool {
+    const MOST_SLIPS: usize = 2;
+    strsim::osa_distance(key, meant) <= MOST_SLIPS.min(key.len() / 4)
+}

@@ -86,7 +86,12 @@ impl Estimator<'_> {
         let doublings =
             if budget.gpu.capacity_bytes.is_some() { MOST_DOUBLINGS } else { DOUBLINGS_WITHOUT_A_CARD };
         for times in 1..=doublings {
-            if points.last().is_some_and(|last| last.verdict == Verdict::DoesNotFit) {
+            // What is not modelled can leave the verdict open however large the job is.
+            let is_too_large = |point: &SweepPoint| match point.verdict {
+                Verdict::Unknown => budget.gpu.capacity_bytes.is_some_and(|card| point.required_bytes > card),
+                verdict => verdict == Verdict::DoesNotFit,
+            };
+            if points.last().is_some_and(is_too_large) {
                 break;
             }
             let Some(point) = sweeper.scaled(|size| size << times) else { break };

@@ -113,6 +113,12 @@ def test_a_rehearsal_takes_at_most_twice_the_start_up(rehearse, project):
     assert alone / 2 < processor_seconds(lambda: rehearse(TRAINER)) < 2 * alone
 
 
+def test_expandable_segments_work_on_a_card_that_could_have_a_fabric(rehearse):
+    script = "import torch; torch.empty(100 << 20, dtype=torch.uint8, device='cuda')"
+    found = rehearse(script, gpu="h100", env={"PYTORCH_CUDA_ALLOC_CONF": "expandable_segments:True"})
+    assert found["peak_allocated_bytes"] == 100 * MIB
+
+
 @pytest.mark.parametrize("allocator", ["", "expandable_segments:True"])
 def test_the_verdict_is_what_a_card_of_that_size_does(memfit, rehearse, project, tmp_path, allocator):
     script = """

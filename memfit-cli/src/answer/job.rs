@@ -2,7 +2,8 @@
 
 use memfit_estimate::sleap::{Formula, Training};
 use memfit_estimate::{
-    Advice, Budget, Error, Estimate, Estimator, Gpu, Inputs, Mode, Model, Recorded, Sweep, SweepOver, Verdict,
+    Advice, Budget, Error, Estimate, Estimator, Gpu, Inputs, Loss, Mode, Model, Note, Recorded, Sweep,
+    SweepOver, Verdict,
 };
 use serde::Serialize;
 
@@ -130,6 +131,11 @@ pub(super) fn everything(
         Some(other) => if_notable(&other, known, required, question)?,
         None => None,
     };
+    let mut estimate = question.qualified(known);
+    if estimate.verdict.runs() && known.job.loss == Some(Loss::Tiled) && question.settings.loss.is_none() {
+        let in_older_trl = estimator.estimate(&known.job.clone().loss(Loss::Full), budget)?;
+        estimate.notes.extend((in_older_trl.verdict == Verdict::DoesNotFit).then_some(Note::NeedsTiledLoss));
+    }
     let sweep = sweep_over.map(|over| estimator.sweep(over, known, required, budget, sleap)).transpose()?;
     let (smallest_gpus, gpus_not_ruled_out) = if known.lower_bound { (None, cards) } else { (cards, None) };
     Ok(JobFindings {
@@ -146,7 +152,7 @@ pub(super) fn everything(
         advice,
         sweep,
         inputs: Inputs::of(known, budget, &question.settings, sleap),
-        estimate: question.qualified(known),
+        estimate,
     })
 }
 

@@ -20,6 +20,8 @@ pub(crate) struct Arguments<'a> {
     /// It overrules the config's model.
     pub(crate) model: Option<&'a Path>,
     pub(crate) accelerate_config: Option<&'a Path>,
+    /// Keys of the config to pass over.
+    pub(crate) ignored: &'a [String],
     pub(crate) given: &'a Settings,
 }
 
@@ -36,7 +38,7 @@ pub(crate) struct Trained {
 
 /// `None` if MODEL is no trainer's config and no trainer is named.
 pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<Trained>> {
-    let Arguments { subject, model, accelerate_config, given } = *arguments;
+    let Arguments { subject, model, accelerate_config, ignored, given } = *arguments;
     let name = subject.display().to_string();
     let keys = read_keys(arguments).with_context(|| name.clone())?;
     let file = keys.is_some().then(|| name.clone());
@@ -50,10 +52,15 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
             accelerate_config.is_none(),
             "--accelerate-config needs a trainer's config as MODEL, or --trainer"
         );
+        anyhow::ensure!(ignored.is_empty(), "--ignore needs a trainer's config as MODEL; leave it out");
         return Ok(None);
     }
 
     let mut keys = keys.unwrap_or_default();
+    for key in ignored {
+        keys =
+            keys.without(key).with_context(|| format!("--ignore names {key}, which is no key of {name}"))?;
+    }
     if let Some(path) = accelerate_config {
         keys = keys.launched_with(&path.to_string_lossy());
     }
@@ -65,7 +72,7 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
             let found = find_named(subject, named, progress);
             (
                 named.to_owned(),
-                found.with_context(|| format!("{name} names a model that --model can overrule"))?,
+                found.with_context(|| format!("cannot get the model of {name} (--model gives another)"))?,
             )
         }
         (None, None) => bail!("{name} names no model; give one with --model"),
@@ -108,13 +115,18 @@ fn open_near(config: &Path, path: &str) -> io::Result<File> {
     }
 }
 
-/// A built-in model stands for its hub id, which spares the network and a token.
+/// A built-in model stands for its hub id and for its makers' chat version, which spares the network and a token.
 fn find_named(config: &Path, name: &str, progress: &Progress) -> Result<(Model, Source)> {
     if let Some(path) = near(config, name).filter(|path| path.is_file() || path.join(super::CONFIG).is_file())
     {
         return find_model(&path, progress);
     }
-    match Model::builtins().find(|(_, hub_id)| hub_id.eq_ignore_ascii_case(name)) {
+    let untuned = |id: &str| {
+        let id = id.to_lowercase();
+        let base = ["-instruct", "-chat", "-it"].iter().find_map(|end| id.strip_suffix(end));
+        base.unwrap_or(&id).to_owned()
+    };
+    match Model::builtins().find(|(_, hub_id)| untuned(hub_id) == untuned(name)) {
         Some((builtin, _)) => Ok((Model::builtin(builtin)?, Source::Builtin)),
         None => find_model(Path::new(name), progress),
     }

@@ -37,3 +37,16 @@ fn a_pretrained_encoder_is_read_from_the_folder_that_the_config_names() {
     assert_eq!(own, builtin);
     estimate("elsewhere").assert_error("no such folder");
 }
+
+#[test]
+fn advice_has_sleap_nns_keys_and_a_slip_in_one_is_named() {
+    let sandbox = Sandbox::new();
+    let estimate = |key: &str| {
+        let model = "model_config: {backbone_config: {unet: {}}, head_configs: {centroid: {}}}";
+        sandbox.write("run.yaml", &format!("{model}\ntrainer_config: {{train_data_loader: {{{key}: 64}}}}"));
+        sandbox.run("estimate run.yaml --image 1024 --gpu 8GiB")
+    };
+    assert!(estimate("batch_size").stdout.contains("trainer_config.train_data_loader.batch_size="));
+    let slip = estimate("batchsize");
+    assert!(slip.status == 3 && slip.stdout.contains("a slip for batch_size"), "{slip:?}");
+}

@@ -1,6 +1,6 @@
 //! A trainer's config as MODEL, and advice in its keys.
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::Sandbox;
 
@@ -8,6 +8,9 @@ const AXOLOTL: &str =
     "base_model: Qwen/Qwen3-1.7B\nsequence_len: 4096\nmicro_batch_size: 8\ngradient_accumulation_steps: 2\n";
 const LLAMA_FACTORY: &str = "model_name_or_path: qwen3-1.7b\nstage: sft\nfinetuning_type: full\nbf16: true\n";
 const TRL: &str = "model_name_or_path: qwen3-1.7b\nmax_length: 4096\npacking: true\n";
+
+const OLDER_TRL: &str = "model_name_or_path: qwen3-32b\nmax_seq_length: 2048\ntorch_dtype: bfloat16\nuse_peft: true\n\
+    load_in_4bit: true\noptim: paged_adamw_8bit\ngradient_checkpointing: true\n";
 
 /// The config with each of these lines in place of the one that has its key.
 fn pasted(config: &str, lines: &Value) -> String {
@@ -17,28 +20,10 @@ fn pasted(config: &str, lines: &Value) -> String {
     kept.chain(lines.iter().copied()).collect::<Vec<_>>().join("\n")
 }
 
-/// What matters of the DeepSpeed configs that come with axolotl and LLaMA-Factory.
-fn write_shipped_zero_configs(sandbox: &Sandbox) {
-    let auto = json!({"stage": 3, "reduce_bucket_size": "auto", "stage3_prefetch_bucket_size": "auto"});
-    let frugal =
-        json!({"overlap_comm": true, "sub_group_size": 0, "max_live_parameters": 0, "max_reuse_distance": 0});
-    let offload = json!({"offload_optimizer": {"device": "cpu"}, "offload_param": {"device": "cpu"}});
-    for (path, parts) in [
-        ("deepspeed_configs/zero3_bf16.json", vec![&auto, &frugal]),
-        ("deepspeed_configs/zero3_bf16_cpuoffload_all.json", vec![&auto, &frugal, &offload]),
-        ("examples/deepspeed/ds_z3_config.json", vec![&auto]),
-        ("examples/deepspeed/ds_z3_offload_config.json", vec![&auto, &offload]),
-    ] {
-        let zero: Value = parts.into_iter().flat_map(|part| part.as_object().unwrap().clone()).collect();
-        sandbox.write(path, &json!({"zero_optimization": zero}).to_string());
-    }
-}
-
 #[test]
 fn each_piece_of_advice_gives_what_it_promises_once_it_is_pasted() {
     let sandbox = Sandbox::new();
-    write_shipped_zero_configs(&sandbox);
-    for config in [AXOLOTL, LLAMA_FACTORY, TRL] {
+    for config in [AXOLOTL, LLAMA_FACTORY, TRL, OLDER_TRL] {
         sandbox.write("job.yml", config);
         let before = sandbox.run("estimate job.yml --gpu rtx-4090 --json").json();
         assert_eq!(before["verdict"], "does_not_fit", "{config}");
@@ -86,7 +71,7 @@ fn a_config_and_its_flags_get_one_answer() {
     assert_eq!(by_config["trainer"], "trl");
     assert_eq!(by_config["job"], by_flags["job"]);
     assert_eq!(by_config["peak_allocated_bytes"].as_u64().unwrap(), by_flags["peak_allocated_bytes"]);
-    sandbox.run("estimate dpo.yaml --gpu h100").assert_error("--model can overrule");
+    sandbox.run("estimate dpo.yaml --gpu h100").assert_error("--model gives another");
 }
 
 #[test]
@@ -123,4 +108,38 @@ fn a_job_by_flags_alone_is_told_that_trainers_differ() {
         sandbox.run(&format!("estimate gpt2 --gpu t4{flags}")).stdout.contains("trainers have other defaults")
     };
     assert!(says_so("") && !says_so(" --trainer trl") && !says_so(" --mode infer"));
+}
+
+#[test]
+fn advice_says_what_the_config_alone_cannot() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yml", OLDER_TRL);
+    let text = sandbox.run("estimate job.yml --gpu rtx-4090 --batch 16").stdout.replace("\n# ", " ");
+    for words in ["Leave out --batch", "accelerate launch", "bnb_4bit_quant_storage: bfloat16"] {
+        assert!(text.contains(words), "{words:?} is not in: {text}");
+    }
+}
+
+#[test]
+fn a_fit_that_only_a_recent_trl_has_is_said_to_be_one() {
+    let sandbox = Sandbox::new();
+    let says_so = |card: &str| {
+        let outcome = sandbox.run(&format!("estimate qwen3-0.6b --trainer trl --gpu {card}"));
+        assert!(outcome.stdout.starts_with("FITS"), "{outcome:?}");
+        outcome.stdout.contains("Older releases of TRL")
+    };
+    assert!(says_so("16GiB") && !says_so("h100"));
+}
+
+#[test]
+fn a_key_of_the_users_own_script_can_be_ignored() {
+    let sandbox = Sandbox::new();
+    sandbox.write("job.yml", "base_model: Qwen/Qwen2.5-0.5B-Instruct\nmy_switch: true");
+    let open = sandbox.run("estimate job.yml --gpu rtx-4090 --sweep batch");
+    assert!(
+        open.status == 3 && open.stdout.contains("--ignore my_switch") && !open.stdout.contains("TiB"),
+        "{open:?}"
+    );
+    assert_eq!(sandbox.run("estimate job.yml --gpu rtx-4090 --ignore my_switch").status, 0);
+    sandbox.run("estimate job.yml --ignore other").assert_error("--ignore names other");
 }

@@ -107,7 +107,15 @@ impl Change {
         let sharding = || match job.parallel {
             Some(parallel) if parallel.is_fsdp() => Vec::new(),
             Some(Parallel::Zero3) if !matches!(self, Self::Offload) => Vec::new(),
-            _ => trainer.sharding(),
+            _ => {
+                let mut settings = trainer.sharding();
+                // bitsandbytes' optimizers cannot update FSDP's shards.
+                let pages = job.optimizer.is_some_and(Optimizer::is_paged);
+                if pages && settings.contains(&Setting::Parallel(Parallel::Fsdp)) {
+                    settings.push(Setting::Optimizer(Optimizer::AdamWFused));
+                }
+                settings
+            }
         };
         Some(match *self {
             Self::ChunkedLoss if trainer != Trainer::Axolotl => {
@@ -134,6 +142,9 @@ impl Change {
             }
             Self::Cards(gpus) => {
                 let mut settings = [vec![Setting::Gpus(gpus)], sharding()].concat();
+                // Its launcher for several cards sets this.
+                let expands = trainer == Trainer::LlamaFactory && !job.expandable_segments;
+                settings.extend(expands.then_some(Setting::ExpandableSegments(true)));
                 // Each card takes its share of the step's batch, as far as that can be divided.
                 let share = job.effective_batch().div_ceil(gpus);
                 let batch =

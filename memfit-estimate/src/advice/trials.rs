@@ -3,7 +3,7 @@
 use super::Advice;
 use super::change::{Change, Shrinks};
 use crate::budget::Budget;
-use crate::choice::{Parallel, Precision, Trainer};
+use crate::choice::{Optimizer, Parallel, Precision, Trainer};
 use crate::estimator::Estimator;
 use crate::job::{Job, Setting};
 use crate::report::Estimate;
@@ -26,7 +26,11 @@ impl Trials<'_> {
         let settings = Change::settings_of_all(changes, &self.known.job);
         let can_be_said =
             |trainer: Trainer| settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it));
+        let pages_shards = |job: &Job| {
+            job.parallel == Some(Parallel::Fsdp) && job.optimizer.is_some_and(Optimizer::is_paged)
+        };
         job != self.known.job
+            && (!pages_shards(&job) || pages_shards(&self.known.job))
             && job.trainer.is_none_or(can_be_said)
             && resolve(&job, self.estimator.model(), &budget.gpu).is_ok()
     }

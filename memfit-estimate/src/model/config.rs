@@ -10,8 +10,9 @@ use super::caveat::{Caveat, When};
 use crate::arithmetic::LARGEST_SIZE;
 use crate::choice::Precision;
 use crate::error::Error;
-use crate::gap::{Gap, config_field};
+use crate::gap::{Gap, Part, config_field};
 use crate::nn::Span;
+use crate::suggest::is_slip;
 
 /// The deepest public decoder has 126 layers.
 pub(super) const MOST_LAYERS: u64 = 1024;
@@ -32,6 +33,8 @@ pub(crate) struct Config {
 struct Remarks {
     defaulted: Vec<String>,
     caveats: Vec<Caveat>,
+    /// The fields that have been asked for in any part.
+    asked_anywhere: BTreeSet<String>,
 }
 
 impl Config {
@@ -328,7 +331,21 @@ impl Config {
 
     pub(crate) fn get(&self, field: &str) -> Option<&Value> {
         self.asked.borrow_mut().insert(field.to_owned());
+        self.remarks.borrow_mut().asked_anywhere.insert(field.to_owned());
         self.fields.get(field).filter(|value| !value.is_null())
+    }
+
+    /// Lists each field at any depth that is nearly the name of one which was asked for and is not beside it.
+    pub(crate) fn account_for_slips(&self) {
+        let asked = self.remarks.borrow().asked_anywhere.clone();
+        for (name, part) in self.parts() {
+            let is_meant = |meant: &&String| !self.fields.contains_key(*meant) && is_slip(name, meant);
+            if let Some(meant) = asked.iter().find(is_meant).filter(|_| !asked.contains(name)) {
+                let what = format!("{}, which looks like a slip for {meant}", config_field(name));
+                self.not_modelled(Gap::either(what, Part::Everything), When::Always);
+            }
+            part.inspect(Self::account_for_slips);
+        }
     }
 
     pub(crate) fn missing(&self, field: &'static str) -> Error {

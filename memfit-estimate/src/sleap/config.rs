@@ -50,6 +50,7 @@ impl Training {
         training.read_head(head_name, &head)?;
         training.read_data(&config.part("data_config")?, &backbone)?;
         training.read_trainer(&config.part("trainer_config")?)?;
+        config.account_for_slips();
         training.caveats = config.caveats();
         training.check()?;
         Ok(training)

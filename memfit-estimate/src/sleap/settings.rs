@@ -79,6 +79,21 @@ impl Training {
         job
     }
 
+    /// These `settings` as overrides for `sleap-nn train`, whose dotted names are the keys of its config.
+    pub fn overrides(&self, settings: &[Setting]) -> Vec<String> {
+        let crop = if self.options.is_tiled { "tiling.tile_size" } else { "crop_size" };
+        let lines = |setting: &Setting| match setting {
+            // An embedding's batch is made of groups, which have keys of their own.
+            Setting::Batch(batch) if self.head != Some(Head::Embedding) => ["train", "val"]
+                .map(|data| format!("trainer_config.{data}_data_loader.batch_size={batch}"))
+                .into(),
+            Setting::InputScale(scale) => vec![format!("data_config.preprocessing.scale={scale}")],
+            Setting::Crop(side) => vec![format!("data_config.preprocessing.{crop}={side}")],
+            _ => Vec::new(),
+        };
+        settings.iter().flat_map(lines).collect()
+    }
+
     /// The size of a crop, or else of a frame, before scaling and padding.
     pub(crate) fn input_size(&self) -> Option<[u64; 2]> {
         self.resolved().crop.map(|side| [side; 2]).or(self.image)

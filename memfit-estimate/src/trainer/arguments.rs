@@ -18,6 +18,12 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     for key in ["max_length", "max_source_length", "max_seq_length", "block_size"] {
         reading.settings.seq = keys.count(key)?.or(reading.settings.seq);
     }
+    // A target is taken to be as long as its source.
+    if let Some(length) =
+        keys.count("max_target_length")?.filter(|&length| Some(length) > reading.settings.seq)
+    {
+        reading.not_modelled("max_target_length", &length.to_string(), Gap::more);
+    }
     if let Some(name) = keys.word("attn_implementation")? {
         reading.attention("attn_implementation", &name);
     }

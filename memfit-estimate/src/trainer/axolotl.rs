@@ -191,7 +191,11 @@ fn read_adapters(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
     // It quantizes only for these two pairs of keys.
     reading.settings.quantize = match adapter.as_deref() {
         None => None,
-        Some("qlora") => has_4_bits.then_some(Quantization::Nf4),
+        Some("qlora") if has_4_bits || keys.has("merge_lora") => has_4_bits.then_some(Quantization::Nf4),
+        Some("qlora") if reading.given.quantize.is_some() => None,
+        Some("qlora") => {
+            return Err(keys.wrong("adapter", "qlora", "load_in_4bit: true with it, as axolotl demands"));
+        }
         Some("lora") => has_8_bits.then_some(Quantization::Int8),
         Some(other) => return Err(keys.wrong("adapter", other, "lora or qlora, or leave it empty")),
     };

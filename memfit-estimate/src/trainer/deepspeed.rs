@@ -1,14 +1,15 @@
 //! A DeepSpeed config, as transformers' `integrations/deepspeed.py` fills it in.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::keys::{Keys, as_size, as_switch, is_on};
 use super::reading::Reading;
 use super::tables::DEEPSPEED;
 use crate::choice::{Optimizer, Parallel};
 use crate::error::Error;
-use crate::gap::Gap;
+use crate::gap::{Gap, printable};
 use crate::job::ZeroSizes;
+use crate::note::Note;
 
 /// The key `deepspeed`, which holds a config or names one.
 pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
@@ -23,9 +24,14 @@ pub(super) fn read_config(key: &str, value: &Value, reading: &mut Reading) -> Re
     if reading.given.parallel.is_some_and(|parallel| !parallel.is_deepspeed()) {
         return Ok(());
     }
-    let mut config = match reading.mapping_or_file(key, value) {
-        Err(_) if reading.given.parallel.is_some() => return Ok(()),
-        config => config?,
+    let missing_path = value.as_str().filter(|path| (reading.open)(path).is_err());
+    let mut config = match missing_path.and_then(|path| Some((path, shipped(path)?))) {
+        Some((path, config)) => {
+            reading.notes.push(Note::ShippedDeepSpeed(printable(path)));
+            reading.mapping_or_file(key, &config)?
+        }
+        None if missing_path.is_some() && reading.given.parallel.is_some() => return Ok(()),
+        None => reading.mapping_or_file(key, value)?,
     };
     let mut is_enabled =
         |key| config.take(key).and_then(|section| as_switch(&section["enabled"])).filter(|&on| on);
@@ -47,6 +53,41 @@ pub(super) fn read_config(key: &str, value: &Value, reading: &mut Reading) -> Re
     reading.account_for(&zero, &[&DEEPSPEED]);
     reading.account_for(&config, &[&DEEPSPEED]);
     Ok(())
+}
+
+/// What matters of the files that axolotl has in `deepspeed_configs`, and LLaMA-Factory in `examples/deepspeed`.
+fn shipped(path: &str) -> Option<Value> {
+    let mut names = path.rsplit('/');
+    let (name, folder) = (names.next()?.strip_suffix(".json")?, names.next()?);
+    let (stage, offloads_optimizer, offloads_params) = match (folder, name) {
+        ("deepspeed_configs", "zero1") => (1, false, false),
+        ("deepspeed", "ds_z2_config") => (2, false, false),
+        ("deepspeed_configs", "zero2") | ("deepspeed", "ds_z2_offload_config") => (2, true, false),
+        ("deepspeed_configs", "zero3" | "zero3_bf16") | ("deepspeed", "ds_z3_config") => (3, false, false),
+        ("deepspeed_configs", "zero3_bf16_cpuoffload_params") => (3, false, true),
+        ("deepspeed_configs", "zero3_bf16_cpuoffload_all") | ("deepspeed", "ds_z3_offload_config") => {
+            (3, true, true)
+        }
+        _ => return None,
+    };
+    let is_axolotls = folder == "deepspeed_configs";
+    let device = |is_offloaded| json!({"device": if is_offloaded { "cpu" } else { "none" }});
+    let mut zero = json!({
+        "stage": stage,
+        "overlap_comm": is_axolotls,
+        "offload_optimizer": device(offloads_optimizer),
+        "offload_param": device(offloads_params),
+    });
+    if stage == 3 {
+        zero["reduce_bucket_size"] = "auto".into();
+        zero["prefetch_bucket_size"] = "auto".into();
+    }
+    if stage == 3 && is_axolotls {
+        for key in ["sub_group_size", "max_live_parameters", "max_reuse_distance"] {
+            zero[key] = 0.into();
+        }
+    }
+    Some(json!({"zero_optimization": zero}))
 }
 
 pub(super) fn set_stage(keys: &Keys, key: &str, stage: u64, reading: &mut Reading) -> Result<(), Error> {

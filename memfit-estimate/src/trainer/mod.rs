@@ -79,6 +79,14 @@ impl TrainerFile {
         Ok(detect::trainer_of(&self.0)?.map(|found| found.trainer))
     }
 
+    /// The same config without a `key`, which has dots if it is under others. `None` if it has no such key.
+    pub fn without(mut self, key: &str) -> Option<Self> {
+        let mut path = key.split('.');
+        let last = path.next_back()?;
+        path.try_fold(&mut self.0, |mapping, above| mapping.get_mut(above)?.as_object_mut())?.remove(last)?;
+        Some(self)
+    }
+
     /// The same config for a job that `accelerate launch` starts with the file at `path`.
     #[must_use]
     pub fn launched_with(mut self, path: &str) -> Self {
@@ -151,6 +159,11 @@ impl TrainerConfig {
         self.model.as_deref()
     }
 
+    /// Whether the config itself has this `key`, as [`TrainerFile::without`] takes it.
+    pub fn has(&self, key: &str) -> bool {
+        self.file.clone().without(key).is_some()
+    }
+
     /// The `model` with all that is not modelled about this config, and the settings of the job on it.
     pub fn apply(&self, model: Model) -> (Model, Settings) {
         let mut settings = self.settings.clone();
@@ -185,7 +198,10 @@ impl TrainerConfig {
     /// The key that has set a `field`, if the config itself has one for it.
     pub fn key_of(&self, field: Field) -> Option<&'static str> {
         let lines = self.trainer.lines(&self.settings.get(field)?, false)?;
-        lines.into_iter().map(|(key, _)| key).rfind(|key| self.file.0.get(*key).is_some_and(is_on))
+        lines
+            .into_iter()
+            .map(|(key, _)| self.own_word_for(key))
+            .rfind(|key| self.file.0.get(*key).is_some_and(is_on))
     }
 
     /// The lines that change this config's `job` by these `settings`, each in place of any line with its key.
@@ -193,9 +209,11 @@ impl TrainerConfig {
     pub fn lines_to_set(&self, settings: &[Setting], job: &Job) -> Vec<String> {
         let has_fsdp = job.parallel.is_some_and(|parallel| parallel.is_fsdp());
         let mut lines: Vec<words::Line> = Vec::new();
-        for (key, value) in
-            settings.iter().filter_map(|setting| self.trainer.lines(setting, has_fsdp)).flatten()
-        {
+        let after = job.clone().with(&settings.iter().cloned().collect());
+        let beside = self.trainer.lines_beside(&after).filter(|_| self.trainer.lines_beside(job).is_none());
+        let own = settings.iter().filter_map(|setting| self.trainer.lines(setting, has_fsdp)).flatten();
+        for (key, value) in own.chain(beside) {
+            let key = self.own_word_for(key);
             let value = self.merged(key, value);
             match lines.iter_mut().find(|(own, _)| *own == key) {
                 Some(line) => line.1 = value,
@@ -205,6 +223,12 @@ impl TrainerConfig {
         // A line that turns a key off is only needed where the config has it on.
         lines.retain(|(key, value)| is_on(value) || self.file.0.get(*key).is_some_and(is_on));
         lines.iter().map(|(key, value)| format!("{key}: {}", shown(value))).collect()
+    }
+
+    /// The synonym of a `key` that this config uses.
+    fn own_word_for(&self, key: &'static str) -> &'static str {
+        let mut synonyms = words::SYNONYMS.into_iter().filter(|all| all.contains(&key)).flatten();
+        synonyms.find(|own| self.file.0.contains_key(**own)).unwrap_or(&key)
     }
 
     /// A value that adds to what the config has under its key.

@@ -12,13 +12,11 @@ use crate::gap::{Ceiling, Gap, Part, printable};
 use crate::job::{Probability, Settings};
 use crate::note::Note;
 use crate::plan::ALL_LINEAR;
+use crate::suggest::is_slip;
 use crate::text;
 
 /// Opens a file that a config names.
 pub(super) type Open<'a> = &'a dyn Fn(&str) -> std::io::Result<Box<dyn Read>>;
-
-/// A name that differs from a known one by more slips than this is another name.
-const MOST_SLIPS: usize = 2;
 
 pub(super) struct Reading<'a> {
     pub(super) open: Open<'a>,
@@ -57,9 +55,9 @@ impl Reading<'_> {
     /// A slip in the name of a harmless key is harmless too, and gets a note.
     fn unknown_key(&mut self, keys: &Keys, key: &str, tables: &[&Table]) -> Option<Gap> {
         let listed = tables.iter().flat_map(|table| table.keys()).filter(|name| !name.ends_with('*'));
-        let slips = |name: &str| strsim::osa_distance(&key.to_lowercase().replace('-', "_"), name);
-        let nearest = keys.asked().iter().chain(listed).min_by_key(|name| slips(name));
-        let nearest = nearest.filter(|name| slips(name) <= MOST_SLIPS.min(key.len() / 4));
+        let plain = key.to_lowercase().replace('-', "_");
+        let nearest = keys.asked().iter().chain(listed).min_by_key(|name| strsim::osa_distance(&plain, name));
+        let nearest = nearest.filter(|name| is_slip(&plain, name));
         let path = keys.path(key);
         let Some(meant) = nearest else {
             return Some(Gap::either(format!("{path}, which is no key that memfit knows"), Part::Everything));

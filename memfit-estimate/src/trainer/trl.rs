@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::gap::{Ceiling, Gap, Part};
 use crate::job::Field;
 use crate::message::message;
+use crate::note::Note;
 
 const DEFAULT_RANK: u64 = 16;
 const DEFAULT_COMPLETION_LENGTH: u64 = 512;
@@ -31,14 +32,33 @@ const SIGNS: [(Method, &[&str]); 6] = [
     ),
 ];
 
+/// Keys that TRL 1.21 refuses. The first went before checkpointing became a default.
+const RETIRED: [&str; 8] = [
+    "max_seq_length",
+    "use_liger",
+    "torch_dtype",
+    "evaluation_strategy",
+    "max_prompt_length",
+    "warmup_ratio",
+    "overwrite_output_dir",
+    "group_by_length",
+];
+
 /// Returns whether the weights are loaded as the checkpoint stores them.
 pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<bool, Error> {
+    let retired = RETIRED.into_iter().find(|key| keys.left().contains_key(*key));
     let method = read_method(keys, reading)?;
     // A label smoother needs the model's own logits.
     if keys.has("label_smoothing_factor") && method == Method::Sft {
         reading.settings.loss = Some(Loss::Full);
     }
     arguments::read_shared(keys, reading)?;
+    if keys.is_true("use_liger")? {
+        reading.settings.liger = Some(true);
+    }
+    if let Some(key) = retired {
+        as_older_release(key, method, reading);
+    }
     keys.take("do_eval");
     arguments::read_eval_batch(keys, reading)?;
     read_lengths(keys, reading, method)?;
@@ -55,6 +75,19 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<bool, Error
     Ok(loads_as_stored)
 }
 
+/// A config with a retired `key` runs on a release that may have no tiled loss.
+fn as_older_release(key: &'static str, method: Method, reading: &mut Reading) {
+    let settings = &mut reading.settings;
+    if key == RETIRED[0] {
+        settings.checkpointing.get_or_insert(false);
+    }
+    if matches!(method, Method::Sft | Method::Dpo | Method::Kto) && reading.given.loss.is_none() {
+        let has_liger = reading.given.liger.or(settings.liger) == Some(true) && method == Method::Sft;
+        settings.loss.get_or_insert(if has_liger { Loss::Chunked } else { Loss::Full });
+        reading.notes.extend((settings.loss == Some(Loss::Full)).then_some(Note::OlderTrl(key)));
+    }
+}
+
 fn read_method(keys: &mut Keys, reading: &mut Reading) -> Result<Method, Error> {
     const LOSSES_OF_SFT: [&str; 3] = ["nll", "chunked_nll", "dft"];
     let by_key = SIGNS.iter().find(|(_, signs)| signs.iter().any(|sign| keys.left().contains_key(*sign)));
@@ -66,6 +99,9 @@ fn read_method(keys: &mut Keys, reading: &mut Reading) -> Result<Method, Error> 
         Some(&(method, _)) => Some(method),
         None => has_other_loss.then_some(Method::Dpo),
     };
+    if reading.settings.method == Some(Method::Dpo) && reading.given.method.is_none() {
+        reading.notes.push(Note::MethodGuessed);
+    }
     Ok(reading.given.method.or(reading.settings.method).unwrap_or(Method::Sft))
 }
 

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::choice::{Attention, Autocast, Loss, Optimizer, Parallel, Precision, Quantization, Trainer};
-use crate::job::{Setting, ZeroSizes};
+use crate::job::{Job, Setting, ZeroSizes};
 use crate::plan::ALL_LINEAR;
 
 /// A key with its value. A list adds to the one that a config has, and so does a mapping.
@@ -12,7 +12,22 @@ pub(super) type Line = (&'static str, Value);
 const CUT_PLUGIN: &str = "axolotl.integrations.cut_cross_entropy.CutCrossEntropyPlugin";
 const LIGER_PLUGIN: &str = "axolotl.integrations.liger.LigerPlugin";
 
+/// Keys that different releases and scripts have for one thing.
+pub(super) const SYNONYMS: [&[&str]; 3] = [
+    &["max_length", "max_seq_length", "block_size", "max_source_length"],
+    &["dtype", "torch_dtype"],
+    &["use_liger_kernel", "use_liger"],
+];
+
 impl Trainer {
+    /// What must stand in the config of this `job`, though it is no setting of its own.
+    pub(super) fn lines_beside(self, job: &Job) -> Option<Line> {
+        let shards_4_bits =
+            job.quantize == Some(Quantization::Nf4) && job.parallel.is_some_and(Parallel::shards_weights);
+        (self == Self::Trl && shards_4_bits)
+            .then(|| ("bnb_4bit_quant_storage", dtype_name(job.precision).into()))
+    }
+
     /// Whether its config can say this.
     pub(crate) fn can_set(self, setting: &Setting) -> bool {
         self.lines(setting, false).is_some()
@@ -38,7 +53,8 @@ impl Trainer {
     /// `None` if it has no key for this. A setting that follows from another has no lines of its own.
     pub(super) fn lines(self, setting: &Setting, has_fsdp: bool) -> Option<Vec<Line>> {
         match (setting, self) {
-            (Setting::ZeroSizes(_) | Setting::OffloadOptimizer(true), _) => Some(Vec::new()),
+            (Setting::ZeroSizes(_) | Setting::OffloadOptimizer(true), _)
+            | (Setting::ExpandableSegments(true), Self::LlamaFactory) => Some(Vec::new()),
             (Setting::OffloadParams(true), Self::Axolotl) if has_fsdp => {
                 one("fsdp_config", json!({"offload_params": true}))
             }
@@ -95,6 +111,7 @@ fn trl(setting: &Setting) -> Option<Vec<Line>> {
             Some(vec![("load_in_4bit", true.into()), ("load_in_8bit", false.into())])
         }
         Setting::DoubleQuant(is_on) => one("use_bnb_nested_quant", *is_on),
+        Setting::Loss(Loss::Chunked) => one("use_liger_kernel", true),
         Setting::OffloadActivations(is_on) => one("activation_offloading", *is_on),
         Setting::PrecomputeReference(is_on) => one("precompute_ref_log_probs", *is_on),
         _ => None,

@@ -4,7 +4,7 @@ use std::io;
 
 use memfit_estimate::{
     Budget, Effect, Error, Estimate, Gpu, Job, Loss, Method, Model, Note, Optimizer, Parallel, Phase,
-    Precision, Quantization, Settings, Trainer, TrainerConfig, TrainerFile, Verdict, estimate,
+    Precision, Quantization, Setting, Settings, Trainer, TrainerConfig, TrainerFile, Verdict, estimate,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -97,6 +97,7 @@ fn a_value_that_cannot_be_is_an_error_that_names_its_key() {
         ("micro_batch_size: two", "micro_batch_size is two; give a whole number"),
         ("micro_batch_size: 0", "micro_batch_size is 0"),
         ("gradient_checkpointing: maybe", "gradient_checkpointing is maybe; give true or false"),
+        ("adapter: qlora", "load_in_4bit: true"),
         ("deepspeed: lost.json", "deepspeed names lost.json, which cannot be opened"),
     ] {
         assert_says(&read(&format!("{AXOLOTL}{line}"), &Settings::default()).unwrap_err(), words);
@@ -116,6 +117,36 @@ fn the_file_that_a_config_names_is_read() {
     let got = on(&format!("{LLAMA_FACTORY}deepspeed: zero3.json"), "h100");
     assert_eq!((got.job.parallel, got.job.offload_params), (Some(Parallel::Zero3), true));
     assert!(got.notes.contains(&Note::CardsNotCounted));
+}
+
+#[test]
+fn a_deepspeed_file_that_the_trainer_ships_need_not_be_at_hand() {
+    let got = on(&format!("{AXOLOTL}deepspeed: /app/deepspeed_configs/zero2.json"), "h100");
+    assert_eq!((got.job.parallel, got.job.offload_optimizer), (Some(Parallel::Zero2), true));
+    assert!(got.notes.iter().any(|note| matches!(note, Note::ShippedDeepSpeed(_))));
+}
+
+#[test]
+fn a_retired_key_means_an_older_trl_with_all_logits() {
+    let got = on("model_name_or_path: m\nuse_peft: true\nmax_seq_length: 512", "h100");
+    assert_eq!((got.job.loss, got.job.checkpointing), (Some(Loss::Full), false));
+    assert!(got.notes.contains(&Note::OlderTrl("max_seq_length")));
+}
+
+#[test]
+fn advice_keeps_the_configs_own_word_for_a_length() {
+    for key in ["block_size", "max_source_length", "max_seq_length"] {
+        let yaml = format!("model_name_or_path: m\ntrain_file: data.txt\n{key}: 512");
+        let lines =
+            read(&yaml, &Settings::default()).unwrap().lines_to_set(&[Setting::Seq(256)], &job(&yaml));
+        assert_eq!(lines, [format!("{key}: 256")]);
+    }
+}
+
+#[test]
+fn a_lora_target_that_the_model_lacks_is_named() {
+    let got = on(&format!("{LLAMA_FACTORY}lora_target: q_prj,v_proj"), "h100");
+    assert!(got.notes.contains(&Note::TargetsNotFound(vec!["q_prj".to_owned()])));
 }
 
 #[test]

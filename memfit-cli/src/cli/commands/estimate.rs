@@ -59,6 +59,10 @@ pub(crate) struct Args {
     #[arg(long, value_name = "FILE")]
     accelerate_config: Option<PathBuf>,
 
+    /// Keys of a trainer's config to pass over, since you know that they make no difference to memory
+    #[arg(long, value_name = "KEYS", value_delimiter = ',')]
+    ignore: Vec<String>,
+
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
@@ -136,6 +140,7 @@ impl Args {
             subject: &self.subject,
             model: self.model.as_deref(),
             accelerate_config: self.accelerate_config.as_deref(),
+            ignored: &self.ignore,
             given: settings,
         };
         let (subject, model, source, trainer) = match trainer::find(&arguments, &options.progress)? {

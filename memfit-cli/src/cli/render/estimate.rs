@@ -47,7 +47,7 @@ fn host_memory(estimate: &Estimate) -> Option<String> {
         (false, true) => {
             format!("The offloaded optimizer needs {bytes} of host RAM, for all cards together.")
         }
-        (false, false) => format!("The paged optimizer needs up to {bytes} of host RAM."),
+        (false, false) => format!("The paged optimizer needs up to {bytes} of host RAM in all."),
     })
 }
 
@@ -84,6 +84,7 @@ fn need(findings: &JobFindings) -> String {
         Some(least) if estimate.verdict == Verdict::DoesNotFit => format!("at least {least}"),
         _ if estimate.upper_bound => format!("at most {simulated}"),
         Some(_) if estimate.verdict.runs() => format!("about {simulated}"),
+        Some(_) if estimate.least_allocated_bytes == Some(0) => format!("{simulated} as modelled"),
         Some(least) => format!("at least {least} ({simulated} as modelled)"),
         None if estimate.approximate => format!("about {simulated}"),
         None => simulated,

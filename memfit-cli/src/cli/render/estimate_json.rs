@@ -1,6 +1,6 @@
 //! The JSON of `memfit estimate`: the findings, with their settings written as flags.
 
-use memfit_estimate::{Advice, Change, Gap, Gpu, Job, Trainer, Verdict};
+use memfit_estimate::{Advice, Change, Gap, Gpu, Trainer, Verdict};
 use serde::Serialize;
 
 use super::context::Context;
@@ -43,10 +43,13 @@ struct AdviceJson {
 }
 
 impl AdviceJson {
-    fn new(advice: &Advice, before: &Job, context: &Context) -> Self {
+    fn new(advice: &Advice, findings: &JobFindings, context: &Context) -> Self {
+        let before = &findings.estimate.job;
         let mut settings = advice.settings(before);
         let config_lines =
             context.trainer.as_ref().map(|trainer| trainer.config.lines_to_set(&settings, before));
+        let config_lines =
+            config_lines.or(findings.sleap.as_ref().map(|sleap| sleap.training.overrides(&settings)));
         settings.retain(|setting| naming::has_flag(setting.field()));
         let flags = naming::flags(&settings);
         Self {
@@ -61,9 +64,8 @@ impl AdviceJson {
 }
 
 pub(crate) fn estimate_json(findings: &JobFindings, context: &Context) -> serde_json::Result<String> {
-    let advice_json = |all: &Vec<Advice>| {
-        all.iter().map(|advice| AdviceJson::new(advice, &findings.estimate.job, context)).collect()
-    };
+    let advice_json =
+        |all: &Vec<Advice>| all.iter().map(|advice| AdviceJson::new(advice, findings, context)).collect();
     serde_json::to_string_pretty(&JobJson {
         model: ModelJson { name: &context.model, family: &findings.family, source: context.source },
         trainer: findings.estimate.job.trainer,

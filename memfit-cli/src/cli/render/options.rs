@@ -47,13 +47,16 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &C
             0 => "smaller gaps".to_owned(),
             bytes => format!("saves {}", size(bytes)),
         };
-        let flags = naming::flags(&suggestion.settings(&estimate.job));
+        let settings = suggestion.settings(&estimate.job);
+        let overrides = findings.sleap.iter().flat_map(|sleap| sleap.training.overrides(&settings));
+        let flags = naming::flags(&settings);
         let flags = wrapped(flags.iter().map(String::as_str), " ").into_iter().map(|line| paint(GOOD, line));
         let costs = wrapped(suggestion.changes.iter().map(Change::cost), "; ")
             .into_iter()
             .map(|line| paint(DIM, line));
         lines.extend(
             flags
+                .chain(overrides.map(|line| paint(GOOD, line)))
                 .chain(costs)
                 .map(|line| format!("  {:<1$}{line}", std::mem::take(&mut saving), SAVING_WIDTH - 2)),
         );

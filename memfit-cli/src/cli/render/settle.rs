@@ -1,17 +1,32 @@
 //! What keeps an estimate from being an answer, and the command that would settle it.
 
-use memfit_estimate::{Engine, Estimate, Evidence, Gpu, Mode};
+use memfit_estimate::{Engine, Estimate, Evidence, Gpu, Mode, Part};
 
 use super::context::Context;
-use super::{trainer, unknown};
+use super::{trainer, unknown, words};
 use crate::card::Card;
 use crate::shell::quoted;
 
 /// What is missing and how to settle it, as sentences.
 pub(crate) fn open_question(estimate: &Estimate, context: &Context) -> Vec<String> {
     let mut sentences = what_is_missing(&[estimate], &context.card);
+    sentences.extend(to_ignore(estimate, context));
     sentences.extend(command(estimate, context).as_deref().map(unknown::to_settle));
     sentences
+}
+
+/// Nothing is known of a key that could change everything, but its user may know that it changes nothing.
+fn to_ignore(estimate: &Estimate, context: &Context) -> Option<String> {
+    let config = &context.trainer.as_ref()?.config;
+    let unbounded = estimate.not_modelled.iter().filter(|gap| gap.overcounted == Some(Part::Everything));
+    let keys: Vec<&str> =
+        unbounded.filter_map(|gap| gap.key.as_deref()).filter(|key| config.has(key)).collect();
+    (!keys.is_empty()).then(|| {
+        words::harmless(&format!(
+            "If that makes no difference to memory, add --ignore {}.",
+            quoted([&keys.join(",")])
+        ))
+    })
 }
 
 pub(super) fn what_is_missing(estimates: &[&Estimate], card: &Card) -> Vec<String> {

@@ -1,10 +1,12 @@
 //! A trainer's job in that trainer's words: advice as lines for its config, and what was read from it.
 
-use memfit_estimate::{Advice, Assumption, Change, Field, Head, Inputs, Job, Method, Mode, Setting, Trainer};
+use memfit_estimate::{
+    Advice, Assumption, Change, Field, Head, Inputs, Job, Method, Mode, Naming, Setting, Trainer,
+};
 
 use super::context::{Context, TrainerContext};
 use super::{DIM, GOOD, WIDTH, labelled, paint, size, words, wrap};
-use crate::cli::naming;
+use crate::cli::naming::{self, AsFlags};
 use crate::shell::quoted;
 
 /// What to paste into the config. What no config holds is said in comments.
@@ -29,10 +31,21 @@ pub(super) fn advice(suggestion: &Advice, job: &Job, trainer: &TrainerContext) -
         );
     }
     let lines = trainer.config.lines_to_set(&settings, job);
-    if trainer.config.trainer() == Trainer::Axolotl
-        && lines.iter().any(|line| line.starts_with("deepspeed: "))
-    {
-        comment += ". `axolotl fetch deepspeed_configs` gets the file";
+    let starts_to_shard = suggestion.job.parallel != job.parallel
+        && lines.iter().any(|line| line.starts_with("fsdp") || line.starts_with("deepspeed"));
+    if starts_to_shard {
+        comment += match trainer.config.trainer() {
+            Trainer::Axolotl => ". `axolotl fetch deepspeed_configs` gets the file",
+            Trainer::LlamaFactory => ". Start it with FORCE_TORCHRUN=1",
+            Trainer::Transformers | Trainer::Trl => ". Start it with accelerate launch",
+        };
+    }
+    // A flag would overrule the lines.
+    let is_overruled = |it: &&Setting| trainer.flags.get(it.field()).is_some() && !on_cards.contains(it);
+    let overruled: Vec<String> =
+        settings.iter().filter(is_overruled).map(|it| AsFlags.field(it.field())).collect();
+    if trainer.file.is_some() && !overruled.is_empty() {
+        comment += &format!(". Leave out {} when you ask again", overruled.join(" and "));
     }
     comment[..1].make_ascii_uppercase();
 
