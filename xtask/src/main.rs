@@ -104,8 +104,7 @@ fn perform(task: Task) -> Result<ExitCode> {
 
 /// The tests print the tables. On one thread, they come out whole and in order.
 fn print_errors(workspace: &Workspace) -> Result<()> {
-    let test =
-        "test -p memfit-estimate --test estimate -- --nocapture --test-threads 1 measured:: real_cards::";
+    let test = "test -p memfit-estimate --test estimate -- --nocapture --test-threads 1 measured:: trainer_runs:: real_cards::";
     run(workspace.cargo().args(test.split(' ')))
 }
 

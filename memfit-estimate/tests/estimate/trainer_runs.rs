@@ -56,7 +56,7 @@ fn check_peaks(name: &str, lines: &str, [most_allocated, most_reserved]: [f64; 2
 
 #[test]
 fn whole_models_in_trl() {
-    check_peaks("whole models in TRL", include_str!("data/trl.jsonl"), [0.01, 0.1]);
+    check_peaks("whole models in TRL", include_str!("data/trl.jsonl"), [0.01, 0.02]);
 }
 
 /// A shallow model's reserved peak moves by a large share with one segment.

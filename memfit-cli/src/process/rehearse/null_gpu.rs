@@ -55,6 +55,8 @@ impl NullGpu<'_> {
             ("USE_HUB_KERNELS", Some("NO".to_owned())),
             // PyTorch would compile Triton's driver, fail to load it, and take its prebuilt kernels anyway.
             ("TORCH_DISABLE_NATIVE_JIT", Some("1".to_owned())),
+            // accelerate imports DeepSpeed wherever it is installed, and it would look for a CUDA toolkit.
+            ("DS_IGNORE_CUDA_DETECTION", Some("1".to_owned())),
         ];
         let mut variables =
             vec![first_in("LD_PRELOAD", &folder.join(NAME)), first_in("LD_LIBRARY_PATH", folder)];
