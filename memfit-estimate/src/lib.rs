@@ -56,7 +56,7 @@ pub use assumption::{Assumption, Inputs};
 pub use budget::Budget;
 pub use choice::{
     Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision,
-    Quantization, SweepOver, Torch, Trainer,
+    Quantization, SweepOver, Torch, Trainer, Transformers,
 };
 pub use error::Error;
 pub use estimate::{estimate, named_parameters, required_bytes, timeline};

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::choice::{Engine, Loss, Mode, Precision, Torch, Trainer};
+use crate::choice::{Engine, Loss, Mode, Precision, Torch, Trainer, Transformers};
 use crate::job::{Field, Setting};
 use crate::message::{Message, message};
 
@@ -99,6 +99,8 @@ pub enum Note {
     ComputeMetrics,
     /// Older releases of PyTorch have no lean kernel for this attention.
     OlderPyTorch,
+    /// Older releases of transformers keep more under FSDP 1.
+    OlderTransformers,
     /// The optimizer's state is in managed memory.
     PagedOptimizer,
     /// A note of which there are only the words: one that was read back, or a caller's own.
@@ -272,6 +274,11 @@ impl Note {
                 ".",
             ],
             Self::OlderPyTorch => message!["Before PyTorch 2.14 this attention is quadratic, and needs more. For such a release, use ", Setting::Torch(Torch::V2_13), "."],
+            Self::OlderTransformers => message![
+                "Before transformers 4.52, LoRA under FSDP 1 keeps each layer's input and its gradient, and needs more. For such a release, use ",
+                Setting::Transformers(Transformers::V4_51),
+                ".",
+            ],
             Self::PagedOptimizer => message![
                 "A paged optimizer's state is not counted. It takes what is free of the card, and moves to the host's RAM when that is needed, which is slow."
             ],

@@ -49,6 +49,7 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         (Note::LossWithoutHead, job.mode == Mode::Train && job.head == Some(Head::None)),
         (Note::LongPrefill, prefills_at_once && plan.batch * plan.seq > LONG_PASS),
         (Note::OlderPyTorch, job.torch.is_none() && has_grouped_sdpa && lacks_flash),
+        (Note::OlderTransformers, job.transformers.is_none() && job.fsdp_hooks_layer_inputs()),
         (Note::PagedOptimizer, job.optimizer.is_some_and(Optimizer::is_paged)),
         (Note::UnifiedMemory, gpu.unified_memory),
         (Note::MemoryFraction, matches!(job.memory_fraction(), Ok(Some(..1.0)))),

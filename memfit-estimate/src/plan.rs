@@ -84,6 +84,8 @@ pub(crate) struct Checkpointing {
     pub(crate) is_reentrant: bool,
     /// Whether each layer's input waits in the host's memory.
     pub(crate) offloads: bool,
+    /// Whether each layer's input and its gradient stay until the backward pass ends.
+    pub(crate) keeps_inputs: bool,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -112,6 +112,16 @@ choice! {
 }
 
 choice! {
+    /// The releases of transformers that need different memory.
+    Transformers, "transformers release" {
+        /// This or older. It checkpoints a layer from outside FSDP's wrapper.
+        V4_51 = "4.51" | "4.50" | "4.49" | "4.48" | "4.47" | "4.46" | "4.45",
+        /// Any from 4.52, whose layers checkpoint themselves.
+        V5_27 = "5.27" | "5" | "4.57" | "4.56" | "4.55" | "4.54" | "4.53" | "4.52",
+    }
+}
+
+choice! {
     /// How attention is computed: transformers' `attn_implementation`.
     Attention, "attention" {
         /// `scaled_dot_product_attention`, with the [kernel](crate::AttentionKernel) that PyTorch

@@ -21,7 +21,7 @@ use self::value::Value;
 pub use self::value::parse_count;
 use crate::choice::{
     Attention, Autocast, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision,
-    Quantization, Torch, Trainer,
+    Quantization, Torch, Trainer, Transformers,
 };
 use crate::suggest::{UnknownName, plain};
 
@@ -110,6 +110,8 @@ fields! {
         /// The release of PyTorch. Default: 2.16; and 2.13 in axolotl, which pins it, and with an upcast, whose fp32
         /// attention takes far more there.
         Torch(Torch) => torch: Option<Torch> = None,
+        /// The release of transformers. Default: 5.27.
+        Transformers(Transformers) => transformers: Option<Transformers> = None,
         /// Whether examples are packed into full sequences, with attention kept within each example.
         Packing(bool) => packing: bool = false,
         /// Whether a batch is joined into one long sequence.
@@ -205,6 +207,15 @@ impl Job {
     pub fn lora_targets(mut self, targets: impl IntoIterator<Item: Into<String>>) -> Self {
         self.lora_targets = targets.into_iter().map(Into::into).collect();
         self
+    }
+
+    /// FSDP 1 learns that frozen weights are done with from a hook on a layer's input, which holds that input. Where
+    /// the whole wrapper is run again, the hook is on the copy that reentrant checkpointing makes.
+    pub(crate) fn fsdp_hooks_layer_inputs(&self) -> bool {
+        self.parallel == Some(Parallel::Fsdp1)
+            && self.lora_rank.is_some()
+            && self.checkpointing
+            && self.reentrant != Some(false)
     }
 
     /// The examples in one step of the optimizer, on all cards together.

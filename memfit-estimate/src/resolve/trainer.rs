@@ -5,7 +5,7 @@
 use super::checks::refuse;
 use crate::choice::{
     Attention, Autocast, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Quantization, Torch,
-    Trainer,
+    Trainer, Transformers,
 };
 use crate::error::Error;
 use crate::gpu::Gpu;
@@ -68,7 +68,7 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
         let is_reentrant = match trainer {
             Trainer::Axolotl => matches!(method, Method::Sft | Method::Reward) && job.train_only.is_empty(),
             Trainer::LlamaFactory => job.parallel != Some(Parallel::Fsdp),
-            Trainer::Transformers | Trainer::Trl => false,
+            Trainer::Transformers | Trainer::Trl => job.transformers == Some(Transformers::V4_51),
         };
         job.reentrant.get_or_insert(is_reentrant);
     }

@@ -3,7 +3,7 @@
 use regex::bytes::Regex;
 
 use super::trainer;
-use crate::choice::{Head, Loss, Method, Optimizer, Parallel};
+use crate::choice::{Head, Loss, Method, Optimizer, Parallel, Transformers};
 use crate::error::Error;
 use crate::gap::printable;
 use crate::job::{Field, Job, Probability};
@@ -23,6 +23,10 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
     // A SLEAP model names its trainer: sleap-nn, whose Lightning loop keeps only the loss.
     let has_trainer = head.is_sleap() || job.trainer.is_some();
     let method = job.method.unwrap_or(Method::Sft);
+    // That was the default of transformers 4.
+    if job.transformers == Some(Transformers::V4_51) && job.checkpointing {
+        job.reentrant.get_or_insert(true);
+    }
     job.evaluate |= job.eval_batch.is_some() || job.eval_samples.is_some();
     Training {
         trainer: job.trainer,
@@ -33,6 +37,7 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
         checkpointing: job.checkpointing.then_some(Checkpointing {
             is_reentrant: job.reentrant == Some(true),
             offloads: job.offload_activations,
+            keeps_inputs: job.transformers == Some(Transformers::V4_51) && job.fsdp_hooks_layer_inputs(),
         }),
         context_parallel: job.context_parallel.unwrap_or(1),
         padding_free: job.padding_free,

@@ -75,8 +75,8 @@ pub(super) struct Tape {
     pub(super) enabled: Cell<bool>,
     pub(super) saving: RefCell<Saving>,
     graph: RefCell<Graph>,
-    /// Leaves made during the forward pass, which live as long as the graph.
-    leaves: RefCell<Vec<Tensor>>,
+    /// Leaves made during a pass, which live as long as the graph.
+    pub(super) leaves: RefCell<Vec<Tensor>>,
 }
 
 /// An operator that is running. It does nothing unless an input needs a gradient.

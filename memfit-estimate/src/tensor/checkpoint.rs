@@ -35,6 +35,9 @@ pub(crate) fn checkpoint(
     Op::new([input]).finish(output, move |grad, _| {
         let input = frame.input_on_card().trainable();
         frame.as_in_first_run(|| (frame.function)(&input)).backward_from(grad);
+        if how.keeps_inputs {
+            input.device().tape.leaves.borrow_mut().push(input.clone());
+        }
         [input.grad().map(|grad| grad.labelled(Kind::Temporaries))]
     })
 }

@@ -6,7 +6,7 @@ use super::arguments;
 use super::keys::Keys;
 use super::reading::{Reading, dtype};
 use super::tables::{ARGUMENTS, TRL};
-use crate::choice::{Loss, Method, Precision, Quantization};
+use crate::choice::{Loss, Method, Precision, Quantization, Transformers};
 use crate::error::Error;
 use crate::gap::{Ceiling, Gap, Part};
 use crate::job::Field;
@@ -32,7 +32,7 @@ const SIGNS: [(Method, &[&str]); 6] = [
     ),
 ];
 
-/// Keys that TRL 1.21 refuses. The first went before checkpointing became a default.
+/// Keys that TRL 1.21 refuses. The first is from the time of transformers 4.51, when checkpointing was no default.
 const RETIRED: [&str; 8] = [
     "max_seq_length",
     "use_liger",
@@ -80,6 +80,7 @@ fn as_older_release(key: &'static str, method: Method, reading: &mut Reading) {
     let settings = &mut reading.settings;
     if key == RETIRED[0] {
         settings.checkpointing.get_or_insert(false);
+        settings.transformers = Some(Transformers::V4_51);
     }
     if matches!(method, Method::Sft | Method::Dpo | Method::Kto) && reading.given.loss.is_none() {
         let has_liger = reading.given.liger.or(settings.liger) == Some(true) && method == Method::Sft;

@@ -4,7 +4,8 @@ use std::io;
 
 use memfit_estimate::{
     Budget, Effect, Error, Estimate, Gpu, Job, Loss, Method, Model, Note, Optimizer, Parallel, Phase,
-    Precision, Quantization, Setting, Settings, Trainer, TrainerConfig, TrainerFile, Verdict, estimate,
+    Precision, Quantization, Setting, Settings, Trainer, TrainerConfig, TrainerFile, Transformers, Verdict,
+    estimate,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -130,6 +131,7 @@ fn a_deepspeed_file_that_the_trainer_ships_need_not_be_at_hand() {
 fn a_retired_key_means_an_older_trl_with_all_logits() {
     let got = on("model_name_or_path: m\nuse_peft: true\nmax_seq_length: 512", "h100");
     assert_eq!((got.job.loss, got.job.checkpointing), (Some(Loss::Full), false));
+    assert_eq!(got.job.transformers, Some(Transformers::V4_51));
     assert!(got.notes.contains(&Note::OlderTrl("max_seq_length")));
 }
 

@@ -75,6 +75,7 @@ fn flag(field: Field) -> Option<Flag> {
             --precision is then that of the quantized layers"),
         Field::Torch => value("RELEASE", "PyTorch's release (before 2.14, attention in fp32 or on a T4 can be quadratic)",
             "2.16, or 2.13 with --upcast or axolotl"),
+        Field::Transformers => value("RELEASE", "transformers' release (before 4.52, LoRA under FSDP 1 needs more)", "5.27"),
         Field::Packing => switch("Examples are packed into full sequences"),
         Field::PaddingFree => switch("A batch is joined into one long sequence"),
         Field::Liger => switch("Liger-Kernel replaces the norms, RoPE and the gated activation"),
