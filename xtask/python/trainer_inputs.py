@@ -42,7 +42,7 @@ def write_tokenizer(folder: Path) -> None:
     vocabulary = {f"Ġ{word}" if word.isalpha() else word: index for index, word in enumerate(WORDS)}
     backend = tokenizers.Tokenizer(tokenizers.models.WordLevel(vocabulary, unk_token="<unk>"))
     backend.pre_tokenizer = tokenizers.pre_tokenizers.ByteLevel()
-    special = dict(zip(["pad_token", "bos_token", "eos_token", "unk_token"], WORDS))
+    special = dict(zip(["pad_token", "bos_token", "eos_token", "unk_token"], WORDS[:4], strict=True))
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **special)
     tokenizer.chat_template = "{% for message in messages %}{{ message.content }}{% endfor %}"
     tokenizer.save_pretrained(folder)
