@@ -9,9 +9,9 @@ use std::rc::Rc;
 
 use smallvec::SmallVec;
 
-use super::checkpoint::{Saved, Saving};
 use super::device::scoped;
 use super::layout::Layout;
+use super::recompute::{Saved, Saving};
 use super::{DType, Device, Tensor};
 use crate::script::Kind;
 

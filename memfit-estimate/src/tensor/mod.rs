@@ -19,6 +19,7 @@ mod dtype;
 mod kernel;
 mod layout;
 mod ops;
+mod recompute;
 mod storage;
 mod variable;
 
