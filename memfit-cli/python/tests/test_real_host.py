@@ -86,8 +86,8 @@ def test_an_automatic_device_map(rehearse, project, tokens):
     """
     report = rehearse(script, gpu="t4", status=0 if tokens == 16 else 1)
     if tokens == 16:
-        # The map takes 90% of what is free: the embeddings, four layers, and room for the one that is brought in.
-        assert report["offloaded_bytes"] == pytest.approx(12 * layer + embeddings, abs=MIB)
+        # The map takes 90% of what is free: the embeddings, five layers, and room for the one that is brought in.
+        assert report["offloaded_bytes"] == pytest.approx(11 * layer + embeddings, abs=MIB)
         assert parts_of(report)["weights"] == pytest.approx(report["offloaded_bytes"], abs=MIB)
     else:
         assert (

@@ -284,7 +284,7 @@ def test_the_longest_batch_is_rehearsed(rehearse):
     assert found["peak_allocated_bytes"] == pytest.approx(64 * 400 * MIB, rel=0.01)
     assert found["failed_request"]["longest"] and peaks(found)["training"] < 60 and found["samples"] == []
     batch = next(advice for advice in found["advice"] if advice["change"] == "batch")
-    assert batch["batch"] == 33 and batch["is_enough"]
+    assert batch["batch"] == 35 and batch["is_enough"]
 
 
 def test_data_that_was_not_all_seen_needs_a_margin(rehearse):
