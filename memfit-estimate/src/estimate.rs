@@ -109,7 +109,7 @@ impl<'a> Simulation<'a> {
         let upper_bound = all_are(Effect::Less);
 
         let mut notes = notes::for_job(self.model, &self.job, &self.plan, &self.budget.gpu);
-        notes.extend(notes::targets_not_found(self.model, &self.job, &self.plan));
+        notes.extend(notes::targets_not_found(&self.job, &self.recording.lora_targets_found));
         if verdict.runs() {
             // A job that runs even as it was overcounted leaves nothing open. A config's keys stay accounted for.
             notes.extend(gaps.extract_if(.., |gap| gap.key.is_none()).map(|gap| Note::Overcounted(gap.what)));

@@ -1,5 +1,7 @@
 //! Which notes a job and its card get.
 
+use std::collections::BTreeSet;
+
 use crate::choice::{Attention, Autocast, Engine, Head, Mode, Optimizer, Parallel, Precision};
 use crate::gap::printable;
 use crate::gpu::Gpu;
@@ -7,7 +9,7 @@ use crate::job::Job;
 use crate::model::Model;
 use crate::note::{Note, Unmeasured};
 use crate::plan::Plan;
-use crate::step::{self, MOST_DECODE_STEPS, Role};
+use crate::step::MOST_DECODE_STEPS;
 
 /// From so many tokens on, one pass over all prompts takes gigabytes.
 const LONG_PASS: u64 = 8192;
@@ -62,11 +64,10 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
 }
 
 /// Only a trainer's job gets this far with such targets.
-pub(crate) fn targets_not_found(model: &Model, job: &Job, plan: &Plan) -> Option<Note> {
+pub(crate) fn targets_not_found(job: &Job, found: &BTreeSet<usize>) -> Option<Note> {
     if job.trainer.is_none() || job.lora_targets.len() < 2 {
         return None;
     }
-    let found = step::parameters(model, plan, Role::Evaluated).ok()?.lora_targets_found;
     let missing = job.lora_targets.iter().enumerate().filter(|(index, _)| !found.contains(index));
     let missing: Vec<String> = missing.map(|(_, target)| printable(target)).collect();
     (!missing.is_empty()).then_some(Note::TargetsNotFound(missing))

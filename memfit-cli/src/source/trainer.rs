@@ -121,13 +121,8 @@ fn find_named(config: &Path, name: &str, progress: &Progress) -> Result<(Model, 
     {
         return find_model(&path, progress);
     }
-    let untuned = |id: &str| {
-        let id = id.to_lowercase();
-        let base = ["-instruct", "-chat", "-it"].iter().find_map(|end| id.strip_suffix(end));
-        base.unwrap_or(&id).to_owned()
-    };
-    match Model::builtins().find(|(_, hub_id)| untuned(hub_id) == untuned(name)) {
-        Some((builtin, _)) => Ok((Model::builtin(builtin)?, Source::Builtin)),
+    match Model::builtin_name_for(name) {
+        Some(builtin) => Ok((Model::builtin(builtin)?, Source::Builtin)),
         None => find_model(Path::new(name), progress),
     }
 }

@@ -136,8 +136,8 @@ impl Change {
             Self::Offload => {
                 let mut settings = sharding();
                 let is_zero = settings.contains(&Setting::Parallel(Parallel::Zero3));
-                settings.extend([Setting::OffloadOptimizer(is_zero), Setting::OffloadParams(true)]);
-                settings.retain(|setting| *setting != Setting::OffloadOptimizer(false));
+                settings.extend(is_zero.then_some(Setting::OffloadOptimizer(true)));
+                settings.push(Setting::OffloadParams(true));
                 settings
             }
             Self::Cards(gpus) => {

@@ -23,9 +23,10 @@ impl Trials<'_> {
         let (job, budget) = self.applied(changes);
         // The number of cards and their kind are not in a config.
         let is_in_config = |setting: &Setting| !matches!(setting, Setting::Gpus(_) | Setting::Gpu(_));
-        let settings = Change::settings_of_all(changes, &self.known.job);
-        let can_be_said =
-            |trainer: Trainer| settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it));
+        let can_be_said = |trainer: Trainer| {
+            let settings = Change::settings_of_all(changes, &self.known.job);
+            settings.iter().filter(|it| is_in_config(it)).all(|it| trainer.can_set(it))
+        };
         let pages_shards = |job: &Job| {
             job.parallel == Some(Parallel::Fsdp) && job.optimizer.is_some_and(Optimizer::is_paged)
         };

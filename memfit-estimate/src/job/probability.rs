@@ -9,9 +9,6 @@ use serde::Serialize;
 pub struct Probability(f64);
 
 impl Probability {
-    /// Never.
-    pub const ZERO: Self = Self(0.0);
-
     /// `None` unless `value` is from 0 to 1.
     pub fn new(value: f64) -> Option<Self> {
         // Without its sign, a negative zero hashes as the zero that it equals.

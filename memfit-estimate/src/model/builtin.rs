@@ -22,6 +22,9 @@ static TABLE: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/models.json")).expect("the built-in models are valid")
 });
 
+/// The words that mark a model's chat version, which has the same sizes.
+const TUNINGS: [&str; 3] = ["instruct", "chat", "it"];
+
 impl Model {
     /// A built-in model, such as `llama-3.1-8b`. Case and separators do not matter, and neither does
     /// `-instruct`, `-chat` or `-it`: tuning leaves a model's shape as it was.
@@ -29,12 +32,22 @@ impl Model {
     /// # Errors
     /// [`Error::Unknown`], with the nearest name.
     pub fn builtin(name: &str) -> Result<Self, Error> {
-        let is_tuning = |word: &&str| ["instruct", "chat", "it"].contains(&plain(word).as_str());
+        let is_tuning = |word: &&str| TUNINGS.contains(&plain(word).as_str());
         let wanted: String = name.split(['-', '_', ' ']).filter(|word| !is_tuning(word)).map(plain).collect();
         match TABLE.iter().find(|entry| plain(entry.name) == wanted) {
             Some(entry) => Self::describe(&Config::new(entry.config.clone())),
             None => Err(Error::unknown("model", name, TABLE.iter().map(|entry| entry.name))),
         }
+    }
+
+    /// The name of the built-in model that has this hub id, or of which it is its makers' chat version.
+    pub fn builtin_name_for(hub_id: &str) -> Option<&'static str> {
+        let untuned = |id: &str| {
+            let id = id.to_lowercase();
+            let base = id.rsplit_once('-').filter(|(_, last)| TUNINGS.contains(last));
+            base.map_or(id.as_str(), |(base, _)| base).to_owned()
+        };
+        Self::builtins().find(|(_, own)| untuned(own) == untuned(hub_id)).map(|(name, _)| name)
     }
 
     /// The name of each built-in model, with the Hugging Face repository that it describes.

@@ -1,8 +1,7 @@
 //! Which of a job's settings go together, and with its model and its card.
 
 use crate::arithmetic::LARGEST_SIZE;
-use crate::choice::Objective;
-use crate::choice::{Attention, Head, Method, Mode, Optimizer, Parallel, Precision, Quantization};
+use crate::choice::{Attention, Head, Method, Mode, Objective, Optimizer, Parallel, Precision, Quantization};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};

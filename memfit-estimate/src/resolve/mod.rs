@@ -5,8 +5,7 @@ mod serving;
 mod trainer;
 mod training;
 
-use crate::choice::Objective;
-use crate::choice::{Autocast, Head, Mode, Parallel, Precision, Quantization, Torch, Trainer};
+use crate::choice::{Autocast, Head, Mode, Objective, Parallel, Precision, Quantization, Torch, Trainer};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};

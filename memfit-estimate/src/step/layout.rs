@@ -61,10 +61,11 @@ impl Layout {
             Some(Trainer::Trl) => plan.gpus == 1 || plan.quantize.is_some(),
             Some(Trainer::Transformers) | None => plan.upcast,
         };
+        let before_upcast = if plan.upcast { mixed.unwrap_or(loaded) } else { loaded };
         Self {
-            mapped_as: has_device_map.then_some(if plan.upcast { mixed.unwrap_or(loaded) } else { loaded }),
+            mapped_as: has_device_map.then_some(before_upcast),
             dtype: if plan.upcast { DType::F32 } else { loaded },
-            quantized_dtype: if plan.upcast { mixed.unwrap_or(loaded) } else { loaded },
+            quantized_dtype: before_upcast,
             trained_dtype: plan
                 .training()
                 .is_some_and(|training| training.upcast_trained)

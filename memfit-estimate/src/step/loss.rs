@@ -1,8 +1,7 @@
 //! What a head is trained on: the batch, and the loss. After transformers' `loss/loss_utils.py`.
 
 use super::loaded::LoadedModel;
-use crate::choice::Loss;
-use crate::choice::Objective;
+use crate::choice::{Loss, Objective};
 use crate::nn::{Inputs, Pass};
 use crate::plan::Training;
 use crate::script::Kind;

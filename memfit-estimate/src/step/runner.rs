@@ -1,6 +1,7 @@
 //! What a loop is written with.
 
 use std::cell::Cell;
+use std::collections::BTreeSet;
 
 use super::loaded::{LoadedModel, Role};
 use super::optimizer::Optimizer;
@@ -21,6 +22,8 @@ pub(crate) struct Recording {
     /// What the job leaves in the host's memory, for all cards together.
     pub(crate) host_bytes: Option<u64>,
     pub(crate) attention_kernels: Vec<AttentionKernel>,
+    /// The places, in the job's list, of the LoRA targets that found a module.
+    pub(crate) lora_targets_found: BTreeSet<usize>,
 }
 
 /// One card, on which a loop runs any number of models.
@@ -156,6 +159,9 @@ impl<'a> Runner<'a> {
         }
         let segments = if self.plan.expandable_segments { Segments::Expandable } else { Segments::Fixed };
         Ok(Recording {
+            lora_targets_found: model
+                .map(|model| model.parameters.lora_targets_found.clone())
+                .unwrap_or_default(),
             script: Script::new(self.device.finish(), self.recorder.take_stages(), steps, segments),
             params: model.map_or(0, |model| model.parameters.count()),
             trainable_params: model.map_or(0, |model| model.parameters.trainable_count()),

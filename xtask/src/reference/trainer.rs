@@ -53,10 +53,7 @@ pub(crate) fn run(workspace: &Workspace, row: &Row, folder: &Path, with_timeline
     ]);
     command.arg(python).arg(scripts.join("run_trainer.py")).arg(scratch.path()).current_dir(folder);
     command.env("PYTHONPATH", scripts.join("stand_ins")).env("PYTHONDONTWRITEBYTECODE", "1");
-    command
-        .env("HF_DATASETS_CACHE", scratch.path().join("datasets"))
-        .env("HF_HUB_OFFLINE", "1")
-        .env("USE_HUB_KERNELS", "NO");
+    command.env("HF_DATASETS_CACHE", scratch.path().join("datasets")).env("HF_HUB_OFFLINE", "1");
     let output = command.output().context("cannot start memfit")?;
 
     let Ok(result) = fs::read(scratch.path().join("result.json")) else {
