@@ -3,7 +3,7 @@
 use std::fmt;
 
 use crate::budget::Budget;
-use crate::choice::{CacheDtype, Engine, Mode, Precision};
+use crate::choice::{CacheDtype, Engine, Head, Mode, Precision};
 use crate::job::{Field, Job, Setting, Settings};
 use crate::message::{Message, message};
 use crate::report::Estimate;
@@ -91,7 +91,7 @@ impl Inputs {
         if estimate.gpu.name.is_none() {
             inputs.assumed.push(Assumption::CardLikeA100);
         }
-        if job.mode != Mode::Serve && job.torch.is_none() && !job.liger {
+        if job.mode != Mode::Serve && job.torch.is_none() && !job.liger && estimate.recorded_with.is_none() {
             inputs.assumed.push(Assumption::PlainPyTorch);
         }
         inputs
@@ -125,8 +125,8 @@ fn is_default_worth_listing(setting: &Setting, job: &Job) -> bool {
         // If `alloc_conf` has turned this on, it says so already.
         (Field::ExpandableSegments, job.expandable_segments && job.alloc_conf.is_none()),
         // These change the figures so much that they are listed even when off.
-        (Field::KeepOutputs, trains && job.trainer.is_none()),
-        (Field::Checkpointing, trains && job.attention.is_some()),
+        (Field::KeepOutputs, trains && job.trainer.is_none() && job.head != Some(Head::Diffusion)),
+        (Field::Checkpointing, trains && (job.attention.is_some() || job.head == Some(Head::Diffusion))),
         (Field::Padded, job.seq.is_some() && job.attention.is_some()),
     ];
     let exception = exceptions.into_iter().find(|&(field, _)| field == setting.field());

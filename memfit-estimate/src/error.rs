@@ -14,7 +14,7 @@ use crate::suggest::{self, UnknownName};
 pub enum Error {
     /// A name is not among those known.
     Unknown(UnknownName),
-    /// The config's `model_type` is not supported.
+    /// The config's `model_type` is not described. Such a model can be [recorded](crate::Model::recorded).
     UnknownFamily(UnknownName),
     /// Cards of different sizes go by this name.
     #[non_exhaustive]
@@ -42,6 +42,8 @@ pub enum Error {
     NotWeights(String),
     /// The model, or this use of it, is not supported.
     NotDescribed(Message),
+    /// The recipe cannot record the model or the job.
+    NotRecorded(String),
     /// A field of the config is missing, or cannot be used.
     #[non_exhaustive]
     Config {
@@ -80,9 +82,8 @@ impl Error {
             Self::UnknownFamily(name) => message![
                 name.to_string(),
                 ". Unless that is a typo, leave \"model_type\" as it is: families that look alike can need very \
-                 different memory. To size a PyTorch script that trains or runs it: memfit rehearse --gpu NAME -- \
-                 python SCRIPT. For the least that serving needs, give its folder or hub id with the weights \
-                 files, and ",
+                 different memory. Training, inference and generation can be recorded. For the least that serving \
+                 needs, give its folder or hub id with the weights files, and ",
                 Setting::Mode(Mode::Serve),
             ],
             Self::AmbiguousGpu { given, choices } => {
@@ -97,6 +98,7 @@ impl Error {
             Self::NotLabels(problem) => format!("not a SLEAP labels file: {problem}").into(),
             Self::NotWeights(problem) => format!("cannot use it as weights: {problem}").into(),
             Self::NotDescribed(problem) => problem.clone(),
+            Self::NotRecorded(problem) => problem.clone().into(),
             Self::Config { field, problem } => format!("the config's \"{field}\" {problem}").into(),
             Self::Key { key, problem } => format!("{key} {problem}").into(),
             Self::Setting { field, problem } => message![*field, " ", problem.clone()],

@@ -110,6 +110,7 @@ impl<'a> Simulation<'a> {
 
         let mut notes = notes::for_job(self.model, &self.job, &self.plan, &self.budget.gpu);
         notes.extend(notes::targets_not_found(&self.job, &self.recording.lora_targets_found));
+        notes.extend(self.recording.notes.iter().cloned());
         if verdict.runs() {
             // A job that runs even as it was overcounted leaves nothing open. A config's keys stay accounted for.
             notes.extend(gaps.extract_if(.., |gap| gap.key.is_none()).map(|gap| Note::Overcounted(gap.what)));
@@ -137,6 +138,7 @@ impl<'a> Simulation<'a> {
             peak_phase: usage.peak_phase,
             breakdown: usage.breakdown,
             attention_kernels: self.recording.attention_kernels.clone(),
+            recorded_with: self.model.recorded_with().map(<[String]>::to_vec),
             job: self.job.clone(),
             gpu: self.budget.gpu.clone(),
             notes,
@@ -185,6 +187,7 @@ impl<'a> Simulation<'a> {
             other.usage_with_headroom(spare).is_some()
         };
         let mut gaps = self.model.gaps(&self.plan, &self.budget.gpu, has_room);
+        gaps.extend(self.recording.gaps.iter().cloned());
         gaps.extend(self.job.alloc_gaps());
         gaps
     }
@@ -204,13 +207,16 @@ impl<'a> Simulation<'a> {
     }
 }
 
-/// Runs the loop of the plan's task.
+/// Runs the loop of the plan's task, or has the recipe run it.
 fn record(
     model: &Model,
     plan: &Plan,
     gpu: &Gpu,
     give_up_above: Option<u64>,
 ) -> Result<(Recording, Option<Serving>), Error> {
+    if let Some(recordings) = model.recordings() {
+        return Ok((recordings.record(plan, gpu)?, None));
+    }
     let runner = Runner::new(plan, gpu.chip(), give_up_above);
     let run_once = |run: fn(&Runner, &step::LoadedModel, _)| {
         let loaded = runner.load(model, Role::Evaluated)?;

@@ -126,8 +126,13 @@ impl Gap {
 /// Text from a file, cut short and without the characters that a terminal would act on.
 pub(crate) fn printable(text: &str) -> String {
     const LONGEST: usize = 80;
+    harmless(text).chars().take(LONGEST).collect()
+}
+
+/// The same at any length.
+pub(crate) fn harmless(text: &str) -> String {
     let is_plain = |c: char| c == ' ' || c.is_ascii_graphic() || c.is_alphanumeric();
-    text.chars().take(LONGEST).map(|c| if is_plain(c) { c } else { '?' }).collect()
+    text.chars().map(|c| if is_plain(c) { c } else { '?' }).collect()
 }
 
 /// How a gap names a config's field.

@@ -13,6 +13,9 @@
 //! 3. `nn`: module paths, quantized storage, adapters and the cache.
 //! 4. `tensor`: operators, autograd, autocast and checkpointing.
 //! 5. `script` and `allocator`: the requests, played on segments and blocks under the card's limit.
+//!
+//! A model that is not described can be [recorded](Model::recorded) instead. Its requests then come from the real
+//! library, through a [`Recipe`] that the caller supplies, and all from the last layer on is the same.
 
 mod advice;
 mod alloc_conf;
@@ -37,6 +40,7 @@ mod notes;
 mod overhead;
 mod pattern;
 mod plan;
+mod recipe;
 mod report;
 mod resolve;
 mod script;
@@ -65,8 +69,9 @@ pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
 pub use job::{BadValue, Field, Job, Probability, Setting, Settings, ZeroSizes, parse_count};
 pub use message::{Message, Naming};
-pub use model::{Model, vision};
+pub use model::{BuiltinPipeline, Configs, Model, vision};
 pub use note::{Note, Unmeasured};
+pub use recipe::{Forecast, Recipe};
 pub use report::Estimate;
 pub use script::{Breakdown, CurvePoint, Phase, Request, Requests};
 pub use serve::{CacheLayers, Serving};

@@ -68,6 +68,16 @@ pub enum Note {
     ConvolutionWorkspaces,
     /// A model with no head is trained.
     LossWithoutHead,
+    /// A model with a tower gets no images.
+    TextAlone,
+    /// A trainer's config does not say how many images an example has.
+    OneImage,
+    /// Each image takes so many of a sequence's tokens.
+    ImageTokens(u64),
+    /// Gated delta net runs in plain operators.
+    PlainDeltaRule,
+    /// A trainer's job is recorded with memfit's own loop.
+    RecordedTrainer,
     /// transformers reads many tokens in one pass.
     LongPrefill,
     /// The card shares the host's RAM.
@@ -224,6 +234,27 @@ impl Note {
                     "With no head, the loss is assumed to be computed from one vector for each sequence."
                 ]
             }
+            Self::TextAlone => message![
+                "This is for text alone. If the examples have images, add ",
+                Setting::Images(1),
+                " and their size with ",
+                Field::Image,
+                ".",
+            ],
+            Self::OneImage => message![
+                "This assumes one image in each example. For more or for video, give ",
+                Field::Images,
+                "; for text alone, ",
+                Setting::Images(0),
+                ".",
+            ],
+            Self::ImageTokens(tokens) => message![format!("Each image takes {tokens} of the tokens in "), Field::Seq, "."],
+            Self::PlainDeltaRule => message![
+                "The linear attention is counted in plain PyTorch. With the flash-linear-attention package, training needs less."
+            ],
+            Self::RecordedTrainer => message![
+                "The trainer's settings were recorded with memfit's own loop. Its patches for this family were not run."
+            ],
             Self::LongPrefill => message![
                 "transformers reads all prompts in one pass. With ",
                 Setting::Engine(Engine::Vllm),

@@ -37,7 +37,7 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
     let has_16_bit_sdpa = job.attention == Some(Attention::Sdpa) && job.computes_in_16_bits();
     let has_decimal_size =
         gpu.capacity_bytes.is_some_and(|bytes| bytes > 0 && bytes.is_multiple_of(1_000_000_000));
-    let prefills_at_once = job.engine == Some(Engine::Transformers) && job.head == Some(Head::CausalLm);
+    let prefills_at_once = job.engine == Some(Engine::Transformers) && plan.head.predicts_next_token();
     let lacks_flash = gpu.predates_ampere() || !job.computes_in_16_bits();
     let has_grouped_sdpa =
         job.attention == Some(Attention::Sdpa) && !plan.padded && model.has_grouped_queries();
@@ -47,11 +47,18 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         (Note::CudnnAttention, matches!(generation, Some(9 | 10)) && has_16_bit_sdpa),
         (Note::NoBf16, gpu.predates_ampere() && plan.runs_in_transformers() && uses_bf16),
         (Note::DecimalSize, gpu.name.is_none() && has_decimal_size),
-        (Note::ConvolutionWorkspaces, !model.description().is_transformer),
+        (Note::ConvolutionWorkspaces, !model.description().is_transformer && !model.is_recorded()),
         (Note::LossWithoutHead, job.mode == Mode::Train && job.head == Some(Head::None)),
+        (Note::TextAlone, model.has_tower() && job.mode != Mode::Serve && job.images.is_none()),
+        (Note::ImageTokens(plan.picture.tokens), plan.picture.tokens > 0),
+        (Note::RecordedTrainer, model.is_recorded() && job.trainer.is_some()),
+        (Note::PlainDeltaRule, model.has_recurrence() && job.mode == Mode::Train),
         (Note::LongPrefill, prefills_at_once && plan.batch * plan.seq > LONG_PASS),
         (Note::OlderPyTorch, job.torch.is_none() && has_grouped_sdpa && lacks_flash),
-        (Note::OlderTransformers, job.transformers.is_none() && job.fsdp_hooks_layer_inputs()),
+        (
+            Note::OlderTransformers,
+            job.transformers.is_none() && !model.is_recorded() && job.fsdp_hooks_layer_inputs(),
+        ),
         (Note::PagedOptimizer, job.optimizer.is_some_and(Optimizer::is_paged)),
         (Note::UnifiedMemory, gpu.unified_memory),
         (Note::MemoryFraction, matches!(job.memory_fraction(), Ok(Some(..1.0)))),

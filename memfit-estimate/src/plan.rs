@@ -21,6 +21,13 @@ pub(crate) struct Plan {
     pub(crate) seq: u64,
     /// The height and width of each image: 0 for a model that reads none.
     pub(crate) image: [u64; 2],
+    /// For a model with a tower: the images in each sequence, and what its processor makes of one.
+    pub(crate) images: u64,
+    pub(crate) picture: Picture,
+    pub(crate) freezes_tower: bool,
+    /// 0 for a model that reads no sound.
+    pub(crate) audio_seconds: u64,
+    pub(crate) pipeline: Pipeline,
     pub(crate) padded: bool,
     pub(crate) precision: Precision,
     /// The type that weights of 16 bits are autocast to, if they are. For fp32 weights, the precision says it.
@@ -43,6 +50,23 @@ pub(crate) struct Plan {
     pub(crate) has_grouped_kernel: bool,
     /// Whether the card can multiply by fp8 weights.
     pub(crate) has_fp8_kernels: bool,
+}
+
+/// An image as a tower gets it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Picture {
+    /// `[channels, height, width]`.
+    pub(crate) pixels: [u64; 3],
+    pub(crate) tokens: u64,
+}
+
+/// The settings that only a diffusers pipeline has.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Pipeline {
+    pub(crate) cache_latents: bool,
+    pub(crate) offload_models: bool,
+    pub(crate) vae_slicing: bool,
+    pub(crate) vae_tiling: bool,
 }
 
 /// A mode, with the settings that only it has.

@@ -63,8 +63,11 @@ pub struct Estimate {
     pub peak_phase: Phase,
     /// What is live at the allocated peak.
     pub breakdown: Breakdown,
-    /// The kernels that sdpa attention runs on. Empty for eager attention.
+    /// The kernels that sdpa attention runs on. Empty for eager attention, and for a recorded model.
     pub attention_kernels: Vec<AttentionKernel>,
+    /// For a recorded model: the libraries that ran the job, each with its version.
+    #[serde(default)]
+    pub recorded_with: Option<Vec<String>>,
     /// The job, with its defaults filled in.
     pub job: Job,
     /// The card.

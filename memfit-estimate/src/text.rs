@@ -32,7 +32,7 @@ pub(crate) fn read_yaml(reader: impl Read) -> Result<Map<String, Value>, Error> 
     }
 }
 
-fn read_text(reader: impl Read) -> Result<String, Error> {
+pub(crate) fn read_text(reader: impl Read) -> Result<String, Error> {
     let mut bytes = Vec::new();
     reader.take(LARGEST_FILE + 1).read_to_end(&mut bytes).map_err(Error::Read)?;
     if bytes.len() as u64 > LARGEST_FILE {

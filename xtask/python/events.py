@@ -15,7 +15,7 @@ Frame = dict[str, Any]
 OPERATOR = re.compile(r"autograd::generated::(\w+Backward\d*)|autograd::(AccumulateGrad)|at::_ops::(\w+)::call")
 MOST_OPERATORS = 3
 # Code that only passes a call on. The line of interest is that of its caller.
-GO_BETWEENS = re.compile(r"/memfit/|/torch/(?!optim/|distributed/|nn/parallel/)")
+GO_BETWEENS = re.compile(r"/memfit/_rehearsal/|/torch/(?!optim/|distributed/|nn/parallel/)")
 
 
 def operators(frames: list[Frame]) -> str:

@@ -18,13 +18,14 @@ from typing import Any
 
 import cache
 import null_gpu
-import recipe
-from recipe import Row
+import rows
+from rows import Row
 
 
 def parameters(row: Row) -> dict[str, Any]:
-    job = recipe.job_of(row)
-    model = recipe.build(row, job)
+    job = rows.recipe.with_defaults(row["job"])
+    with rows.source_of(row) as source:
+        model = rows.recipe.network(source, job)[0]
     figures: dict[str, Any] = {
         "parameters": [[name, list(tensor.shape)] for name, tensor in model.named_parameters()],
         "buffers": [[name, list(tensor.shape)] for name, tensor in model.named_buffers()],
@@ -39,7 +40,7 @@ def largest_batch(row: Row) -> int:
 
     def runs(size: int) -> bool:
         resized = row | {"job": row["job"] | {"batch": size}}
-        return null_gpu.run(lambda: recipe.peaks(resized), row["card_bytes"]) is not None
+        return null_gpu.run(lambda: rows.peaks(resized), row["card_bytes"]) is not None
 
     size: int = row.get("max_batch", 1)
     while size and not runs(size):
@@ -56,7 +57,7 @@ def figures_of(row: Row) -> dict[str, Any]:
         return dict(null_gpu.run(lambda: parameters(row)))
     if "card_bytes" in row:
         return {"max_batch": largest_batch(row)}
-    peaks: dict[str, int] | None = null_gpu.run(lambda: recipe.peaks(row))
+    peaks: dict[str, int] | None = null_gpu.run(lambda: rows.peaks(row))
     if peaks is None:
         sys.exit(f"this host cannot map enough memory for {json.dumps(row)}; cut its layers with `override`")
     return peaks

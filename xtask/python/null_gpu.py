@@ -21,9 +21,7 @@ def run(measure: Callable[[], Any], card_bytes: int = UNLIMITED) -> Any:
     if os.fork() == 0:
         try:
             import_module("memfit._rehearsal.runtime").leave_room(card_bytes)
-            import_module("memfit._rehearsal.values").install()
-            import_module("memfit._rehearsal.shapes").install()
-            import_module("memfit._rehearsal.ranks").flatten_gathers(torch)
+            import_module("memfit._recipe.server").stand_in_for_values()
             try:
                 answer = measure()
             except torch.OutOfMemoryError:

@@ -12,13 +12,16 @@ from typing import Any
 
 import events
 import null_gpu
-import recipe
-from recipe import Row
+import rows
+from rows import Row
 
 
 def timeline(row: Row) -> dict[str, Any]:
-    events.record()
-    return recipe.peaks(row) | {"events": events.recorded()}
+    def start() -> Any:
+        events.record()
+        return rows.recipe.Marks()
+
+    return rows.peaks(row, start) | {"events": events.recorded()}
 
 
 def main() -> None:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 MIB, GIB = 1 << 20, 1 << 30
-RECIPE = Path(__file__).parents[3] / "xtask/python/recipe.py"
+RECIPE = Path(__file__).parents[3] / "xtask/python/rows.py"
 # Measured on an independent null runtime, written in C.
 REFERENCE = Path(__file__).with_name("reference.jsonl").read_text().splitlines()
 

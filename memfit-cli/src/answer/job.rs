@@ -2,7 +2,7 @@
 
 use memfit_estimate::sleap::{Formula, Training};
 use memfit_estimate::{
-    Advice, Budget, Error, Estimate, Estimator, Gpu, Inputs, Loss, Mode, Model, Note, Recorded, Sweep,
+    Advice, Budget, Error, Estimate, Estimator, Gpu, Head, Inputs, Loss, Model, Note, Recorded, Sweep,
     SweepOver, Verdict,
 };
 use serde::Serialize;
@@ -96,15 +96,7 @@ pub(super) fn everything(
     let recorded = estimator.record(&question.job(model, sleap), budget)?;
     let known = &*recorded.estimate;
     // The loop of sleap-nn or of a trainer is known, and so is that of a user who said which they have.
-    let is_loop_assumed = known.job.mode == Mode::Train
-        && sleap.is_none()
-        && known.job.trainer.is_none()
-        && question.settings.keep_outputs.is_none();
-    let in_other_loop = if is_loop_assumed {
-        Some(estimator.record(&known.job.clone().keep_outputs(false), budget)?)
-    } else {
-        None
-    };
+    let is_loop_assumed = known.job.keep_outputs == Some(true) && question.settings.keep_outputs.is_none();
     let wants_cards = known.verdict == Verdict::DoesNotFit || budget.gpu.capacity_bytes.is_none();
     // A config often has a key that leaves a "no" open. Advice may still find a sure "fits".
     let may_be_short = known.verdict == Verdict::Unknown
@@ -113,26 +105,38 @@ pub(super) fn everything(
             .for_job(&known.job)
             .usable_bytes()
             .is_some_and(|usable| known.peak_allocated_bytes > usable);
-    let wants_advice =
-        always_advises || may_be_short || matches!(known.verdict, Verdict::Tight | Verdict::DoesNotFit);
+    // A pipeline has switches that cost next to nothing, and that few people know of.
+    let is_pipeline = known.job.head == Some(Head::Diffusion);
+    let wants_advice = always_advises
+        || may_be_short
+        || is_pipeline
+        || matches!(known.verdict, Verdict::Tight | Verdict::DoesNotFit);
 
     // These three share no trials, so they run side by side. Advice reuses what was learnt about other cards.
-    let (required, largest, (cards, advice)) = std::thread::scope(|scope| {
+    let (required, in_other_loop, largest, (cards, advice)) = std::thread::scope(|scope| {
         let alternatives = scope.spawn(|| {
             let cards = if wants_cards { estimator.smallest_gpus(known, budget) } else { None };
             (cards, wants_advice.then(|| advise(&estimator, known, budget, sleap)))
         });
         let largest = scope.spawn(|| largest::find(&estimator, known, budget));
-        (recorded.required_bytes(), joined(largest), joined(alternatives))
+        let in_other_loop =
+            is_loop_assumed.then(|| estimator.record(&known.job.clone().keep_outputs(false), budget));
+        (recorded.required_bytes(), in_other_loop, joined(largest), joined(alternatives))
     });
     let required = required?;
 
-    let without_kept_outputs = match in_other_loop {
+    let without_kept_outputs = match in_other_loop.transpose()? {
         Some(other) => if_notable(&other, known, required, question)?,
         None => None,
     };
     let mut estimate = question.qualified(known);
-    if estimate.verdict.runs() && known.job.loss == Some(Loss::Tiled) && question.settings.loss.is_none() {
+    // Recording that too would take seconds, for a release of TRL that the user can look up.
+    let is_quick = known.recorded_with.is_none();
+    if is_quick
+        && estimate.verdict.runs()
+        && known.job.loss == Some(Loss::Tiled)
+        && question.settings.loss.is_none()
+    {
         let in_older_trl = estimator.estimate(&known.job.clone().loss(Loss::Full), budget)?;
         estimate.notes.extend((in_older_trl.verdict == Verdict::DoesNotFit).then_some(Note::NeedsTiledLoss));
     }

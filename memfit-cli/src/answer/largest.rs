@@ -1,8 +1,9 @@
 //! Joins the estimator to the search: the largest batch of a job on a card, and its longest context.
 
-use memfit_estimate::{Budget, Error, Estimate, Estimator, Job, Verdict};
-use memfit_search::SimulatedSearch;
+use memfit_estimate::{Budget, Estimate, Estimator, Job, Verdict};
 use serde::{Serialize, Serializer};
+
+use super::sizes::{Goal, Size, Sizes};
 
 /// How large a job can be. No figure depends on the size that it was asked about.
 #[derive(Clone, Copy, Debug, Default)]
@@ -42,7 +43,7 @@ impl Serialize for Largest {
 pub(super) fn find(estimator: &Estimator, known: &Estimate, budget: &Budget) -> Largest {
     let seq = match &known.serving {
         Some(serving) if known.job.seq.is_some() => {
-            limits(estimator, known, budget, Job::seq, serving.context_limit)
+            limits(estimator, known, budget, Size::Seq, serving.context_limit)
         }
         _ => Limits::default(),
     };
@@ -51,35 +52,27 @@ pub(super) fn find(estimator: &Estimator, known: &Estimate, budget: &Budget) -> 
 
 pub(super) fn batch(estimator: &Estimator, known: &Estimate, budget: &Budget) -> Limits {
     let engine_limit = known.serving.as_ref().and_then(|serving| serving.batch_limit);
-    limits(estimator, known, budget, Job::batch, engine_limit)
+    limits(estimator, known, budget, Size::Batch, engine_limit)
 }
 
 /// The largest batch with which the simulation of `job` leaves the headroom free, for advice.
 pub(super) fn batch_with_room(estimator: &Estimator, job: &Job, budget: &Budget) -> u64 {
-    let mut sizes = Sizes::new(estimator, job, budget, Job::batch);
+    let mut sizes = Sizes::new(estimator, job, budget, Size::Batch);
     if sizes.smallest().is_none_or(|trial| trial.verdict != Verdict::Unknown) {
         return sizes.largest(Goal::Fits, Job::LARGEST_COUNT).unwrap_or(0);
     }
     // A lower bound never "fits". With the headroom counted as overhead, "may run" asks the same of it.
     let overhead = budget.for_job(job).overhead() + budget.headroom().unwrap_or(0);
-    let mut sizes = Sizes::new(estimator, job, &budget.clone().overhead_bytes(overhead), Job::batch);
+    let mut sizes = Sizes::new(estimator, job, &budget.clone().overhead_bytes(overhead), Size::Batch);
     sizes.largest(Goal::MayRun, Job::LARGEST_COUNT).unwrap_or(0)
 }
 
-type Resize = fn(Job, u64) -> Job;
-
-fn limits(
-    estimator: &Estimator,
-    known: &Estimate,
-    budget: &Budget,
-    resize: Resize,
-    most: Option<u64>,
-) -> Limits {
+fn limits(estimator: &Estimator, known: &Estimate, budget: &Budget, size: Size, most: Option<u64>) -> Limits {
     if budget.gpu.capacity_bytes.is_none() {
         return Limits::default();
     }
     let most = most.unwrap_or(Job::LARGEST_COUNT);
-    let mut sizes = Sizes::new(estimator, &known.job, budget, resize);
+    let mut sizes = Sizes::new(estimator, &known.job, budget, size);
     let Some(smallest) = sizes.smallest() else { return Limits::default() };
     // Where a served model's cache is unknown, the size changes nothing that is counted.
     let size_is_counted = known.serving.is_none() || known.cache_bytes.is_some();
@@ -93,65 +86,5 @@ fn limits(
         Limits { at_most: sizes.largest(Goal::MayRun, most), ..Limits::default() }
     } else {
         Limits::default()
-    }
-}
-
-/// What a size must do to count.
-#[derive(Clone, Copy)]
-enum Goal {
-    Fits,
-    Runs,
-    MayRun,
-}
-
-/// What the estimate of one size says.
-#[derive(Clone, Copy)]
-struct Trial {
-    verdict: Verdict,
-    peak_bytes: u64,
-    is_lower_bound: bool,
-}
-
-type Simulate<'a> = Box<dyn Fn(u64) -> Result<Trial, Error> + 'a>;
-
-/// One job at any size.
-struct Sizes<'a> {
-    search: SimulatedSearch<Trial, Simulate<'a>>,
-    budget: Budget,
-}
-
-impl<'a> Sizes<'a> {
-    fn new(estimator: &'a Estimator, job: &'a Job, budget: &Budget, resize: Resize) -> Self {
-        let budget = budget.for_job(job);
-        let own_budget = budget.clone();
-        let simulate = move |size| match estimator.estimate(&resize(job.clone(), size), &own_budget) {
-            Ok(estimate) => Ok(Trial {
-                verdict: estimate.verdict,
-                peak_bytes: estimate.peak_allocated_bytes,
-                is_lower_bound: estimate.lower_bound,
-            }),
-            Err(Error::TooLarge) => {
-                Ok(Trial { verdict: Verdict::DoesNotFit, peak_bytes: 0, is_lower_bound: false })
-            }
-            Err(error) => Err(error),
-        };
-        Self { search: SimulatedSearch::new(Box::new(simulate)), budget }
-    }
-
-    fn smallest(&mut self) -> Option<Trial> {
-        self.search.result(1).ok().copied()
-    }
-
-    fn largest(&mut self, goal: Goal, most: u64) -> Option<u64> {
-        let budget_bytes = match goal {
-            Goal::Fits => self.budget.usable_bytes()?,
-            Goal::Runs | Goal::MayRun => self.budget.limit_bytes()?,
-        };
-        let passes = |verdict: Verdict| match goal {
-            Goal::Fits => verdict == Verdict::Fits,
-            Goal::Runs => verdict.runs(),
-            Goal::MayRun => verdict != Verdict::DoesNotFit,
-        };
-        self.search.largest(most, budget_bytes, |trial| (passes(trial.verdict), trial.peak_bytes)).ok()
     }
 }

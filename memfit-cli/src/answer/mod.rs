@@ -16,6 +16,7 @@ mod files;
 mod job;
 mod largest;
 mod request;
+mod sizes;
 
 use memfit_estimate::Estimate;
 use memfit_estimate::sleap::Formula;

@@ -2,6 +2,7 @@
 //!
 //! `track`, `rehearse`, `search`, `run` and `diagnose` each have one function of that name. It takes plain options and
 //! returns a result, and neither prints nor exits. The first four need Linux, and run their jobs through `job`.
+//! `record` runs memfit's own recipe for `estimate`.
 
 pub(crate) mod cache;
 #[cfg(target_os = "linux")]
@@ -17,6 +18,7 @@ pub(crate) mod helpers;
 pub(crate) mod job;
 #[cfg(target_os = "linux")]
 pub(crate) mod protection;
+pub(crate) mod record;
 #[cfg(target_os = "linux")]
 pub(crate) mod rehearse;
 #[cfg(target_os = "linux")]

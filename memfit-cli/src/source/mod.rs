@@ -1,6 +1,8 @@
 //! Finds the model that a MODEL argument names.
 
 mod gguf;
+mod model;
+mod recording;
 mod served;
 mod sleap;
 mod store;
@@ -14,12 +16,16 @@ use memfit_estimate::sleap::{Labels, Training};
 use memfit_estimate::{Engine, Error, Mode, Model, TrainerFile};
 use serde::Serialize;
 
+use self::recording::Files;
+pub(crate) use self::recording::Recording;
 use self::served::GgufChoice;
 use self::store::Store;
 use crate::answer::Subject;
 use crate::hub::{Hub, Progress, RepoId};
 
 const CONFIG: &str = "config.json";
+/// What marks a diffusers pipeline.
+const PIPELINE_INDEX: &str = "model_index.json";
 const ADAPTER_CONFIG: &str = "adapter_config.json";
 const DEFAULT_BACKBONE: &str = "unet_medium_rf";
 
@@ -38,38 +44,58 @@ pub(crate) struct Options {
     pub(crate) mode: Option<Mode>,
     pub(crate) engine: Option<Engine>,
     pub(crate) progress: Progress,
+    pub(crate) recording: Recording,
+}
+
+/// A model, or what stands for one, with how it was found.
+pub(crate) struct Found<T> {
+    pub(crate) model: T,
+    pub(crate) source: Source,
+    /// The command that installs what it takes to record it, if it would have been recorded.
+    pub(crate) to_record: Option<String>,
+}
+
+impl<T> Found<T> {
+    fn new(model: T, source: Source) -> Self {
+        Self { model, source, to_record: None }
+    }
+
+    pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Found<U> {
+        Found { model: change(self.model), source: self.source, to_record: self.to_record }
+    }
 }
 
 /// Weights are looked at only for a model that is to be served, or that has nothing else.
-pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Source)> {
-    let Options { mode, engine, ref progress } = *options;
+pub(crate) fn find(argument: &Path, options: &Options) -> Result<Found<Subject>> {
+    let Options { mode, engine, ref progress, .. } = *options;
     let name = argument.to_string_lossy();
     let (place, tag) = split_tag(argument, &name);
     let sleap_config = sleap::config_at(argument);
-    let is_folder_without_config = argument.is_dir()
-        && sleap_config.is_none()
-        && [CONFIG, ADAPTER_CONFIG].iter().all(|file| !argument.join(file).exists());
+    let is_folder_without_config =
+        argument.is_dir() && sleap_config.is_none() && model::main_file_in(argument).is_none();
     if mode == Some(Mode::Serve) || tag.is_some() || mode.is_none() && is_folder_without_config {
         let choice = GgufChoice { prefers_gguf: engine == Some(Engine::LlamaCpp), tag };
-        if let Some(found) = find_served(place, choice, progress)? {
-            return Ok(found);
+        if let Some((subject, source)) = find_served(place, choice, progress)? {
+            return Ok(Found::new(subject, source));
         }
         anyhow::ensure!(
             tag.is_none(),
             "{name}: it has no GGUF files to choose from; leave out the colon and what follows"
         );
     }
-    let sleap = |training, source| Ok((Subject::Sleap(Box::new(training)), source));
+    let sleap = |training, source| Ok(Found::new(Subject::Sleap(Box::new(training)), source));
     let extension = argument.extension().map(|extension| extension.to_string_lossy().to_lowercase());
     match (argument.to_string_lossy().split_once(':'), extension.as_deref()) {
         (Some(("torchvision", name)), _) => {
             let model =
                 Model::torchvision(name).map_err(|error| anyhow!("{error}. See \"memfit list models\""))?;
-            Ok((Subject::Model(model), Source::Builtin))
+            let files = Files::Torchvision(name.to_lowercase());
+            Ok(recording::if_needed(Some(Ok(model)), files, name, Source::Builtin, options)?
+                .map(Subject::Model))
         }
         (Some(("sleap", name)), _) => sleap(Training::named(name)?, Source::Builtin),
         (_, Some("gguf" | "safetensors")) if argument.is_file() => {
-            Ok((served::file(argument, progress)?, Source::File))
+            Ok(Found::new(served::file(argument, progress)?, Source::File))
         }
         (_, Some("bin" | "pt" | "pth" | "ckpt" | "onnx" | "h5")) if argument.is_file() => {
             bail!(
@@ -87,7 +113,7 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<(Subject, Sourc
         (_, extension) if sleap_config.is_some() || matches!(extension, Some("yaml" | "yml")) => {
             sleap(sleap::training(sleap_config.as_deref().unwrap_or(argument), progress)?, Source::File)
         }
-        _ => find_model(argument, progress).map(|(model, source)| (Subject::Model(model), source)),
+        _ => Ok(model::find(argument, options)?.map(Subject::Model)),
     }
 }
 
@@ -106,64 +132,8 @@ pub(crate) fn labels(path: &Path) -> Result<Labels> {
     read(path, Labels::read)
 }
 
-/// A path that holds a config wins, as it does in transformers. Then come built-in names and hub ids.
-fn find_model(argument: &Path, progress: &Progress) -> Result<(Model, Source)> {
-    let name = argument.to_string_lossy();
-    let builtin = Model::builtin(&name);
-    if argument.is_dir() {
-        let config =
-            [CONFIG, ADAPTER_CONFIG].map(|file| argument.join(file)).into_iter().find(|path| path.exists());
-        return match (config, builtin) {
-            (Some(config), _) => Ok((read_config(&config)?, Source::File)),
-            (None, Ok(model)) => Ok((model, Source::Builtin)),
-            (None, Err(_)) => {
-                bail!("the folder {name} has no {CONFIG}; give the model's own folder, or the file")
-            }
-        };
-    }
-    if argument.exists() {
-        return Ok((read_config(argument)?, Source::File));
-    }
-    match (builtin, RepoId::parse(&name)) {
-        (Ok(model), _) => Ok((model, Source::Builtin)),
-        (_, Some(repo)) => from_hub(&repo, progress),
-        _ if name.contains(['/', '\\'])
-            || [".json", ".gguf", ".safetensors"].iter().any(|end| name.ends_with(end)) =>
-        {
-            bail!(
-                "{name}: no such file or folder; check the path, or give a hub id as OWNER/NAME, with no revision"
-            )
-        }
-        (Err(error), None) => bail!(
-            "{error}. Give a name from \"memfit list models\", a config file or folder, or a hub id as OWNER/NAME"
-        ),
-    }
-}
-
-/// Only a config under its usual name is taken to belong with the files beside it.
-fn read_config(path: &Path) -> Result<Model> {
-    let model = read(path, Model::from_config)?;
-    match path.parent() {
-        Some(folder) if path.ends_with(CONFIG) => {
-            served::Quantization::open(&Store::Folder(folder.to_owned())).apply(model)
-        }
-        _ => Ok(model),
-    }
-}
-
 fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T, Error>) -> Result<T> {
     File::open(path).map_err(Error::Read).and_then(parse).with_context(|| path.display().to_string())
-}
-
-fn from_hub(repo: &RepoId, progress: &Progress) -> Result<(Model, Source)> {
-    let hub = Hub::from_environment();
-    if let Some(path) = hub.cached(repo).map(|folder| folder.join(CONFIG)).filter(|path| path.is_file()) {
-        return Ok((read_config(&path)?, Source::HubCache));
-    }
-    let config = hub.client(repo, progress).and_then(|client| client.whole(CONFIG));
-    let config = config.map_err(|error| anyhow!("{repo}: {error:#}{}", offline_alternative(repo)))?;
-    let model = Model::from_config(config.as_slice()).with_context(|| format!("{repo}/{CONFIG}"))?;
-    Ok((model, Source::Hub))
 }
 
 /// `None` for a MODEL that is neither a folder with files to serve nor a repository.

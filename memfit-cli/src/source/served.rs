@@ -7,15 +7,13 @@ use anyhow::{Context, Result, anyhow};
 use memfit_estimate::{Error, Model, Weights};
 
 use super::store::Store;
-use super::{CONFIG, gguf};
+use super::{CONFIG, PIPELINE_INDEX, gguf};
 use crate::answer::Subject;
 use crate::hub::Progress;
 use crate::threads::joined;
 
 const SINGLE: &str = "model.safetensors";
 const INDEX: &str = "model.safetensors.index.json";
-/// What marks a diffusers pipeline.
-const PIPELINE_INDEX: &str = "model_index.json";
 /// Where ModelOpt states a checkpoint's quantization.
 const QUANTIZATION: &str = "hf_quant_config.json";
 
@@ -102,15 +100,11 @@ fn refuse_pipeline(store: &Store, names: &[String]) -> Result<()> {
 
 /// Its models are in folders. Any weights at its root are a copy of some of them, or an adapter.
 fn is_a_pipeline(store: &Store) -> anyhow::Error {
-    anyhow!(
-        "{}: this is a diffusers pipeline, which memfit cannot estimate yet; size a script that runs it with \
-         memfit rehearse --gpu NAME -- python script.py",
-        store.label(PIPELINE_INDEX)
-    )
+    anyhow!("{}: a diffusers pipeline is not served; use --mode generate", store.label(PIPELINE_INDEX))
 }
 
 /// Whether a config is sound, but of a model that is not described.
-fn is_undescribed(error: &anyhow::Error) -> bool {
+pub(super) fn is_undescribed(error: &anyhow::Error) -> bool {
     matches!(
         error.downcast_ref(),
         Some(Error::UnknownFamily { .. } | Error::Unknown { .. } | Error::NotDescribed(_))

@@ -7,8 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Model, Settings, TrainerConfig, TrainerFile};
 
-use super::{Source, find_model};
-use crate::hub::Progress;
+use super::{Found, Options, model};
 
 /// A trainer's config is a page or two. A larger file is something else, and is not parsed twice.
 const LARGEST_BYTES: u64 = 1 << 20;
@@ -30,14 +29,13 @@ pub(crate) struct Trained {
     pub(crate) config: TrainerConfig,
     /// `None` where the user only named the trainer.
     pub(crate) file: Option<String>,
-    pub(crate) model: Model,
+    pub(crate) found: Found<Model>,
     /// The model as it was named.
     pub(crate) model_name: String,
-    pub(crate) source: Source,
 }
 
 /// `None` if MODEL is no trainer's config and no trainer is named.
-pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<Trained>> {
+pub(crate) fn find(arguments: &Arguments, options: &Options) -> Result<Option<Trained>> {
     let Arguments { subject, model, accelerate_config, ignored, given } = *arguments;
     let name = subject.display().to_string();
     let keys = read_keys(arguments).with_context(|| name.clone())?;
@@ -66,10 +64,10 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
     }
     let config =
         TrainerConfig::new(keys, given, |path| open_near(subject, path)).with_context(|| name.clone())?;
-    let (model_name, (model, source)) = match (model.or(file.is_none().then_some(subject)), config.model()) {
-        (Some(path), _) => (path.display().to_string(), find_model(path, progress)?),
+    let (model_name, found) = match (model.or(file.is_none().then_some(subject)), config.model()) {
+        (Some(path), _) => (path.display().to_string(), model::find(path, options)?),
         (None, Some(named)) => {
-            let found = find_named(subject, named, progress);
+            let found = find_named(subject, named, options);
             (
                 named.to_owned(),
                 found.with_context(|| format!("cannot get the model of {name} (--model gives another)"))?,
@@ -77,7 +75,7 @@ pub(crate) fn find(arguments: &Arguments, progress: &Progress) -> Result<Option<
         }
         (None, None) => bail!("{name} names no model; give one with --model"),
     };
-    Ok(Some(Trained { config, file, model, model_name, source }))
+    Ok(Some(Trained { config, file, found, model_name }))
 }
 
 /// `None` for any other file, whose own reader then says what is wrong with it.
@@ -116,13 +114,11 @@ fn open_near(config: &Path, path: &str) -> io::Result<File> {
 }
 
 /// A built-in model stands for its hub id and for its makers' chat version, which spares the network and a token.
-fn find_named(config: &Path, name: &str, progress: &Progress) -> Result<(Model, Source)> {
+fn find_named(config: &Path, name: &str, options: &Options) -> Result<Found<Model>> {
     if let Some(path) = near(config, name).filter(|path| path.is_file() || path.join(super::CONFIG).is_file())
     {
-        return find_model(&path, progress);
+        return model::find(&path, options);
     }
-    match Model::builtin_name_for(name) {
-        Some(builtin) => Ok((Model::builtin(builtin)?, Source::Builtin)),
-        None => find_model(Path::new(name), progress),
-    }
+    Model::builtin_name_for(name)
+        .map_or_else(|| model::find(Path::new(name), options), |it| model::builtin(it, options))
 }

@@ -2,7 +2,7 @@
 
 use super::change::{Change, is_sleap};
 use crate::choice::{
-    Attention, CacheDtype, Engine, Loss, Method, Mode, Optimizer, Parallel, Precision, Trainer,
+    Attention, CacheDtype, Engine, Head, Loss, Method, Mode, Optimizer, Parallel, Precision, Trainer,
 };
 use crate::gpu::Gpu;
 use crate::job::Job;
@@ -39,10 +39,13 @@ pub(super) fn tweaks(model: &Model, job: &Job, gpu: &Gpu, smaller_batch: u64) ->
     let has_second_model = job.method.is_some_and(Method::has_reference) && job.lora_rank.is_none();
     // FSDP's shards and an offloaded optimizer are not bitsandbytes' to update.
     let can_page = job.trainer.is_some() && job.parallel.is_none_or(|parallel| parallel == Parallel::Ddp);
+    let is_pipeline = job.head == Some(Head::Diffusion);
 
     let candidates = [
         (Change::Optimizer(Optimizer::AdamWFused), job.optimizer == Some(Optimizer::AdamW)),
         (Change::KeepOnlyLoss, trains),
+        (Change::VaeSlicing, is_pipeline && job.batch > 1),
+        (Change::CacheLatents, is_pipeline),
         (Change::OffloadEvalLogits, job.eval_samples.is_some()),
         (Change::EvalBatch(1), job.eval_batch.is_some()),
         (Change::Batch(smaller_batch), true),
@@ -51,6 +54,8 @@ pub(super) fn tweaks(model: &Model, job: &Job, gpu: &Gpu, smaller_batch: u64) ->
         (Change::Cache(CacheDtype::Fp8), job.engine == Some(Engine::Vllm) && has_bf16),
         (Change::Cache(CacheDtype::Q8_0), can_use_q8),
         (Change::Checkpointing, true),
+        (Change::VaeTiling, is_pipeline && !job.cache_latents),
+        (Change::OffloadModels, is_pipeline && !trains),
         (Change::Sharding(Parallel::Fsdp), job.parallel == Some(Parallel::Ddp)),
         (Change::Sharding(Parallel::Zero3), matches!(job.parallel, Some(Parallel::Zero1 | Parallel::Zero2))),
         (Change::FewerAdapters, adapts_experts),
@@ -60,6 +65,7 @@ pub(super) fn tweaks(model: &Model, job: &Job, gpu: &Gpu, smaller_batch: u64) ->
         (Change::FlashAttention, job.padded || job.packing || job.attention == Some(Attention::Eager)),
         (Change::Optimizer(Optimizer::AdamW8bit), uses_adamw),
         (Change::Precision(half), has_fp32_weights && half_is_safe),
+        (Change::FreezeTower, job.images > Some(0)),
         (Change::OffloadActivations, job.trainer.is_some()),
         (Change::Optimizer(Optimizer::PagedAdamW8bit), can_page && job.lora_rank.is_none()),
     ];

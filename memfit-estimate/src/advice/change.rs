@@ -31,6 +31,16 @@ pub enum Change {
     PrecomputeReference,
     /// FlashAttention 2.
     FlashAttention,
+    /// A pipeline's images and prompts, encoded before training.
+    CacheLatents,
+    /// Each of a pipeline's frozen networks on the card only while it runs.
+    OffloadModels,
+    /// A VAE that takes one image at a time.
+    VaeSlicing,
+    /// A VAE that takes an image in tiles.
+    VaeTiling,
+    /// A tower for images that is not trained.
+    FreezeTower,
     /// Another optimizer.
     Optimizer(Optimizer),
     /// Fewer bits.
@@ -170,6 +180,11 @@ impl Change {
             Self::Checkpointing => vec![Setting::Checkpointing(true)],
             Self::ChunkedLoss => vec![Setting::Loss(Loss::Chunked)],
             Self::FlashAttention => vec![Setting::Attention(Attention::Flash)],
+            Self::CacheLatents => vec![Setting::CacheLatents(true)],
+            Self::OffloadModels => vec![Setting::OffloadModels(true)],
+            Self::VaeSlicing => vec![Setting::VaeSlicing(true)],
+            Self::VaeTiling => vec![Setting::VaeTiling(true)],
+            Self::FreezeTower => vec![Setting::FreezeTower(true)],
             Self::Optimizer(optimizer) => vec![Setting::Optimizer(optimizer)],
             Self::Precision(precision) => vec![Setting::Precision(precision)],
             Self::Batch(batch) => {
@@ -215,6 +230,11 @@ impl Change {
             Self::OffloadEvalLogits => "the logits take host RAM instead",
             Self::PrecomputeReference => "one more pass over the data first",
             Self::FlashAttention => "needs the flash-attn package",
+            Self::CacheLatents => "encode the images and prompts first; no random crops",
+            Self::OffloadModels => "enable_model_cpu_offload(); slower, and needs host RAM",
+            Self::VaeSlicing => "vae.enable_slicing(); a little slower",
+            Self::VaeTiling => "vae.enable_tiling(); tiles may differ slightly in tone",
+            Self::FreezeTower => "the tower for images is not trained",
             Self::Optimizer(Optimizer::AdamWFused) => "the same updates, at no cost",
             Self::Optimizer(Optimizer::AdamW8bit) => "8-bit optimizer state, with bitsandbytes",
             Self::Optimizer(Optimizer::PagedAdamW8bit) => {
@@ -250,6 +270,8 @@ impl Change {
             | Self::EvalBatch(_)
             | Self::OffloadEvalLogits
             | Self::FlashAttention
+            | Self::VaeSlicing
+            | Self::VaeTiling
             | Self::Optimizer(Optimizer::AdamWFused)
             | Self::Batch(_)
             | Self::Cache(_)
@@ -260,8 +282,8 @@ impl Change {
             | Self::Card(_)
             | Self::Cards(_) => Shrinks::Nothing,
             Self::Optimizer(_) => Shrinks::OptimizerState,
-            Self::Lora(_) => Shrinks::Gradients,
-            Self::PrecomputeReference => Shrinks::Weights,
+            Self::Lora(_) | Self::FreezeTower => Shrinks::Gradients,
+            Self::PrecomputeReference | Self::CacheLatents | Self::OffloadModels => Shrinks::Weights,
             Self::Precision(_) | Self::Quantize | Self::FewerAdapters | Self::Sharding(_) | Self::Offload => {
                 Shrinks::Weights
             }

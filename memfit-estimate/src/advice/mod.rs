@@ -4,7 +4,8 @@ mod candidates;
 mod change;
 mod trials;
 
-use std::slice;
+use std::panic::resume_unwind;
+use std::{slice, thread};
 
 pub use self::change::Change;
 use self::change::accumulates;
@@ -125,7 +126,8 @@ impl Trials<'_> {
         all.extend(self.ways_to_freeze().iter().find_map(|changes| self.with_tweaks(changes, extras)));
 
         // Offloading is the last way to train every weight on these cards.
-        if !tweaks_are_enough && self.known.job.lora_rank.is_none() && self.is_possible(&[Change::Offload]) {
+        let can_offload = self.known.job.lora_rank.is_none() && !self.estimator.model().is_recorded();
+        if !tweaks_are_enough && can_offload && self.is_possible(&[Change::Offload]) {
             all.extend(self.with_tweaks(&[Change::Offload], tweaks));
         }
 
@@ -146,7 +148,17 @@ impl Trials<'_> {
     }
 
     fn each_alone(&self, changes: &[Change]) -> Vec<Advice> {
-        changes.iter().filter_map(|change| self.attempt(slice::from_ref(change))).collect()
+        let attempt = |change| self.attempt(slice::from_ref(change));
+        if !self.estimator.model().is_recorded() {
+            return changes.iter().filter_map(attempt).collect();
+        }
+        // Each waits seconds for its recording.
+        thread::scope(|scope| {
+            let all: Vec<_> = changes.iter().map(|change| scope.spawn(move || attempt(change))).collect();
+            all.into_iter()
+                .filter_map(|one| one.join().unwrap_or_else(|panic| resume_unwind(panic)))
+                .collect()
+        })
     }
 
     /// Adapters, for a job that trains every weight.
@@ -171,7 +183,8 @@ impl Trials<'_> {
 
     /// The largest input that fits. The smallest is tried first, since it shows whether any does.
     fn smaller_input(&self, tweaks: &[Change]) -> Option<Advice> {
-        let inputs = candidates::smaller_inputs(&self.known.job);
+        let mut inputs = candidates::smaller_inputs(&self.known.job);
+        inputs.retain(|input| self.is_possible(slice::from_ref(input)));
         let (smallest, larger) = inputs.split_last()?;
         let fit = |input: &Change| self.with_tweaks(slice::from_ref(input), tweaks);
         let fallback = fit(smallest)?;

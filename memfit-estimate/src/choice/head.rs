@@ -17,6 +17,24 @@ choice! {
         QuestionAnswering = "question-answering",
         /// One class for each image.
         ImageClassification = "image-classification",
+        /// Predicts the next token, after images that a tower has encoded.
+        ImageTextToText = "image-text-to-text",
+        /// One class for each token. This and the next seven are only recorded.
+        TokenClassification = "token-classification",
+        /// Boxes around the objects in an image.
+        ObjectDetection = "object-detection",
+        /// Predicts the text of some speech, as Whisper does.
+        SpeechToText = "speech-to-text" | "speech-seq2seq",
+        /// A letter for each moment of some speech, as wav2vec 2.0 gives them.
+        Ctc = "ctc",
+        /// One class for each clip of sound.
+        AudioClassification = "audio-classification",
+        /// Matches images with their captions, as CLIP does.
+        Contrastive = "contrastive" | "zero-shot-image-classification",
+        /// One class for each pixel.
+        ImageSegmentation = "image-segmentation",
+        /// A diffusers pipeline, which makes images from text.
+        Diffusion = "diffusion",
         /// The hidden states themselves, as an embedding model gives them.
         None = "none",
         /// The output of a [`regressor`](crate::vision::regressor).
@@ -66,11 +84,16 @@ pub(crate) enum Objective {
 impl Head {
     pub(crate) fn objective(self) -> Objective {
         match self {
-            Self::CausalLm => Objective::NextToken,
-            Self::MaskedLm | Self::Seq2SeqLm => Objective::EachToken,
-            Self::TextClassification | Self::ImageClassification => Objective::Class,
+            Self::CausalLm | Self::ImageTextToText => Objective::NextToken,
+            Self::MaskedLm | Self::Seq2SeqLm | Self::SpeechToText | Self::Ctc => Objective::EachToken,
+            Self::TextClassification
+            | Self::ImageClassification
+            | Self::TokenClassification
+            | Self::ObjectDetection
+            | Self::AudioClassification
+            | Self::ImageSegmentation => Objective::Class,
             Self::QuestionAnswering => Objective::Span,
-            Self::None => Objective::Embedding,
+            Self::None | Self::Contrastive | Self::Diffusion => Objective::Embedding,
             Self::Maps
             | Self::SingleInstance
             | Self::Centroid
@@ -89,7 +112,12 @@ impl Head {
 
     /// Whether `generate` can run a model with this head.
     pub(crate) fn generates(self) -> bool {
-        matches!(self, Self::CausalLm | Self::Seq2SeqLm)
+        self.predicts_next_token() || matches!(self, Self::Seq2SeqLm | Self::SpeechToText)
+    }
+
+    /// Whether it is that of a causal language model, with a tower or without.
+    pub(crate) fn predicts_next_token(self) -> bool {
+        self.objective() == Objective::NextToken
     }
 
     pub(crate) fn is_sleap(self) -> bool {

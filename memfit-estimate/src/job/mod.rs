@@ -47,6 +47,11 @@ fields! {
         Seq(u64) => seq: Option<u64> = None,
         /// The height and width of each image. Default: what the model is made for.
         Image([u64; 2]) => image: Option<[u64; 2]> = None,
+        /// Images in each sequence, for a model with a tower. Their tokens are part of `seq`. Default: 1 with an
+        /// `image` size, and otherwise none.
+        Images(u64) => images: Option<u64> = None,
+        /// The length of each clip of sound. Default: 20.
+        AudioSeconds(u64) => audio_seconds: Option<u64> = None,
         /// The outputs of a classification head. Default: the model's own.
         Classes(u64) => classes: Option<u64> = None,
         /// Tokens generated after each prompt. Default: 64.
@@ -87,6 +92,17 @@ fields! {
         Padded(bool) => padded: bool = false,
         /// Whether the allocator runs with `expandable_segments:True`.
         ExpandableSegments(bool) => expandable_segments: bool = false,
+        /// Whether a model's tower and its projector get neither gradients nor adapters.
+        FreezeTower(bool) => freeze_tower: bool = false,
+        /// Whether a pipeline's images and prompts are encoded before training, so that its VAE and text encoders
+        /// leave the card.
+        CacheLatents(bool) => cache_latents: bool = false,
+        /// Whether each of a pipeline's frozen networks is on the card only while it runs.
+        OffloadModels(bool) => offload_models: bool = false,
+        /// Whether a pipeline's VAE takes one image at a time.
+        VaeSlicing(bool) => vae_slicing: bool = false,
+        /// Whether it takes a large image in tiles.
+        VaeTiling(bool) => vae_tiling: bool = false,
         /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
         AllocConf(String) => alloc_conf: Option<String> = None,
 

@@ -7,6 +7,7 @@ use serde_json::{Map, Value};
 
 use super::Model;
 use super::config::Config;
+use super::configs::Configs;
 use crate::error::Error;
 use crate::suggest::plain;
 
@@ -22,8 +23,48 @@ static TABLE: LazyLock<Vec<Entry>> = LazyLock::new(|| {
     serde_json::from_str(include_str!("../../data/models.json")).expect("the built-in models are valid")
 });
 
+/// An entry of `data/pipelines.json`.
+#[derive(Debug, Deserialize)]
+#[non_exhaustive]
+pub struct BuiltinPipeline {
+    /// Its name, such as `sdxl`.
+    pub name: &'static str,
+    /// The Hugging Face repository that it describes.
+    pub hub_id: &'static str,
+    /// The parameters of all its networks.
+    pub params: u64,
+    files: Map<String, Value>,
+}
+
+static PIPELINES: LazyLock<Vec<BuiltinPipeline>> = LazyLock::new(|| {
+    serde_json::from_str(include_str!("../../data/pipelines.json")).expect("the built-in pipelines are valid")
+});
+
 /// The words that mark a model's chat version, which has the same sizes.
 const TUNINGS: [&str; 3] = ["instruct", "chat", "it"];
+
+fn entry(name: &str) -> Option<&'static Entry> {
+    let is_tuning = |word: &&str| TUNINGS.contains(&plain(word).as_str());
+    let wanted: String = name.split(['-', '_', ' ']).filter(|word| !is_tuning(word)).map(plain).collect();
+    TABLE.iter().find(|entry| plain(entry.name) == wanted)
+}
+
+impl Configs {
+    /// Those of a [built-in model](Model::builtin), or of a built-in pipeline by its name or hub id.
+    pub fn builtin(name: &str) -> Option<Self> {
+        if let Some(entry) = entry(name) {
+            return Some(Self::of([("config.json".to_owned(), entry.config.clone().into())]));
+        }
+        let is_named =
+            |own: &&BuiltinPipeline| plain(own.name) == plain(name) || own.hub_id.eq_ignore_ascii_case(name);
+        Self::builtin_pipelines().find(is_named).map(|pipeline| Self::of(pipeline.files.clone()))
+    }
+
+    /// The diffusers pipelines that are built in. They are [recorded](Model::recorded).
+    pub fn builtin_pipelines() -> impl Iterator<Item = &'static BuiltinPipeline> {
+        PIPELINES.iter()
+    }
+}
 
 impl Model {
     /// A built-in model, such as `llama-3.1-8b`. Case and separators do not matter, and neither does
@@ -32,11 +73,12 @@ impl Model {
     /// # Errors
     /// [`Error::Unknown`], with the nearest name.
     pub fn builtin(name: &str) -> Result<Self, Error> {
-        let is_tuning = |word: &&str| TUNINGS.contains(&plain(word).as_str());
-        let wanted: String = name.split(['-', '_', ' ']).filter(|word| !is_tuning(word)).map(plain).collect();
-        match TABLE.iter().find(|entry| plain(entry.name) == wanted) {
+        let pipelines = || Configs::builtin_pipelines().map(|pipeline| pipeline.name);
+        match entry(name) {
             Some(entry) => Self::describe(&Config::new(entry.config.clone())),
-            None => Err(Error::unknown("model", name, TABLE.iter().map(|entry| entry.name))),
+            None => {
+                Err(Error::unknown("model", name, TABLE.iter().map(|entry| entry.name).chain(pipelines())))
+            }
         }
     }
 

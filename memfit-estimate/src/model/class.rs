@@ -57,8 +57,8 @@ pub(super) fn head_of(class: Option<&str>, description: &Description) -> Option<
 fn suggested_head(class: &str, description: &Description) -> Option<Head> {
     let head = ENDINGS.iter().find(|(ending, _)| class.ends_with(ending))?.1?;
     // A decoder behind an image encoder is "for conditional generation" too.
-    Some(if head == Head::Seq2SeqLm && description.heads[0] == Head::CausalLm {
-        Head::CausalLm
+    Some(if head == Head::Seq2SeqLm && description.heads[0].predicts_next_token() {
+        description.heads[0]
     } else {
         head
     })

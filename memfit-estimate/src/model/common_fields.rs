@@ -69,7 +69,7 @@ fn attention(config: &Config, description: &Description) -> Option<Attention> {
 
 /// A repository may bring code of its own. In a `modeling` file and under the family's own class names, that is the
 /// code from before transformers took the family in. Anything else is another network.
-fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
+pub(super) fn note_remote_code(config: &Config, family: &str) -> Result<(), Error> {
     let map = config.part("auto_map")?;
     let family = plain(family.trim_end_matches("_text"));
     let is_the_familys = |path: &str| {
@@ -115,7 +115,7 @@ fn note_layers(config: &Config, inventory: &Inventory) -> Result<(), Error> {
 }
 
 /// Older configs hold the settings of `generate`, which is modelled as greedy and with a growing cache.
-fn note_generation(config: &Config) -> Result<(), Error> {
+pub(super) fn note_generation(config: &Config) -> Result<(), Error> {
     for field in ["num_beams", "num_return_sequences"] {
         if config.count_or(field, 1)? > 1 {
             config.not_modelled(Gap::more(config_field(field)), When::Generating);

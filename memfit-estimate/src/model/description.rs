@@ -1,6 +1,7 @@
 //! What a family makes of a config.
 
 use super::positions::Positions;
+use super::processor::Processor;
 use crate::choice::{Attention, Head};
 use crate::nn::{Architecture, Cache, LoadOptions, Sharding, Storage};
 use crate::tensor::DType;
@@ -44,6 +45,8 @@ pub(crate) struct Description {
     /// How long a text it takes, if it reads one. A model may read both text and images.
     pub(crate) text: Option<Positions>,
     pub(crate) images: Option<Images>,
+    /// What turns images into tokens, if it has a tower for them.
+    pub(crate) processor: Option<Processor>,
     /// Those that are supported. The first is for a config that names none.
     pub(crate) heads: Vec<Head>,
     /// The outputs of a classification head.
@@ -79,6 +82,7 @@ impl Description {
             checkpoint_names: &[],
             text: None,
             images: None,
+            processor: None,
             heads: heads.to_vec(),
             classes: 2,
             caching: Caching::Off,
@@ -114,6 +118,7 @@ impl Description {
             storage: Storage::Unquantized,
             requires_grad: false,
             train_only: &[],
+            freezes_tower: false,
             lora: None,
             lora_dtype: DType::F32,
             liger: false,

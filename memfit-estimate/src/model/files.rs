@@ -7,6 +7,7 @@ use super::config::Config;
 use super::inventory::Inventory;
 use super::outline::Outline;
 use super::positions::Positions;
+use super::processor::Processor;
 use super::quantization::QuantizationConfig;
 use super::{Model, gguf};
 use crate::choice::Precision;
@@ -24,13 +25,7 @@ impl Model {
     pub fn from_weights(weights: Weights) -> Result<Self, Error> {
         let stated = gguf::read(&weights)?.unwrap_or_default();
         let positions = stated.context_length.map_or(Positions::Relative, Positions::Rotary);
-        let inventory = Inventory {
-            params: 0,
-            layers: 0,
-            matrices: Vec::new(),
-            footprint: stated.footprint,
-            has_conv1d: false,
-        };
+        let inventory = Inventory { footprint: stated.footprint, ..Inventory::default() };
         let family = printable(stated.architecture.as_deref().unwrap_or("unknown"));
         let model = Self::new(&family, Outline::default().decoder(positions), inventory);
         Ok(Self { has_config: false, caveats: Vec::from_iter(stated.caveat), ..model }.with_weights(weights))
@@ -69,6 +64,25 @@ impl Model {
         Ok(Self { quantization: Some(Arc::new(quantization)), ..self })
     }
 
+    /// This model with the `preprocessor_config.json` or `processor_config.json` beside its config, which may limit
+    /// the size of images.
+    ///
+    /// # Errors
+    /// If it cannot be read, or is no JSON object.
+    pub fn with_processor_file(self, reader: impl Read) -> Result<Self, Error> {
+        let Some(processor) = self.processor else { return Ok(self) };
+        Ok(Self { processor: Some(processor.with_config(&Config::new(text::read_object(reader)?))?), ..self })
+    }
+
+    /// Whether it takes images among its tokens.
+    pub fn has_tower(&self) -> bool {
+        self.processor.is_some() || self.profile().is_some_and(|profile| profile.tower_image.is_some())
+    }
+
+    pub(crate) fn processor(&self) -> Option<Processor> {
+        self.processor
+    }
+
     /// The files' headers, if they were read.
     pub fn weights(&self) -> Option<&Weights> {
         self.weights.as_deref()
@@ -90,7 +104,7 @@ impl Model {
 
     /// Whether its config or a file beside it says that its checkpoint is quantized.
     pub(crate) fn is_quantized(&self) -> bool {
-        self.quantization.is_some()
+        self.quantization.is_some() || self.profile().is_some_and(|profile| profile.quantization.is_some())
     }
 
     pub(crate) fn context_limit(&self) -> Option<u64> {

@@ -79,6 +79,8 @@ impl Model {
         let vocab_size = self.footprint().map_or(0, |footprint| footprint.vocab_size);
         match ceiling {
             Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),
+            // A recording does not say what each token adds to its cache.
+            Ceiling::Cache if self.is_recorded() => u64::MAX,
             Ceiling::Cache => {
                 let layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
                 let per_token = sum(layers.map(|layer| match *layer {

@@ -6,14 +6,16 @@ use crate::error::Error;
 use crate::nn::{Footprint, Matrix, MatrixKind};
 use crate::tensor::{Chip, Device};
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub(super) struct Inventory {
     pub(super) params: u64,
+    /// Without those of a tower.
     pub(super) layers: usize,
     pub(super) matrices: Vec<Matrix>,
     /// `None` if the model's cache is not known.
     pub(super) footprint: Option<Footprint>,
     pub(super) has_conv1d: bool,
+    pub(super) has_adaptable_experts: bool,
 }
 
 impl Inventory {
@@ -28,7 +30,8 @@ impl Inventory {
         }
         Ok(Self {
             params: parameters.count(),
-            layers: parameters.layers,
+            layers: parameters.layers - parameters.tower_layers,
+            has_adaptable_experts: parameters.has_adaptable_experts,
             has_conv1d: parameters.has_conv1d,
             matrices: parameters.matrices,
             footprint: Some(parameters.footprint),

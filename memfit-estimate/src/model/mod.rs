@@ -6,6 +6,7 @@ mod caveat;
 mod class;
 mod common_fields;
 mod config;
+mod configs;
 mod decoder;
 mod description;
 mod families;
@@ -16,19 +17,25 @@ mod inventory;
 mod notes;
 mod outline;
 mod positions;
+mod processor;
 mod quantization;
+mod recorded;
 mod timm;
+mod towers;
 pub mod vision;
 
 use std::io::Read;
 use std::sync::Arc;
 
+pub use builtin::BuiltinPipeline;
 pub(crate) use caveat::{Caveat, When};
 pub(crate) use config::Config;
+pub use configs::Configs;
 pub(crate) use description::{Caching, Description, Images};
 
 use self::decoder::Experts;
 use self::inventory::Inventory;
+use self::processor::Processor;
 use self::quantization::QuantizationConfig;
 use crate::arithmetic::{product, sum};
 use crate::choice::{Attention, Head, Precision, Quantization};
@@ -38,6 +45,7 @@ use crate::job::Field;
 use crate::nn::{CacheLayer, Footprint, MatrixKind, Storage};
 use crate::note::Note;
 use crate::plan::Plan;
+use crate::recipe::Recordings;
 use crate::text;
 use crate::weights::Weights;
 
@@ -56,6 +64,10 @@ pub struct Model {
     /// The config's `dtype`.
     stored_as: Option<Precision>,
     quantization: Option<Arc<QuantizationConfig>>,
+    /// The description's, with the limits of the model's own files.
+    processor: Option<Processor>,
+    /// What stands in for the description, for a model that is recorded.
+    recordings: Option<Recordings>,
     use_cache: bool,
     /// The sizes that the config leaves out, with the family's defaults.
     defaulted: Vec<String>,
@@ -113,6 +125,8 @@ impl Model {
             family: family.to_owned(),
             has_config: true,
             weights: None,
+            processor: description.processor,
+            recordings: None,
             description: Arc::new(description),
             inventory: Arc::new(inventory),
             class: None,
@@ -141,6 +155,12 @@ impl Model {
             let is_grouped = |layer: &CacheLayer| matches!(*layer, CacheLayer::KeyValue { heads, .. } if Some(heads) < footprint.num_attention_heads);
             footprint.layers.iter().any(is_grouped)
         })
+    }
+
+    /// Whether any layer keeps a state in place of keys and values, and is simulated.
+    pub(crate) fn has_recurrence(&self) -> bool {
+        let mut layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
+        !self.description.is_outline && layers.any(|layer| matches!(layer, CacheLayer::State { .. }))
     }
 
     /// What transformers expects the weights to take, with so many bytes for each that is not quantized. It leaves
@@ -197,7 +217,7 @@ impl Model {
 
     /// Whether it has experts, and these LoRA targets reach them.
     pub(crate) fn adapts_experts(&self, targets: &[String]) -> bool {
-        self.inventory.has_experts() && targets.iter().any(|target| Experts::are_adapted_by(target))
+        self.inventory.has_adaptable_experts && targets.iter().any(|target| Experts::are_adapted_by(target))
     }
 
     pub(crate) fn caching(&self) -> Caching {

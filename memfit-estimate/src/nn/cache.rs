@@ -49,6 +49,14 @@ impl Cache {
         cached.unwrap_or_else(|| self.append(slot, 0, project().each_ref()))
     }
 
+    /// A recurrent layer's state, which is made once and then updated in place.
+    pub(crate) fn keep_state(&self, slot: CacheSlot, make: impl FnOnce() -> [Tensor; 2]) {
+        self.layers
+            .borrow_mut()
+            .entry(slot.index)
+            .or_insert_with(|| make().map(|part| part.labelled(Kind::KvCache)));
+    }
+
     pub(super) fn tensors(&self) -> Vec<Tensor> {
         self.layers.borrow().values().flatten().cloned().collect()
     }

@@ -125,9 +125,10 @@ impl Scope<'_> {
         }
     }
 
-    /// One parameter of `[experts, out_features, in_features]`.
-    pub(crate) fn experts(&self, name: &str, shape: [u64; 3]) -> Tensor {
-        let [copies, out_features, in_features] = shape;
+    /// One parameter of `[experts, out_features, in_features]`, or with the last two `transposed`.
+    pub(crate) fn experts(&self, name: &str, sizes: [u64; 3], transposed: bool) -> Tensor {
+        let [copies, out_features, in_features] = sizes;
+        let shape = if transposed { [copies, in_features, out_features] } else { sizes };
         let matrix =
             Matrix { path: self.path_to(name), kind: MatrixKind::Experts, in_features, out_features, copies };
         let weight = match self.scheme(&matrix) {

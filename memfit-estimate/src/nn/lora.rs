@@ -56,6 +56,11 @@ pub(crate) struct AdaptedParameter {
 }
 
 impl AdaptedParameter {
+    /// One that no LoRA target reaches.
+    pub(crate) fn plain(weight: Tensor) -> Self {
+        Self { weight, adapter: None }
+    }
+
     /// Starts a forward pass. The result gives the weight to compute with.
     pub(crate) fn activate(&self) -> impl FnOnce() -> Tensor + use<> {
         let weight = self.weight.clone();
@@ -83,6 +88,7 @@ impl Scope<'_> {
         names: &[&'static str],
         fused: u64,
     ) -> AdaptedParameter {
+        self.loaded().has_adaptable_experts = true;
         let (experts, matrix) = weight.shape().split_at(weight.last_dim() - 1);
         let matrices = experts.iter().fold(fused, |matrices, &count| matrices.saturating_mul(count));
         // Every name is asked, so that each target that it matches counts as found.
@@ -126,7 +132,7 @@ impl Scope<'_> {
 
     /// As in peft, a target names the end of a module's path, or is an expression for all of it.
     fn is_target(&self, name: &'static str, is_in_all_linear: bool) -> bool {
-        let Some(lora) = self.options.lora else { return false };
+        let Some(lora) = self.options.lora.filter(|_| !self.is_frozen_tower()) else { return false };
         let matches = |target: &str| match self.path.strip_suffix(target) {
             Some(start) => start.is_empty() || start.ends_with('.'),
             None if target == ALL_LINEAR => is_in_all_linear,

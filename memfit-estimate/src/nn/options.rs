@@ -29,6 +29,8 @@ pub(crate) struct LoadOptions<'a> {
     pub(crate) requires_grad: bool,
     /// With any, only the parameters that one of these matches need gradients.
     pub(crate) train_only: &'a [Regex],
+    /// Whether the encoders for images and sound get neither gradients nor adapters.
+    pub(crate) freezes_tower: bool,
     pub(crate) lora: Option<&'a Lora>,
     pub(crate) lora_dtype: DType,
     pub(crate) liger: bool,

@@ -37,10 +37,14 @@ pub(crate) struct Parameters {
     /// The tables of all `nn.Embedding` modules.
     pub(crate) embeddings: Vec<Tensor>,
     pub(crate) layers: usize,
+    /// Those of them that are in a tower.
+    pub(crate) tower_layers: usize,
     /// The last word of each path that LoRA can target.
     pub(crate) lora_modules: BTreeSet<&'static str>,
     /// The places, in the job's list, of the LoRA targets that found a module.
     pub(crate) lora_targets_found: BTreeSet<usize>,
+    /// Whether peft takes the names of linear layers to mean its experts too.
+    pub(crate) has_adaptable_experts: bool,
     pub(crate) has_batch_norm: bool,
     pub(crate) has_conv1d: bool,
     pub(crate) has_invalid_size: bool,

@@ -16,6 +16,8 @@ pub(crate) struct Inputs {
     pub(crate) input_ids: Tensor,
     /// `[batch, channels, height, width]`.
     pub(crate) pixel_values: Tensor,
+    /// How many of the tokens stand for each image, in a model with a tower.
+    pub(crate) image_tokens: u64,
 }
 
 /// What a wrapper around a model does as its parts run. A unit is a layer counted from 1, or 0 for the whole model.
@@ -49,6 +51,7 @@ pub(crate) struct Progress {
     encoder_output: RefCell<Option<Tensor>>,
     /// Each layer's input and the last one's output, if the config asks for them.
     hidden_states: RefCell<Vec<Tensor>>,
+    image_outputs: RefCell<Vec<Tensor>>,
     /// The base model's output, which a model with a head holds until it returns.
     last_hidden_state: Cell<Option<Tensor>>,
 }
@@ -112,6 +115,21 @@ impl Pass {
         output.on_backward(move || at_output.before_backward(unit))
     }
 
+    /// Passes over so many layers, as those of a tower that gets no image.
+    pub(crate) fn skip_layers(&self, count: usize) {
+        self.progress.layers_run.update(|run| run + count);
+    }
+
+    /// Whether a checkpointed layer has a backward pass of its own, which reaches nothing that it captures.
+    pub(crate) fn is_reentrant(&self) -> bool {
+        self.checkpointing.is_some_and(|how| how.is_reentrant)
+    }
+
+    /// Puts a tower's results in the model's output object.
+    pub(crate) fn return_too(&self, tensors: impl IntoIterator<Item = Tensor>) {
+        self.progress.image_outputs.borrow_mut().extend(tensors);
+    }
+
     /// What an encoder made of the input, for its decoder.
     pub(crate) fn encoder_output(&self) -> Option<Tensor> {
         self.progress.encoder_output.borrow().clone()
@@ -130,6 +148,7 @@ impl Pass {
     pub(crate) fn other_outputs(&self) -> Vec<Tensor> {
         let mut outputs = self.progress.hidden_states.borrow().clone();
         outputs.extend(self.encoder_output());
+        outputs.extend(self.progress.image_outputs.borrow().iter().cloned());
         outputs.extend(self.cache.iter().flat_map(Cache::tensors));
         outputs
     }

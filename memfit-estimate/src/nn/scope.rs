@@ -53,6 +53,24 @@ impl<'a> Scope<'a> {
         load(&Scope { options: &LoadOptions { requires_grad: false, ..*self.options }, ..self.clone() })
     }
 
+    /// Runs `load` in this scope, and keeps the weights that it makes in fp32.
+    pub(crate) fn in_fp32<T>(&self, load: impl FnOnce(&Scope) -> T) -> T {
+        let options = LoadOptions { dtype: DType::F32, cast_from: None, ..*self.options };
+        load(&Scope { options: &options, ..self.clone() })
+    }
+
+    /// Also returns the weights that `load` makes and that are trained.
+    pub(crate) fn collecting<T>(&self, load: impl FnOnce() -> T) -> (T, Vec<Tensor>) {
+        let earlier = self.loaded().all.len();
+        let loaded = load();
+        let made = &self.loaded().all[earlier..];
+        (loaded, made.iter().filter(|it| it.requires_grad).map(|it| it.whole.clone()).collect())
+    }
+
+    pub(super) fn is_frozen_tower(&self) -> bool {
+        self.is_tower && self.options.freezes_tower
+    }
+
     /// An `nn.ModuleList` of a transformer's layers: the units that are checkpointed and sharded.
     pub(crate) fn layers<T>(
         &self,
@@ -63,6 +81,7 @@ impl<'a> Scope<'a> {
         let list = self.at(name);
         let layer = |index| {
             self.loaded().layers += 1;
+            self.loaded().tower_layers += usize::from(self.is_tower);
             let unit = self.loaded().layers;
             Rc::new(load(&Self { unit, ..list.at(index) }, index))
         };
@@ -77,6 +96,7 @@ impl<'a> Scope<'a> {
             train_only.iter().any(|expression| expression.is_match(path.as_bytes()))
         };
         let is_trained = if train_only.is_empty() { requires_grad } else { is_chosen() };
+        let is_trained = is_trained && !self.is_frozen_tower();
         let dtype = if fp32_names.iter().any(|part| self.path.contains(part)) { DType::F32 } else { dtype };
         let dtype = trained_dtype.filter(|_| is_trained).unwrap_or(dtype);
         let make = || self.new_parameter(name, shape, dtype, is_trained);
@@ -149,7 +169,7 @@ impl<'a> Scope<'a> {
 
     /// Whether Liger-Kernel replaces the layers that it has kernels for.
     pub(crate) fn has_liger(&self) -> bool {
-        self.options.liger
+        self.options.liger && !self.is_tower
     }
 
     pub(crate) fn batch_norm_gpus(&self) -> u64 {

@@ -64,6 +64,8 @@ fn check_ranges(job: &Job) -> Result<(), Error> {
         (Field::Seq, job.seq),
         (Field::NewTokens, job.new_tokens),
         (Field::Classes, job.classes),
+        (Field::AudioSeconds, job.audio_seconds),
+        (Field::Images, job.images.filter(|&images| images > 0)),
         (Field::Gpus, Some(job.gpus)),
         (Field::Accumulate, Some(job.accumulate)),
         (Field::LoraRank, job.lora_rank),
@@ -93,6 +95,8 @@ fn check_mode(job: &Job) -> Result<(), Error> {
         (Field::Parallel, job.parallel.is_some() && !serves, Mode::Train),
         (Field::SyncBatchnorm, job.sync_batchnorm, Mode::Train),
         (Field::TrainOnly, !job.train_only.is_empty(), Mode::Train),
+        (Field::FreezeTower, job.freeze_tower, Mode::Train),
+        (Field::CacheLatents, job.cache_latents, Mode::Train),
         (Field::Packing, job.packing, Mode::Train),
         (Field::PaddingFree, job.padding_free, Mode::Train),
         (Field::Evaluate, job.evaluate, Mode::Train),
@@ -158,12 +162,22 @@ pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
 }
 
 pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Error> {
-    const FOR_TEXT: &str = "is for text, and this model reads images";
+    const FOR_TEXT: &str = "is for text, and this model reads none";
     const FOR_TRANSFORMERS: &str = "is only supported for transformer models";
+    const FOR_TOWERS: &str = "is for a language model with a tower for images";
+    const FOR_PIPELINES: &str = "is for diffusers pipelines";
+    const NOT_FOR_PIPELINES: &str = "is not supported for a pipeline";
+    const NOT_RECORDED: &str = "cannot be chosen in a recording, which runs the release that is installed";
+    const NOT_SERVED: &str = "is not supported in serving";
     let description = model.description();
     let reads_text = description.text.is_some();
-    let reads_images = description.images.is_some();
+    let reads_images = description.images.is_some() || model.has_tower();
+    let profile = model.profile();
+    let is_pipeline = head == Head::Diffusion;
     let is_transformer = description.is_transformer;
+    // The real library says what it supports.
+    let can_checkpoint = profile.map_or(is_transformer, |profile| profile.can_checkpoint);
+    let can_adapt = is_transformer || profile.is_some();
     let shards_layers = job.parallel.is_some_and(Parallel::shards_weights);
     let settings = [
         (Field::Seq, job.seq.is_some(), reads_text, FOR_TEXT),
@@ -173,17 +187,17 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
         (
             Field::Method,
             job.method.is_some_and(|method| !matches!(method, Method::Sft | Method::Reward)),
-            head == Head::CausalLm,
+            head.predicts_next_token(),
             "is only for the causal-lm head",
         ),
-        (Field::Image, job.image.is_some(), reads_images, "is for images, and this model reads text"),
+        (Field::Image, job.image.is_some(), reads_images, "is for images, and this model reads none"),
         (
             Field::Classes,
             job.classes.is_some(),
             head.objective() == Objective::Class,
             "needs a classification head",
         ),
-        (Field::Loss, job.loss.is_some(), head == Head::CausalLm, "is only for the causal-lm head"),
+        (Field::Loss, job.loss.is_some(), head.predicts_next_token(), "is only for the causal-lm head"),
         (
             Field::Parallel,
             shards_layers,
@@ -191,10 +205,36 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
             "shards layer by layer, which needs a transformer model",
         ),
         (Field::Attention, job.attention.is_some(), is_transformer, FOR_TRANSFORMERS),
-        (Field::Checkpointing, job.checkpointing, is_transformer, FOR_TRANSFORMERS),
-        (Field::LoraRank, job.lora_rank.is_some(), is_transformer, FOR_TRANSFORMERS),
+        (Field::Checkpointing, job.checkpointing, can_checkpoint, "is not supported for this model"),
+        (Field::LoraRank, job.lora_rank.is_some(), can_adapt, FOR_TRANSFORMERS),
         (Field::Liger, job.liger, is_transformer, FOR_TRANSFORMERS),
-        (Field::Quantize, job.quantize.is_some(), is_transformer, FOR_TRANSFORMERS),
+        (Field::Quantize, job.quantize.is_some(), can_adapt, FOR_TRANSFORMERS),
+        (Field::Images, job.images > Some(0), model.has_tower(), FOR_TOWERS),
+        (Field::FreezeTower, job.freeze_tower, model.has_tower(), FOR_TOWERS),
+        (Field::Images, job.images > Some(0), job.mode != Mode::Serve, NOT_SERVED),
+        (Field::Image, job.image.is_some() && model.has_tower(), job.mode != Mode::Serve, NOT_SERVED),
+        (
+            Field::AudioSeconds,
+            job.audio_seconds.is_some(),
+            profile.is_some_and(|it| it.reads_sound),
+            "is for models of sound",
+        ),
+        (Field::Torch, job.torch.is_some(), profile.is_none(), NOT_RECORDED),
+        (Field::Transformers, job.transformers.is_some(), profile.is_none(), NOT_RECORDED),
+        (Field::CacheLatents, job.cache_latents, is_pipeline, FOR_PIPELINES),
+        (Field::OffloadModels, job.offload_models, is_pipeline, FOR_PIPELINES),
+        (Field::VaeSlicing, job.vae_slicing, is_pipeline, FOR_PIPELINES),
+        (Field::VaeTiling, job.vae_tiling, is_pipeline, FOR_PIPELINES),
+        (Field::NewTokens, job.new_tokens.is_some(), !is_pipeline, NOT_FOR_PIPELINES),
+        (Field::TrainOnly, !job.train_only.is_empty(), !is_pipeline, NOT_FOR_PIPELINES),
+        (Field::ModulesToSave, !job.modules_to_save.is_empty(), !is_pipeline, NOT_FOR_PIPELINES),
+        (Field::Upcast, job.upcast, !is_pipeline, NOT_FOR_PIPELINES),
+        (
+            Field::Evaluate,
+            job.evaluate || job.eval_batch.or(job.eval_samples).is_some(),
+            !is_pipeline,
+            NOT_FOR_PIPELINES,
+        ),
     ];
     for (field, is_given, is_supported, problem) in settings {
         if is_given && !is_supported {
@@ -207,15 +247,16 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
             format!("{} needs the config of a known family, and only weights were found; use ", job.mode);
         return refuse(Field::Mode, message![problem, Setting::Mode(Mode::Serve)]);
     }
-    if job.mode == Mode::Train && description.is_outline {
-        return Err(Error::NotDescribed(message![
-            format!("training {} is not supported yet. ", model.family()),
-            "Rehearse your script instead: memfit rehearse --gpu NAME -- python train.py. For its weights and \
-             cache, use ",
-            Setting::Mode(if head == Head::CausalLm { Mode::Serve } else { Mode::Infer }),
-        ]));
+    if is_pipeline && !matches!(job.mode, Mode::Train | Mode::Generate) {
+        return refuse(Field::Mode, format!("{} is not for a pipeline; use train or generate", job.mode));
     }
-    if job.mode == Mode::Generate && !head.generates() {
+    if profile.is_some() && job.mode == Mode::Serve {
+        return refuse(
+            Field::Mode,
+            "serve cannot be recorded, since an engine has a forward pass of its own; use generate",
+        );
+    }
+    if job.mode == Mode::Generate && !head.generates() && !is_pipeline {
         return refuse(
             Field::Mode,
             format!("generate needs a language model, and the head is {head}; use infer"),

@@ -5,16 +5,19 @@ mod serving;
 mod trainer;
 mod training;
 
+use crate::arithmetic::LARGEST_SIZE;
 use crate::choice::{Autocast, Head, Mode, Objective, Parallel, Precision, Quantization, Torch, Trainer};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};
 use crate::model::{Images, Model};
-use crate::plan::{Plan, Server, Task};
+use crate::plan::{Picture, Pipeline, Plan, Server, Task};
 
 const DEFAULT_SEQ: u64 = 1024;
 const DEFAULT_CONTEXT: u64 = 4096;
 const DEFAULT_NEW_TOKENS: u64 = 64;
+/// transformers' example script for speech keeps clips up to this length.
+const DEFAULT_AUDIO_SECONDS: u64 = 20;
 /// A compute capability.
 const FIRST_WITH_FP8: (u8, u8) = (8, 9);
 const LARGEST_SIDE: u64 = 1 << 16;
@@ -35,7 +38,7 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
 
     let description = model.description();
     let mut job = Job { head: Some(head), expandable_segments: job.has_expandable_segments(), ..job.clone() };
-    if job.upcast || job.trainer == Some(Trainer::Axolotl) {
+    if (job.upcast || job.trainer == Some(Trainer::Axolotl)) && !model.is_recorded() {
         job.torch.get_or_insert(Torch::V2_13);
     }
     let (precision, half_autocast) = precision(&job);
@@ -53,11 +56,24 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         batch: job.batch,
         seq: 0,
         image: description.images.map_or(Ok([0; 2]), |images| image(&mut job, images))?,
+        images: 0,
+        picture: Picture::default(),
+        freezes_tower: job.freeze_tower,
+        audio_seconds: match model.profile() {
+            Some(profile) if profile.reads_sound => *job.audio_seconds.get_or_insert(DEFAULT_AUDIO_SECONDS),
+            _ => 0,
+        },
+        pipeline: Pipeline {
+            cache_latents: job.cache_latents,
+            offload_models: job.offload_models,
+            vae_slicing: job.vae_slicing,
+            vae_tiling: job.vae_tiling,
+        },
         padded: job.padded,
         precision,
         half_autocast,
         attention: None,
-        lora: training::lora(&mut job)?,
+        lora: training::lora(&mut job, model)?,
         quantize: job.quantize,
         double_quant: job.quantize == Some(Quantization::Nf4) && *job.double_quant.get_or_insert(true),
         upcast: job.upcast,
@@ -76,9 +92,27 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
     }
     plan.padded = trainer::has_mask(&job, model, gpu);
     plan.fp32_names = trainer::fp32_names(&job);
+    if model.has_tower() {
+        add_images(&mut job, model, &mut plan)?;
+    }
+    // Each image has a token after it, which tells it from the next.
+    let of_images = plan.images.saturating_mul(plan.picture.tokens + u64::from(plan.picture.tokens > 0));
     if let Some(positions) = description.text {
         let usual = if job.mode == Mode::Serve { DEFAULT_CONTEXT } else { DEFAULT_SEQ };
-        plan.seq = *job.seq.get_or_insert(positions.room_before(plan.tokens_fed_back()).clamp(1, usual));
+        plan.seq = *job.seq.get_or_insert(
+            positions
+                .room_before(plan.tokens_fed_back())
+                .clamp(1, usual)
+                .saturating_add(of_images)
+                .min(LARGEST_SIZE),
+        );
+        if plan.seq < of_images {
+            let problem = format!(
+                "is {}, and it includes the images, of {} tokens each; use {of_images} or more, or smaller images",
+                plan.seq, plan.picture.tokens
+            );
+            return Err(Error::setting(Field::Seq, problem));
+        }
         positions.check(&plan)?;
     }
     checks::check_card(&plan, gpu)?;
@@ -103,6 +137,7 @@ fn task(job: &mut Job, model: &Model, head: Head) -> Task {
     match job.mode {
         Mode::Train => Task::Train(training::training(job, model, head)),
         Mode::Infer => Task::Infer,
+        Mode::Generate if head == Head::Diffusion => Task::Generate { new_tokens: 1 },
         Mode::Generate => Task::Generate { new_tokens: *job.new_tokens.get_or_insert(DEFAULT_NEW_TOKENS) },
         Mode::Serve => {
             if job.gpus > 1 {
@@ -113,6 +148,24 @@ fn task(job: &mut Job, model: &Model, head: Head) -> Task {
             Task::Serve(Server { engine, cache_dtype: job.cache_dtype })
         }
     }
+}
+
+/// The images in each sequence of a model with a tower.
+fn add_images(job: &mut Job, model: &Model, plan: &mut Plan) -> Result<(), Error> {
+    if job.image.is_some() {
+        job.images.get_or_insert(1);
+    }
+    plan.images = job.images.unwrap_or(0);
+    if plan.images == 0 {
+        job.image = None;
+        return Ok(());
+    }
+    let recorded_size = model.profile().and_then(|profile| profile.tower_image);
+    let size =
+        recorded_size.or(model.processor().map(|processor| processor.usual_size())).unwrap_or_default();
+    plan.image = image(job, Images { channels: 3, size, is_fixed: false })?;
+    plan.picture = model.processor().map(|processor| processor.process(plan.image)).unwrap_or_default();
+    Ok(())
 }
 
 fn image(job: &mut Job, images: Images) -> Result<[u64; 2], Error> {

@@ -1,7 +1,7 @@
 //! The engine of a served job, and which of its settings go together.
 
 use super::checks::refuse;
-use crate::choice::{CacheDtype, Engine, Head, Mode, Parallel, Precision};
+use crate::choice::{CacheDtype, Engine, Mode, Parallel, Precision};
 use crate::error::Error;
 use crate::job::{Field, Job, Setting};
 use crate::message::message;
@@ -71,7 +71,7 @@ pub(super) fn check(job: &Job, model: &Model) -> Result<(), Error> {
             return refuse(Field::Attention, "is chosen by the engine; leave it out");
         }
         let head = model.head(job.head)?;
-        if head != Head::CausalLm {
+        if !head.predicts_next_token() {
             let problem =
                 format!("is only supported for the causal-lm head, and this is {head}; use transformers");
             return refuse(Field::Engine, problem);

@@ -51,7 +51,7 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
     }
     let has_tiled_head = trainer == Trainer::Trl && !matches!(method, Method::Orpo | Method::Simpo);
     // Of all ways to score generated answers this takes the least, so the estimate stays a lower bound.
-    if model.head(job.head)? == Head::CausalLm && (has_tiled_head || method == Method::Grpo) {
+    if model.head(job.head)?.predicts_next_token() && (has_tiled_head || method == Method::Grpo) {
         job.loss.get_or_insert(Loss::Tiled);
     }
     // accelerate's `map_pytorch_optim_to_deepspeed` puts DeepSpeed's own Adam in place of an offloaded 8-bit one.
@@ -83,7 +83,10 @@ pub(super) fn with_defaults(job: &Job, model: &Model) -> Result<Job, Error> {
             job.lora_dropout = job.lora_dropout.or(Probability::new(TRL_LORA_DROPOUT));
         }
         if job.lora_targets.is_empty() && trainer != Trainer::LlamaFactory {
-            job.lora_targets = peft_targets(model.family()).iter().map(|&target| target.to_owned()).collect();
+            job.lora_targets = match model.profile() {
+                Some(profile) if !profile.lora_targets.is_empty() => profile.lora_targets.clone(),
+                _ => peft_targets(model.family()).iter().map(|&target| target.to_owned()).collect(),
+            };
         }
     }
     Ok(job)
@@ -104,6 +107,7 @@ fn peft_targets(family: &str) -> &'static [&'static str] {
         "llama" | "mistral" | "mixtral" | "qwen2" | "qwen3" | "gemma" | "gemma2" | "gemma3_text" | "opt" => {
             &["q_proj", "v_proj"]
         }
+        "gemma4" => &[r".*language_model\..*\.(q_proj|v_proj)"],
         "gpt2" => &["c_attn"],
         "gpt_neox" => &["query_key_value"],
         "t5" | "mt5" => &["q", "v"],
@@ -114,7 +118,17 @@ fn peft_targets(family: &str) -> &'static [&'static str] {
 
 /// Whether Liger-Kernel's `monkey_patch.py` knows the family.
 pub(super) fn has_liger_kernels(model: &Model) -> bool {
-    const FAMILIES: [&str; 12] = [
+    const FAMILIES: &[&str] = &[
+        "qwen2_vl",
+        "qwen2_5_vl",
+        "qwen3_vl",
+        "qwen3_vl_moe",
+        "qwen3_5",
+        "qwen3_5_text",
+        "qwen3_5_moe",
+        "qwen3_5_moe_text",
+        "gpt_oss",
+        "gemma4_text",
         "llama",
         "mistral",
         "mixtral",

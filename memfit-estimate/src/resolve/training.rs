@@ -17,11 +17,12 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
     }
     let loss = job.loss.unwrap_or(Loss::Full);
     // Only this head has a choice to report.
-    job.loss = (head == Head::CausalLm).then_some(loss);
+    job.loss = head.predicts_next_token().then_some(loss);
     // A trainer passes over a kernel that does not know the family.
     let lacks_kernel = loss == Loss::Chunked && job.trainer.is_some() && !trainer::has_liger_kernels(model);
-    // A SLEAP model names its trainer: sleap-nn, whose Lightning loop keeps only the loss.
-    let has_trainer = head.is_sleap() || job.trainer.is_some();
+    // A SLEAP model names its trainer: sleap-nn, whose Lightning loop keeps only the loss. A pipeline's
+    // outputs are too small to matter.
+    let has_trainer = head.is_sleap() || head == Head::Diffusion || job.trainer.is_some();
     let method = job.method.unwrap_or(Method::Sft);
     // That was the default of transformers 4.
     if job.transformers == Some(Transformers::V4_51) && job.checkpointing {
@@ -59,10 +60,12 @@ pub(super) fn training(job: &mut Job, model: &Model, head: Head) -> Training {
     }
 }
 
-pub(super) fn lora(job: &mut Job) -> Result<Option<Lora>, Error> {
+pub(super) fn lora(job: &mut Job, model: &Model) -> Result<Option<Lora>, Error> {
     let Some(rank) = job.lora_rank else { return Ok(None) };
     if job.lora_targets.is_empty() {
-        job.lora_targets.push(ALL_LINEAR.to_owned());
+        let of_pipeline = model.profile().filter(|profile| profile.head == Head::Diffusion);
+        job.lora_targets =
+            of_pipeline.map_or(vec![ALL_LINEAR.to_owned()], |profile| profile.lora_targets.clone());
     }
     let expression = match job.lora_targets.as_slice() {
         [only] if pattern::is_expression(only) => Some(compile(Field::LoraTargets, only, "$")?),

@@ -3,7 +3,8 @@
 use crate::allocator::Stream;
 
 /// What a block of memory is for. [`Breakdown`](crate::Breakdown) defines each.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Deserialize)]
+#[serde(rename_all = "snake_case")]
 pub(crate) enum Kind {
     Weights,
     Gradients,

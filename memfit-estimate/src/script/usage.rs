@@ -28,6 +28,12 @@ pub enum Phase {
     Prefill,
     /// Making the tokens after the first, in generation.
     Decode,
+    /// A pipeline's text encoders.
+    Encoding,
+    /// The steps of its UNet or transformer, in generation.
+    Denoising,
+    /// Its VAE, which encodes images in training and decodes them in generation.
+    Vae,
 }
 
 impl std::fmt::Display for Phase {

@@ -3,7 +3,7 @@
 use super::loaded::LoadedModel;
 use super::runner::Runner;
 use crate::model::Caching;
-use crate::nn::{Cache, Pass, Transformer};
+use crate::nn::{Cache, Inputs, Pass, Transformer};
 use crate::script::{Kind, Phase};
 use crate::tensor::{DType, Tensor};
 
@@ -17,7 +17,7 @@ const FEWEST_DECODE_STEPS: u64 = 3;
 pub(crate) fn generate(runner: &Runner, model: &LoadedModel, caching: Caching) {
     let Some(network) = model.network.as_transformer() else { return };
     runner.each_step(Phase::Prefill, || {
-        let prompt = model.integers(model.plan.seq);
+        let prompt = model.inputs();
         let mut generation = Generation::start(model, network, &prompt, caching);
         runner.forward(model, || {
             let first = generation.encode();
@@ -42,6 +42,7 @@ pub(crate) fn generate(runner: &Runner, model: &LoadedModel, caching: Caching) {
 struct Generation<'a> {
     model: &'a LoadedModel<'a>,
     network: &'a dyn Transformer,
+    prompt: &'a Inputs,
     input_ids: Tensor,
     attention_mask: Option<Tensor>,
     position_ids: Tensor,
@@ -54,15 +55,16 @@ impl<'a> Generation<'a> {
     fn start(
         model: &'a LoadedModel<'a>,
         network: &'a dyn Transformer,
-        prompt: &Tensor,
+        prompt: &'a Inputs,
         caching: Caching,
     ) -> Self {
         Self {
             model,
             network,
-            input_ids: prompt.clone(),
-            attention_mask: model.attention_mask(prompt.columns()),
-            position_ids: model.integers(prompt.columns()),
+            prompt,
+            input_ids: prompt.input_ids.clone(),
+            attention_mask: model.attention_mask(prompt.input_ids.columns()),
+            position_ids: model.integers(prompt.input_ids.columns()),
             cache: caching.start(),
             next_token_scores: None,
             encoder_output: None,
@@ -71,7 +73,7 @@ impl<'a> Generation<'a> {
 
     /// Runs the encoder, if there is one. Returns the tokens that the decoder starts from: the prompt, or a single one.
     fn encode(&mut self) -> u64 {
-        let inputs = self.model.inputs_with(self.input_ids.clone());
+        let inputs = self.model.text_alone(self.input_ids.clone());
         self.encoder_output = self.network.encode(&self.model.bare_pass(inputs, self.attention_mask.clone()));
         if self.encoder_output.is_some() { 1 } else { self.input_ids.columns() }
     }
@@ -80,10 +82,14 @@ impl<'a> Generation<'a> {
     /// one, but only once it is full.
     fn next_token(&mut self, count: u64, past: u64, new_cache: Option<Cache>) {
         let model = self.model;
+        let input_ids = model.integers(count);
+        // The images are among the tokens of any pass that starts at the beginning.
+        let inputs =
+            if past == 0 { Inputs { input_ids, ..self.prompt.clone() } } else { model.text_alone(input_ids) };
         let pass = Pass {
             position_ids: Some(self.position_ids.slice(1, count)),
             cache: new_cache.as_ref().or(self.cache.as_ref()).map(|cache| cache.after(past)),
-            ..model.bare_pass(model.inputs_with(model.integers(count)), self.attention_mask.clone())
+            ..model.bare_pass(inputs, self.attention_mask.clone())
         };
         pass.set_encoder_output(self.encoder_output.clone());
         let logits = self.network.logits(&self.network.hidden_states(&pass).slice(1, 1));

@@ -71,6 +71,7 @@ impl<'a> LoadedModel<'a> {
             storage: model.storage(plan),
             requires_grad: !is_frozen && lora.is_none(),
             train_only: if is_frozen { &[] } else { &plan.train_only },
+            freezes_tower: plan.freezes_tower,
             lora,
             lora_dtype: layout.lora_dtype,
             liger: plan.liger,
@@ -123,15 +124,29 @@ impl<'a> LoadedModel<'a> {
 
     /// A batch of all that the model reads.
     pub(super) fn inputs(&self) -> Inputs {
-        self.inputs_with(self.integers(self.seq()))
+        let input_ids = self.integers(self.seq());
+        let Plan { images, picture, seq, image: [height, width], .. } = *self.plan;
+        let pixel_values = match self.model.description().images {
+            Some(read) => {
+                Tensor::empty(&self.device, &[self.rows(), read.channels, height, width], self.dtype)
+            }
+            None => {
+                // A row may be several sequences that were joined.
+                let sequences = self.rows().saturating_mul(self.seq().div_ceil(seq.max(1)));
+                let [channels, height, width] = picture.pixels;
+                Tensor::empty(
+                    &self.device,
+                    &[sequences.saturating_mul(images), channels, height, width],
+                    DType::F32,
+                )
+            }
+        };
+        Inputs { input_ids, pixel_values: pixel_values.labelled(Kind::Inputs), image_tokens: picture.tokens }
     }
 
-    /// The same, with these tokens.
-    pub(super) fn inputs_with(&self, input_ids: Tensor) -> Inputs {
-        let channels = self.model.description().images.map_or(0, |images| images.channels);
-        let [height, width] = self.plan.image;
-        let pixel_values = Tensor::empty(&self.device, &[self.rows(), channels, height, width], self.dtype);
-        Inputs { input_ids, pixel_values: pixel_values.labelled(Kind::Inputs) }
+    /// These tokens, and no images.
+    pub(super) fn text_alone(&self, input_ids: Tensor) -> Inputs {
+        Inputs { pixel_values: input_ids.new_empty(&[0; 4]), input_ids, image_tokens: 0 }
     }
 
     /// Tokens, labels or positions: `length` integers for each sequence.

@@ -8,13 +8,15 @@ use super::optimizer::Optimizer;
 use super::recorder::Recorder;
 use crate::allocator::Segments;
 use crate::error::Error;
+use crate::gap::Gap;
 use crate::job::Field;
 use crate::model::Model;
+use crate::note::Note;
 use crate::plan::{Plan, Training};
 use crate::script::{Kind, Phase, Repeat, Script};
 use crate::tensor::{AttentionKernel, Chip, Device, Tensor, Variable};
 
-/// A job that has been simulated.
+/// A job that has been simulated or recorded.
 pub(crate) struct Recording {
     pub(crate) script: Script,
     pub(crate) params: u64,
@@ -24,6 +26,9 @@ pub(crate) struct Recording {
     pub(crate) attention_kernels: Vec<AttentionKernel>,
     /// The places, in the job's list, of the LoRA targets that found a module.
     pub(crate) lora_targets_found: BTreeSet<usize>,
+    /// What the recipe could not follow, or had to guess.
+    pub(crate) gaps: Vec<Gap>,
+    pub(crate) notes: Vec<Note>,
 }
 
 /// One card, on which a loop runs any number of models.
@@ -167,6 +172,8 @@ impl<'a> Runner<'a> {
             trainable_params: model.map_or(0, |model| model.parameters.trainable_count()),
             host_bytes: None,
             attention_kernels: self.device.attention_kernels(),
+            gaps: Vec::new(),
+            notes: Vec::new(),
         })
     }
 

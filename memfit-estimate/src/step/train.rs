@@ -1,4 +1,4 @@
-//! The training loop. `xtask/python/recipe.py` has the same in PyTorch.
+//! The training loop. The recipe's `loops.py` has the same in PyTorch.
 
 use super::evaluate::evaluate;
 use super::loaded::{LoadedModel, Role};

@@ -2,7 +2,8 @@
 
 use serde_json::Value;
 
-use super::keys::{Keys, as_switch, shown};
+use super::keys::{Keys, as_size, as_switch, shown};
+use super::pictures::Pictures;
 use super::reading::Reading;
 use super::tables::AXOLOTL;
 use super::{accelerate, arguments, deepspeed, fsdp};
@@ -38,6 +39,7 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     read_adapters(keys, reading)?;
     read_plugins(keys, reading)?;
     read_model_overrides(keys, reading)?;
+    reading.pictures = read_pictures(keys)?;
     reading.account_for(keys, &[&AXOLOTL]);
     Ok(())
 }
@@ -272,6 +274,22 @@ fn read_plugins(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
         });
     }
     Ok(())
+}
+
+fn read_pictures(keys: &mut Keys) -> Result<Pictures, Error> {
+    let as_sides = |value: &Value| match value.as_array().map(Vec::as_slice) {
+        Some([width, height]) => Some([as_size(height)?, as_size(width)?]),
+        _ => Some([as_size(value)?; 2]),
+    };
+    let are_read = keys.text("processor_type")?.is_some();
+    Ok(Pictures {
+        are_read,
+        size: keys.read("image_size", as_sides, "a number of pixels, or a width and a height")?,
+        freezes_tower: keys.is_true("freeze_mm_modules")?,
+        trains_projector: false,
+        other_media: are_read
+            .then(|| Gap::more("what processor_type reads beside text").of_key("processor_type")),
+    })
 }
 
 /// Changes to the model's own config.

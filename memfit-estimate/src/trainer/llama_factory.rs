@@ -2,6 +2,7 @@
 
 use super::arguments;
 use super::keys::{Keys, as_size};
+use super::pictures::Pictures;
 use super::reading::{Reading, lighter_optimizer};
 use super::tables::{ARGUMENTS, LLAMA_FACTORY};
 use crate::choice::{Attention, Loss, Method, Quantization};
@@ -11,6 +12,7 @@ use crate::plan::ALL_LINEAR;
 
 const DEFAULT_RANK: u64 = 8;
 const DEFAULT_OFT_BLOCK: u64 = 32;
+const DEFAULT_IMAGE_PIXELS: u64 = 768 * 768;
 const DEFAULT_TRAINED_LAYERS: f64 = 2.0;
 
 /// What `finetuning_type: freeze` trains, which depends on the model's depth.
@@ -75,9 +77,21 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<Option<Free
         reading.settings.loss = (method == Method::Sft).then_some(Loss::Chunked);
     }
     read_weights(keys, reading)?;
+    reading.pictures = read_pictures(keys)?;
     let freeze = read_finetuning_type(keys, reading)?;
     reading.account_for(keys, &[&LLAMA_FACTORY, &ARGUMENTS]);
     Ok(freeze)
+}
+
+fn read_pictures(keys: &mut Keys) -> Result<Pictures, Error> {
+    let most_pixels = keys.number("image_max_pixels")?.map_or(DEFAULT_IMAGE_PIXELS, |pixels| pixels as u64);
+    Ok(Pictures {
+        are_read: true,
+        size: Some([most_pixels.isqrt(); 2]),
+        freezes_tower: keys.switch("freeze_vision_tower")?.unwrap_or(true),
+        trains_projector: !keys.is_true("freeze_multi_modal_projector")?,
+        other_media: None,
+    })
 }
 
 fn read_method(keys: &mut Keys, reading: &mut Reading, stage: Option<&str>) -> Result<Method, Error> {

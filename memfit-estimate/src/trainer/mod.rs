@@ -11,6 +11,7 @@ mod detect;
 mod fsdp;
 mod keys;
 mod llama_factory;
+mod pictures;
 mod reading;
 mod tables;
 mod trl;
@@ -22,6 +23,7 @@ use serde_json::{Map, Value};
 
 use self::keys::{Keys, is_on, shown};
 use self::llama_factory::Freeze;
+use self::pictures::Pictures;
 use self::reading::Reading;
 use crate::choice::Trainer;
 use crate::error::Error;
@@ -54,6 +56,7 @@ pub struct TrainerConfig {
     /// Whether the weights keep the checkpoint's type, where the trainer would cast them.
     loads_as_stored: bool,
     freeze: Option<Freeze>,
+    pictures: Pictures,
     gaps: Vec<Gap>,
     notes: Vec<Note>,
 }
@@ -129,6 +132,7 @@ impl TrainerConfig {
             model: None,
             gaps: Vec::new(),
             notes,
+            pictures: Pictures::default(),
         };
         let mut loads_as_stored = false;
         let mut freeze = None;
@@ -139,14 +143,14 @@ impl TrainerConfig {
             Trainer::LlamaFactory => freeze = llama_factory::read(&mut keys, &mut reading)?,
         }
 
-        let Reading { settings, model, gaps, mut notes, .. } = reading;
+        let Reading { settings, model, gaps, mut notes, pictures, .. } = reading;
         let settings: Settings = settings.iter().chain(given.iter()).collect();
         if settings.parallel.is_some() && settings.gpus.is_none() {
             notes.push(Note::CardsNotCounted);
         }
         let is_modelled = |key: &&String| !keys.left().contains_key(*key) && !file.0[*key].is_null();
         let modelled = file.0.keys().filter(is_modelled).cloned().collect();
-        Ok(Self { trainer, file, modelled, model, settings, loads_as_stored, freeze, gaps, notes })
+        Ok(Self { trainer, file, modelled, model, settings, loads_as_stored, freeze, pictures, gaps, notes })
     }
 
     /// Whose config it is.
@@ -173,7 +177,10 @@ impl TrainerConfig {
         if let Some(freeze) = &self.freeze {
             settings.train_only.get_or_insert_with(|| freeze.expressions(model.depth()));
         }
-        (model.trained_by_config(self.gaps.clone(), self.notes.clone()), settings)
+        let notes = self.notes.iter().cloned().chain(self.pictures.apply(&model, &mut settings)).collect();
+        let other_media = self.pictures.other_media.iter().filter(|_| !model.has_tower());
+        let gaps = self.gaps.iter().chain(other_media).cloned().collect();
+        (model.trained_by_config(gaps, notes), settings)
     }
 
     /// The keys that were read into the job, as `key: value`. A long value is cut short.

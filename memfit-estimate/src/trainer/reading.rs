@@ -5,6 +5,7 @@ use std::io::Read;
 use serde_json::{Map, Value};
 
 use super::keys::{Keys, as_mapping, is_on, shown};
+use super::pictures::Pictures;
 use super::tables::{self, HARMLESS, Table};
 use crate::choice::{Attention, Autocast, Optimizer, Precision};
 use crate::error::Error;
@@ -24,6 +25,7 @@ pub(super) struct Reading<'a> {
     pub(super) given: &'a Settings,
     pub(super) settings: Settings,
     pub(super) model: Option<String>,
+    pub(super) pictures: Pictures,
     pub(super) gaps: Vec<Gap>,
     pub(super) notes: Vec<Note>,
 }

@@ -121,6 +121,7 @@ fn trl(setting: &Setting) -> Option<Vec<Line>> {
 fn llama_factory(setting: &Setting) -> Option<Vec<Line>> {
     match setting {
         Setting::Seq(tokens) => one("cutoff_len", *tokens),
+        Setting::FreezeTower(is_frozen) => one("freeze_vision_tower", *is_frozen),
         Setting::LoraRank(rank) => {
             Some(vec![("finetuning_type", "lora".into()), ("lora_rank", (*rank).into())])
         }
@@ -155,6 +156,7 @@ fn axolotl(setting: &Setting) -> Option<Vec<Line>> {
         }
         Setting::EvalBatch(batch) => one("eval_batch_size", *batch),
         Setting::Seq(tokens) => one("sequence_len", *tokens),
+        Setting::FreezeTower(is_frozen) => one("freeze_mm_modules", *is_frozen),
         Setting::Optimizer(optimizer) => one("optimizer", optimizer_name(*optimizer)?),
         Setting::Precision(Precision::Bf16) => mixed_precision(Autocast::Bf16),
         Setting::Precision(Precision::Fp16) => mixed_precision(Autocast::Fp16),

@@ -62,7 +62,7 @@ fn saved_path(workspace: &Workspace, row: &Row) -> Result<PathBuf> {
     }
     let [script, requirements] = match row.trainer() {
         Some(trainer) => ["xtask/python/run_trainer.py".to_owned(), trainer::requirements(trainer)],
-        None => ["xtask/python/recipe.py", PYTORCH_REQUIREMENTS].map(str::to_owned),
+        None => ["xtask/python/rows.py", PYTORCH_REQUIREMENTS].map(str::to_owned),
     };
     for file in [&script, "xtask/python/events.py", &requirements] {
         hash.update(fs::read(workspace.root.join(file))?);

@@ -27,6 +27,10 @@ def report() -> dict[str, list[str]]:
     return {kind: list(places) for kind, places in _places.items()}
 
 
+def has_selected() -> bool:
+    return bool(_places["selections"])
+
+
 def selection(most: int) -> int:
     """How many of at most so many elements a selection by computed values keeps."""
     if most > 1:

@@ -87,6 +87,14 @@ def _masked_select(_call: Any, input: Any, mask: Any) -> Any:
     return source[_without_masks(mask)]
 
 
+def _split(call: Any, tensor: Any, sizes: Any = None, dim: int = 0, **named: Any) -> Any:
+    """A selection that was taken at its largest has more rows than the parts that the script counts on."""
+    sizes = next(iter(named.values()), sizes)  # The function and the method name it differently.
+    if isinstance(sizes, (list, tuple)) and guesses.has_selected() and sum(sizes) < tensor.shape[dim]:
+        tensor = tensor.narrow(dim, 0, sum(sizes))
+    return call(tensor, sizes, dim)
+
+
 def _repeat_interleave(call: Any, input: Any, repeats: Any = None, dim: Any = None, **kwargs: Any) -> Any:
     args = (input,) if repeats is None else (input, repeats, dim)
     counts = input if repeats is None else repeats
@@ -155,6 +163,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "scatter": _scatter,
     "scatter_": _scatter,
     "masked_select": _masked_select,
+    "split": _split,
     "repeat_interleave": _repeat_interleave,
     "one_hot": _one_hot,
     "bincount": _bincount,

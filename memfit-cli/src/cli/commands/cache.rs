@@ -1,6 +1,6 @@
 //! `memfit cache`.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use memfit_search::{Cache, Entry, Key};
 use memfit_track::printable;
 use serde_json::json;
@@ -8,10 +8,11 @@ use serde_json::json;
 use super::Answer;
 use crate::cli::render::{self, Align};
 use crate::process::cache::BatchCache;
+use crate::process::record::traces::Traces;
 
 #[derive(clap::Args)]
 #[command(
-    after_help = "The cache is batches.json in $MEMFIT_CACHE_DIR, $XDG_CACHE_HOME/memfit or ~/.cache/memfit."
+    after_help = "The cache is batches.json and the folder traces, in $MEMFIT_CACHE_DIR, $XDG_CACHE_HOME/memfit or ~/.cache/memfit."
 )]
 pub(crate) struct Args {
     #[command(subcommand)]
@@ -26,7 +27,7 @@ enum Action {
         #[arg(long)]
         json: bool,
     },
-    /// Forget all remembered batches
+    /// Forget all remembered batches, and the recordings that estimate has made
     Clear,
 }
 
@@ -34,13 +35,19 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let warnings = render::warnings();
     let mut file = BatchCache::new(&warnings)?;
     let entries = file.load()?.entries();
+    let traces = match (&args.action, Traces::of_user()) {
+        (Action::Clear, Some(traces)) => traces.clear().context("cannot remove the recordings")?,
+        _ => 0,
+    };
     let text = match args.action {
         Action::List { json: true } => {
             let rows: Vec<_> =
                 entries.iter().map(|(key, entry)| json!({"key": key, "entry": entry})).collect();
             format!("{:#}", json!({"schema": 1, "path": file.path().to_string_lossy(), "entries": rows}))
         }
-        _ if entries.is_empty() => format!("No batch is remembered in {}.", file.path().display()),
+        _ if entries.is_empty() && traces == 0 => {
+            format!("No batch is remembered in {}.", file.path().display())
+        }
         Action::List { .. } => {
             let columns = [
                 ("batch", Align::Right),
@@ -54,7 +61,12 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         }
         Action::Clear => {
             file.update(Cache::clear)?;
-            format!("Forgot {} batch{}.", entries.len(), if entries.len() == 1 { "" } else { "es" })
+            let batches = format!("{} batch{}", entries.len(), if entries.len() == 1 { "" } else { "es" });
+            match traces {
+                0 => format!("Forgot {batches}."),
+                1 => format!("Forgot {batches} and 1 recording."),
+                _ => format!("Forgot {batches} and {traces} recordings."),
+            }
         }
     };
     Ok(Answer { text, status: 0 })

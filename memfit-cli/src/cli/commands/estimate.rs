@@ -36,6 +36,9 @@ Examples:
   A SLEAP model, or one of torchvision's:
     memfit estimate sleap:unet --head bottom-up --image 768x1024 --output-stride 2 --gpu 12GiB
     memfit estimate torchvision:resnet50 --batch 64 --image 224 --gpu 12GiB
+  With images, or a diffusers pipeline:
+    memfit estimate ./Qwen3-VL-8B --images 2 --image 768 --seq 4k --precision bf16 --lora-rank 16 --gpu h100
+    memfit estimate sdxl --lora-rank 16 --image 1024 --checkpointing --precision bf16 --gpu rtx-3060
   Serving, from a checkpoint or from a repository of GGUF files:
     memfit estimate llama-3.1-8b --mode serve --engine vllm --seq 32k --gpu rtx-4090
     memfit estimate unsloth/Qwen3-8B-GGUF --mode serve --gpu 12GiB
@@ -47,7 +50,7 @@ Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 i
 )]
 pub(crate) struct Args {
     /// A config of axolotl, TRL, LLaMA-Factory or the Trainer; a name from "memfit list models"; a config.json, a
-    /// weights file or their folder; a hub id as OWNER/NAME; or SLEAP's training config or labels file
+    /// weights file or their folder; a diffusers pipeline's folder; a hub id as OWNER/NAME; or SLEAP's training config or labels file
     #[arg(value_name = "MODEL")]
     subject: PathBuf,
 
@@ -81,6 +84,19 @@ pub(crate) struct Args {
 
     #[command(flatten)]
     job: JobFlags,
+
+    /// Record the job on the libraries that you have installed, even if the model is described
+    #[arg(long, conflicts_with = "formula", help_heading = "Recording")]
+    rehearse: bool,
+
+    /// The Python that records, or its environment [default: the first that has the libraries, in the active
+    /// environment or on the PATH]
+    #[arg(long, value_name = "PATH", help_heading = "Recording")]
+    python: Option<PathBuf>,
+
+    /// Record a model with the code in its own repository. That code runs with all your rights
+    #[arg(long, help_heading = "Recording")]
+    trust_remote_code: bool,
 
     /// A labels file, for the frames' size and number and the skeleton
     #[arg(long, value_name = "FILE.slp", help_heading = "SLEAP")]
@@ -131,10 +147,24 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 impl Args {
     /// The model and the card. A trainer's config adds to the `settings`.
     fn find(&self, settings: &mut Settings) -> Result<(Subject, Context)> {
+        // The formula does not depend on a card, so no driver is loaded for it.
+        let card = if self.formula {
+            Card::described(memfit_estimate::Gpu::unlimited())
+        } else {
+            self.card.card()?
+        };
         let options = source::Options {
             mode: settings.implied_mode(),
             engine: settings.engine,
             progress: Arc::new(render::progress),
+            recording: source::Recording {
+                always: self.rehearse,
+                python: self.python.clone(),
+                trusts_remote_code: self.trust_remote_code,
+                head: settings.head,
+                gpu: card.gpu.clone(),
+                status: Arc::new(render::status),
+            },
         };
         let arguments = trainer::Arguments {
             subject: &self.subject,
@@ -143,24 +173,25 @@ impl Args {
             ignored: &self.ignore,
             given: settings,
         };
-        let (subject, model, source, trainer) = match trainer::find(&arguments, &options.progress)? {
-            Some(trainer::Trained { config, file, model, model_name, source }) => {
-                let (model, with_config) = config.apply(model);
-                let flags = std::mem::replace(settings, with_config);
-                (Subject::Model(model), model_name, source, Some(TrainerContext { config, file, flags }))
+        let (found, model, trainer) = match trainer::find(&arguments, &options)? {
+            Some(trainer::Trained { config, file, found, model_name }) => {
+                let flags = settings.clone();
+                let found = found.map(|model| {
+                    let (model, with_config) = config.apply(model);
+                    *settings = with_config;
+                    Subject::Model(model)
+                });
+                (found, model_name, Some(TrainerContext { config, file, flags }))
             }
-            None => {
-                let (subject, source) = source::find(&self.subject, &options)?;
-                (subject, self.subject.display().to_string(), source, None)
-            }
+            None => (source::find(&self.subject, &options)?, self.subject.display().to_string(), None),
         };
-        // The formula does not depend on a card, so no driver is loaded for it.
-        let card = if self.formula {
-            Card::described(memfit_estimate::Gpu::unlimited())
-        } else {
-            self.card.card()?
-        };
-        Ok((subject, Context { model, source, card, trainer }))
+        let source::Found { model: subject, source, to_record } = found;
+        if self.rehearse && !matches!(&subject, Subject::Model(model) if model.recorded_with().is_some()) {
+            bail!(
+                "--rehearse cannot record serving, weights files or SLEAP; leave it out, or use memfit rehearse"
+            );
+        }
+        Ok((subject, Context { model, source, to_record, card, trainer }))
     }
 
     fn request(&self, subject: Subject, settings: Settings, card: &Card) -> Result<Request> {

@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use memfit_estimate::sleap::Training;
-use memfit_estimate::{Gpu, Model};
+use memfit_estimate::{BuiltinPipeline, Configs, Gpu, Model};
 use serde_json::json;
 
 use super::Answer;
@@ -53,10 +53,15 @@ fn models(as_json: bool) -> Result<String> {
         entries.push(json!({"name": name, "family": family, "params": params, "hub_id": null}));
         rows.push([name, family.to_owned(), render::count(params), String::new()]);
     }
+    let mut pipelines = Vec::new();
+    for &BuiltinPipeline { name, hub_id, params, .. } in Configs::builtin_pipelines() {
+        pipelines.push(json!({"name": name, "params": params, "hub_id": hub_id}));
+        rows.push([name.to_owned(), "diffusers".to_owned(), render::count(params), hub_id.to_owned()]);
+    }
     let backbones: Vec<String> = Training::backbones().map(|name| format!("sleap:{name}")).collect();
     if as_json {
         return Ok(serde_json::to_string_pretty(
-            &json!({"schema": SCHEMA, "sleap_backbones": backbones, "models": entries}),
+            &json!({"schema": SCHEMA, "sleap_backbones": backbones, "pipelines": pipelines, "models": entries}),
         )?);
     }
     let columns =

@@ -40,6 +40,9 @@ fn flag(field: Field) -> Option<Flag> {
         Field::Batch => value("N", "Sequences or images in one forward pass", "1, or 4 for SLEAP"),
         Field::Seq => value("N", "Tokens in each sequence, prompt or served context", "1024, or 4096 in serving"),
         Field::Image => value("N|HxW", "The size of each image", "what the model is made for"),
+        Field::Images => value("N", "Images in each sequence of a vision-language model; their tokens are part of --seq",
+            "1 with --image, or else 0"),
+        Field::AudioSeconds => value("N", "The length of each clip, for a model of sound", "20"),
         Field::Classes => value("N", "The outputs of a classification head", "the model's own"),
         Field::NewTokens => value("N", "Tokens generated after each prompt, in generate mode", "64"),
         Field::Precision => value("PRECISION", "The weights' type (amp keeps them in fp32, and autocasts)",
@@ -62,6 +65,13 @@ fn flag(field: Field) -> Option<Flag> {
         Field::Padded => switch("Batches have padding, whose mask rules out sdpa's flash kernel"),
         Field::ExpandableSegments => switch("The job sets PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True \
             [default: as in this shell]"),
+        Field::FreezeTower => switch("A vision-language model's tower and projector get no gradients and no adapters"),
+        Field::CacheLatents => switch("A pipeline's images and prompts are encoded before training, so that its VAE and \
+            text encoders leave the card"),
+        Field::OffloadModels => switch("A pipeline's frozen networks are on the card only while they run, as with \
+            enable_model_cpu_offload"),
+        Field::VaeSlicing => switch("A pipeline's VAE takes one image at a time"),
+        Field::VaeTiling => switch("A pipeline's VAE takes a large image in tiles"),
 
         Field::Trainer => value("TRAINER", "The trainer, whose defaults then replace those given here", "from a config's keys"),
         Field::Method => value("METHOD", "What the trainer teaches (for pairs, --batch counts pairs)", "sft"),

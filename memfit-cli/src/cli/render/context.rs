@@ -11,6 +11,8 @@ pub(crate) struct Context {
     /// The model as the user or their config named it.
     pub(crate) model: String,
     pub(crate) source: Source,
+    /// What to install so that the model is recorded, where that would say more.
+    pub(crate) to_record: Option<String>,
     pub(crate) card: Card,
     pub(crate) trainer: Option<TrainerContext>,
 }

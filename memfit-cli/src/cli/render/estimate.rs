@@ -165,6 +165,9 @@ fn when(phase: Phase) -> &'static str {
         Phase::Evaluation => "during evaluation",
         Phase::Prefill => "during prefill",
         Phase::Decode => "during decode",
+        Phase::Encoding => "in the text encoders",
+        Phase::Denoising => "while denoising",
+        Phase::Vae => "in the VAE",
     }
 }
 

@@ -19,6 +19,9 @@ pub(super) fn facts(findings: &JobFindings, context: &Context) -> Vec<String> {
         }
     };
     lines.extend(fact("Model", &model(findings, context)));
+    if let Some(libraries) = &estimate.recorded_with {
+        lines.extend(fact("Recorded", &format!("with {}", libraries.join(" and "))));
+    }
     if let (Some(device), Some(name)) = (&context.card.device, &estimate.gpu.name) {
         lines.extend(fact(&format!("GPU {}", device.index), name));
     }

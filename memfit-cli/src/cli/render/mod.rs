@@ -119,6 +119,15 @@ pub(crate) fn progress(line: &str) {
     let _ = writeln!(anstream::stderr(), "{line}");
 }
 
+/// Says what is going on. On a terminal the line replaces the one before it, and an empty one clears it.
+pub(crate) fn status(line: &str) {
+    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+        let _ = write!(std::io::stderr(), "\r\x1b[K{}", memfit_track::printable(line, WIDTH - 4));
+    } else if !line.is_empty() {
+        progress(line);
+    }
+}
+
 /// Prints a line of memfit's own, where a job's lines may be around it.
 pub(crate) fn warn(text: &str) {
     progress(&format!("memfit: {text}"));

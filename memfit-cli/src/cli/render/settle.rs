@@ -41,6 +41,9 @@ pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> 
     if not_modelled.is_empty() || estimate.verdict.runs() {
         return card.unreadable.is_some().then(|| format!("memfit estimate {} --gpu NAME", quoted([model])));
     }
+    if let Some(install) = &context.to_record {
+        return Some(format!("{install} # and ask again, so that the model is recorded"));
+    }
     if not_modelled.iter().all(|gap| gap.settled_by == Evidence::WeightsFiles) {
         return Some(format!("memfit estimate FOLDER_WITH_THE_WEIGHTS --mode serve {}", card_flag(card)));
     }

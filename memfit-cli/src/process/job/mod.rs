@@ -21,6 +21,6 @@ mod work;
 pub(crate) use errors::{CannotRun, CannotTrack, Interrupted};
 pub(crate) use follow::{CANNOT_END, Tracked, follow, notes};
 pub(crate) use plan::{Plan, Role, Target, Variables, describe, hostname, rank};
-pub(crate) use python::write_hook;
+pub(crate) use python::{python_sources, write_hook};
 pub(crate) use start::{HELPER_COMMAND, helper};
 pub(crate) use watch::{Amount, Threshold, Watch};

@@ -14,7 +14,15 @@ pub(crate) fn write_hook(folder: &Path) -> io::Result<PathBuf> {
     Ok(folder.join("hook"))
 }
 
-/// The same without the subpackages, which only trials and rehearsals load.
+/// The text of each module.
+pub(crate) fn python_sources<'a>() -> impl Iterator<Item = &'a [u8]> {
+    fn files(folder: &'static Dir) -> Vec<&'static [u8]> {
+        folder.files().map(|file| file.contents()).chain(folder.dirs().flat_map(files)).collect()
+    }
+    files(&PYTHON).into_iter()
+}
+
+/// As [`write_hook`], without the subpackages, which only trials and rehearsals load.
 pub(super) fn write_small_hook(folder: &Path) -> io::Result<PathBuf> {
     for package in PYTHON.dirs() {
         fs::create_dir_all(folder.join(package.path()))?;

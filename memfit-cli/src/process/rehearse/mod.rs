@@ -28,7 +28,7 @@ use crate::card::Card;
 pub(crate) use doubt::{Doubt, Sample};
 pub(crate) use findings::Findings;
 pub(crate) use measured::{Advice, Change, EndedBy, Live, Measured, Moment, Smaller};
-pub(crate) use null_gpu::NullGpu;
+pub(crate) use null_gpu::{NULL_RUNTIME, NullGpu, chip_variables};
 pub(super) use settle::{Attempt, settle};
 pub(super) use setup::{Setup, host_limit};
 pub(super) use trace::Trace;

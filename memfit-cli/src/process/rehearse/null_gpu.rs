@@ -5,11 +5,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use memfit_estimate::Budget;
+use memfit_estimate::{Budget, Gpu};
 
 use crate::folders::first_in;
 
-const LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
+pub(crate) const NULL_RUNTIME: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/libcuda.so.1"));
 const NAME: &str = "libcuda.so.1";
 /// Whoever looks for the driver or NVML by these names finds the null runtime first.
 const OTHER_NAMES: [&str; 3] = ["libcuda.so", "libnvidia-ml.so", "libnvidia-ml.so.1"];
@@ -26,7 +26,7 @@ impl NullGpu<'_> {
     /// Writes the library into `folder`, and returns the variables that make a program use it.
     pub(crate) fn install(&self, folder: &Path) -> Result<Vec<(&'static str, OsString)>> {
         ensure!(
-            !LIBRARY.is_empty(),
+            !NULL_RUNTIME.is_empty(),
             "this build of memfit cannot rehearse; install one for 64-bit Linux with glibc"
         );
         ensure!(
@@ -37,15 +37,11 @@ impl NullGpu<'_> {
         write(folder).with_context(|| format!("cannot write to {}; check TMPDIR", folder.display()))?;
 
         let gpu = &self.budget.gpu;
-        let (major, minor) = gpu.compute_capability.unzip();
         let card = [
             ("MEMFIT_NULL_NAME", gpu.name.as_ref().map(|name| format!("NVIDIA {}", name.to_uppercase()))),
             ("MEMFIT_NULL_BYTES", gpu.capacity_bytes.map(|bytes| bytes.to_string())),
             ("MEMFIT_NULL_OVERHEAD", Some(self.budget.overhead().to_string())),
             ("MEMFIT_NULL_LIMITED", Some(self.is_limited.to_string())),
-            ("MEMFIT_NULL_MAJOR", major.map(|number| number.to_string())),
-            ("MEMFIT_NULL_MINOR", minor.map(|number| number.to_string())),
-            ("MEMFIT_NULL_MULTIPROCESSORS", gpu.multiprocessors.map(|count| count.to_string())),
             ("MEMFIT_NULL_COUNT", Some(self.count.to_string())),
             (
                 "CUDA_VISIBLE_DEVICES",
@@ -60,15 +56,30 @@ impl NullGpu<'_> {
         ];
         let mut variables =
             vec![first_in("LD_PRELOAD", &folder.join(NAME)), first_in("LD_LIBRARY_PATH", folder)];
-        variables.extend(card.into_iter().filter_map(|(name, value)| Some((name, value?.into()))));
+        variables.extend(
+            card.into_iter()
+                .chain(chip_variables(gpu))
+                .filter_map(|(name, value)| Some((name, value?.into()))),
+        );
         Ok(variables)
     }
+}
+
+/// What kernels ask of a card.
+pub(crate) fn chip_variables(gpu: &Gpu) -> impl Iterator<Item = (&'static str, Option<String>)> {
+    let (major, minor) = gpu.compute_capability.unzip();
+    let variables = [
+        ("MEMFIT_NULL_MAJOR", major.map(|number| number.to_string())),
+        ("MEMFIT_NULL_MINOR", minor.map(|number| number.to_string())),
+        ("MEMFIT_NULL_MULTIPROCESSORS", gpu.multiprocessors.map(|count| count.to_string())),
+    ];
+    variables.into_iter()
 }
 
 /// A running program may have an earlier copy mapped, so that is replaced and not written over.
 fn write(folder: &Path) -> std::io::Result<()> {
     let draft = tempfile::NamedTempFile::new_in(folder)?;
-    std::fs::write(&draft, LIBRARY)?;
+    std::fs::write(&draft, NULL_RUNTIME)?;
     draft.persist(folder.join(NAME))?;
     let missing = OTHER_NAMES.map(|name| folder.join(name)).into_iter().filter(|link| !link.exists());
     missing.into_iter().try_for_each(|link| std::os::unix::fs::symlink(NAME, link))

@@ -2,22 +2,34 @@
 //!
 //! After `integrations/sdpa_attention.py`, and the `eager_attention_forward` of each model.
 
+use std::cell::RefCell;
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
 use super::rope::RopeTables;
 use crate::choice::Attention;
-use crate::nn::{Cache, CacheSlot, Linear, Pass};
+use crate::nn::{Cache, CacheSlot, Linear, Pass, Span};
 use crate::tensor::{DType, Scalar, Tensor, flash_attention_2, scaled_dot_product_attention};
+
+/// The keys and values that early layers leave for later ones of the same span.
+pub(crate) type SharedKeysAndValues = Rc<RefCell<BTreeMap<Span, [Tensor; 2]>>>;
 
 /// What a layer gets beside its input. A checkpointed layer keeps it until its backward pass.
 #[derive(Clone)]
 pub(crate) struct Context {
     attention: Attention,
     is_causal: bool,
-    is_padded: bool,
+    pub(crate) is_padded: bool,
     mask: Option<Tensor>,
     /// Added to the scores.
     position_bias: Option<Tensor>,
-    rope: Option<RopeTables>,
+    /// One more score for each head, which eager attention's softmax takes in.
+    sinks: Option<Tensor>,
+    pub(crate) rope: Option<RopeTables>,
     pub(crate) cache: Option<Cache>,
+    pub(crate) shared: SharedKeysAndValues,
+    /// This layer's own embedding of each token.
+    pub(crate) per_layer_input: Option<Tensor>,
 }
 
 impl Context {
@@ -28,13 +40,34 @@ impl Context {
             is_padded: pass.attention_mask.is_some(),
             mask: mask.cloned(),
             position_bias: None,
+            sinks: None,
             rope: None,
             cache: pass.cache.clone(),
+            shared: Rc::default(),
+            per_layer_input: None,
         }
     }
 
     pub(crate) fn bidirectional(pass: &Pass, mask: Option<&Tensor>) -> Self {
         Self { is_causal: false, ..Self::causal(pass, mask) }
+    }
+
+    /// For a tower's layer, whose patches have nothing to do with the text's padding and cache.
+    pub(crate) fn of_tower(pass: &Pass, mask: Option<&Tensor>) -> Self {
+        Self { is_padded: false, cache: None, ..Self::bidirectional(pass, mask) }
+    }
+
+    pub(crate) fn with_sinks(&self, sinks: &Tensor) -> Self {
+        Self { sinks: Some(sinks.clone()), ..self.clone() }
+    }
+
+    /// RoPE on one tensor of `[batch, heads, tokens, head_dim]`.
+    pub(crate) fn rotate(&self, x: Tensor) -> Tensor {
+        self.rope.iter().fold(x, |x, tables| tables.rotate(&x))
+    }
+
+    pub(crate) fn is_flash(&self) -> bool {
+        self.attention == Attention::Flash
     }
 
     pub(crate) fn with_rope(self, rope: Option<&RopeTables>) -> Self {
@@ -76,9 +109,13 @@ impl Attend {
     pub(crate) fn forward(&self, qkv: [Tensor; 3], context: &Context) -> (Tensor, Option<Tensor>) {
         let qkv = self.rotate_and_cache(qkv, context);
         let (output, weights) = self.attend(&qkv, context);
+        (self.project(&output), weights)
+    }
+
+    pub(crate) fn project(&self, attended: &Tensor) -> Tensor {
         let [projected] =
-            Linear::fused([&self.o_proj], &output).unwrap_or_else(|| [self.o_proj.forward(&output)]);
-        (projected, weights)
+            Linear::fused([&self.o_proj], attended).unwrap_or_else(|| [self.o_proj.forward(attended)]);
+        projected
     }
 
     /// The same without the output projection, for a model that has let go of the three by then.
@@ -90,7 +127,7 @@ impl Attend {
         self.attend(&self.rotate_and_cache(qkv, context), context)
     }
 
-    fn rotate_and_cache(&self, qkv: [Tensor; 3], context: &Context) -> [Tensor; 3] {
+    pub(crate) fn rotate_and_cache(&self, qkv: [Tensor; 3], context: &Context) -> [Tensor; 3] {
         let [mut query, mut key, mut value] = qkv;
         if let Some(rope) = &context.rope {
             [query, key] = rope.apply(&query, &key);
@@ -101,7 +138,12 @@ impl Attend {
         [query, key, value]
     }
 
-    fn attend(&self, [query, key, value]: &[Tensor; 3], context: &Context) -> (Tensor, Option<Tensor>) {
+    /// Attention alone, with no RoPE, cache or projection.
+    pub(crate) fn attend(
+        &self,
+        [query, key, value]: &[Tensor; 3],
+        context: &Context,
+    ) -> (Tensor, Option<Tensor>) {
         let (output, weights) = match context.attention {
             Attention::Sdpa => (self.sdpa(query, key, value, context), None),
             Attention::Eager => self.eager(query, key, value, context),
@@ -123,7 +165,8 @@ impl Attend {
 
         // Without a mask the kernel takes grouped heads as they are. With one, the keys and values are
         // copied for each query head, unless a lone token lets the group stand in for the tokens.
-        let enable_gqa = mask.is_none() && head_dim <= 256;
+        let value_dim = value.columns();
+        let enable_gqa = mask.is_none() && head_dim <= 256 && value_dim == head_dim;
         let [query, key, value] = if enable_gqa {
             [query.clone(), key.clone(), value.clone()]
         } else if queries == 1 {
@@ -133,7 +176,7 @@ impl Attend {
         };
         let output =
             scaled_dot_product_attention(&query, &key, &value, mask, context.is_causal, self.dropout);
-        output.then(|output| output.reshape(&[batch, heads, queries, head_dim])).transpose(1, 2).contiguous()
+        output.then(|output| output.reshape(&[batch, heads, queries, value_dim])).transpose(1, 2).contiguous()
     }
 
     fn eager(
@@ -158,6 +201,9 @@ impl Attend {
         for added in context.position_bias.iter().chain(&context.mask) {
             weights = weights + added;
         }
+        if let Some(sinks) = &context.sinks {
+            return self.eager_with_sinks(weights, sinks, &value);
+        }
         weights = match self.scores {
             Scores::Fp32Softmax | Scores::SoftCapped => weights.softmax_as(DType::F32).to(query.dtype()),
             Scores::Softmax => weights.then(Tensor::softmax),
@@ -165,6 +211,22 @@ impl Attend {
         };
         weights = weights.dropout(self.dropout);
         (weights.matmul(&value).transpose(1, 2).contiguous(), Some(weights))
+    }
+
+    /// The rest of eager attention in `modeling_gpt_oss.py`.
+    fn eager_with_sinks(
+        &self,
+        mut weights: Tensor,
+        sinks: &Tensor,
+        value: &Tensor,
+    ) -> (Tensor, Option<Tensor>) {
+        let [batch, heads, queries, keys] = weights.dims();
+        let sinks = sinks.reshape(&[1, heads, 1, 1]).expand(&[batch, heads, queries, 1]);
+        let mut combined_logits = Tensor::cat(&[&weights, &sinks], 3);
+        combined_logits = combined_logits.minus(&combined_logits.max_last_dim());
+        let probs = combined_logits.softmax_as(combined_logits.dtype());
+        weights = probs.slice(3, keys).dropout(self.dropout).to(value.dtype());
+        (weights.matmul(value).transpose(1, 2).contiguous(), Some(weights))
     }
 }
 

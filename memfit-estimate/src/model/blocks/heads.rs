@@ -27,6 +27,21 @@ impl Heads {
         Ok(Self::new(num_heads, hidden_size / num_heads))
     }
 
+    /// These heads, if attention and RoPE can run on them. The fields are where the config has their last two sizes.
+    pub(crate) fn checked(self, kv_field: &'static str, dim_field: &'static str) -> Result<Self, Error> {
+        if !self.num_heads.is_multiple_of(self.num_kv_heads) {
+            let problem =
+                format!("is {}; it must divide the {} attention heads", self.num_kv_heads, self.num_heads);
+            return Err(Error::Config { field: kv_field, problem });
+        }
+        if !self.head_dim.is_multiple_of(4) {
+            let problem =
+                format!("makes heads of {} numbers; RoPE needs a multiple of 4 here", self.head_dim);
+            return Err(Error::Config { field: dim_field, problem });
+        }
+        Ok(self)
+    }
+
     /// The width of a token's queries.
     pub(crate) fn query_size(self) -> u64 {
         self.num_heads * self.head_dim

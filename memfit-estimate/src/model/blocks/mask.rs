@@ -57,3 +57,27 @@ pub(crate) fn padding_mask(pass: &Pass, keys: u64, dtype: DType) -> Option<Tenso
     let mask = Tensor::empty(pass.inputs.input_ids.device(), &[batch, 1, queries, keys], DType::Bool);
     Some(if pass.attention == Attention::Eager { mask.empty_like_as(dtype) } else { mask })
 }
+
+/// The same where the tokens of each image also see one another. It is never left out, and differs by sequence.
+pub(crate) fn causal_mask_with_images(pass: &Pass, span: Span, dtype: DType) -> Option<Tensor> {
+    create_causal_mask(pass, Some(&pass.inputs.input_ids), span, dtype)
+}
+
+/// The mask for attention in both directions, over tokens that are less than `reach` away.
+pub(crate) fn local_mask(pass: &Pass, reach: u64, dtype: DType) -> Option<Tensor> {
+    create_causal_mask(pass, pass.attention_mask.as_ref(), Span::Sliding(reach), dtype)
+}
+
+/// A tower's mask over `[images, patches]`, if any patches are padding.
+pub(crate) fn patch_mask(
+    pass: &Pass,
+    is_padded: bool,
+    [images, patches]: [u64; 2],
+    dtype: DType,
+) -> Option<Tensor> {
+    if !is_padded || pass.attention == Attention::Flash {
+        return None;
+    }
+    let mask = Tensor::empty(pass.inputs.input_ids.device(), &[images, 1, patches, patches], DType::Bool);
+    Some(if pass.attention == Attention::Eager { mask.empty_like_as(dtype) } else { mask })
+}

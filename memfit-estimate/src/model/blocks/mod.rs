@@ -11,10 +11,12 @@ mod norm;
 mod rope;
 
 pub(super) use activation::Activation;
-pub(super) use attention::{Attend, Context, Scores};
+pub(super) use attention::{Attend, Context, Scores, SharedKeysAndValues};
 pub(super) use head::DecoderHead;
 pub(super) use heads::Heads;
-pub(super) use mask::{causal_mask, padding_mask, unpadded_causal_mask};
+pub(super) use mask::{
+    causal_mask, causal_mask_with_images, local_mask, padding_mask, patch_mask, unpadded_causal_mask,
+};
 pub(super) use mlp::Mlp;
 pub(super) use norm::{LayerNorm, RmsNorm, RmsNormKind};
 pub(super) use rope::{Rope, RopeKind, RopeTables, RotaryEmbedding};

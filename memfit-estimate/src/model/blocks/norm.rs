@@ -11,9 +11,13 @@ pub(crate) struct LayerNorm {
 
 impl LayerNorm {
     pub(crate) fn load(scope: &Scope, size: u64) -> Self {
+        Self::with_optional_bias(scope, size, true)
+    }
+
+    pub(crate) fn with_optional_bias(scope: &Scope, size: u64, has_bias: bool) -> Self {
         Self {
             weight: Some(scope.parameter("weight", &[size])),
-            bias: Some(scope.parameter("bias", &[size])),
+            bias: has_bias.then(|| scope.parameter("bias", &[size])),
         }
     }
 
@@ -36,6 +40,8 @@ pub(crate) enum RmsNormKind {
     ScaleThenCast,
     /// `(normed * (1.0 + weight.float())).type_as(x)`
     ScaleByOnePlusWeight,
+    /// `(normed * weight.float()).type_as(x)`
+    ScaleInFp32,
     /// Only the variance is computed from an fp32 copy.
     Fp32Variance,
 }
@@ -50,6 +56,20 @@ pub(crate) struct RmsNorm {
 impl RmsNorm {
     pub(crate) fn load(scope: &Scope, size: u64, kind: RmsNormKind) -> Self {
         Self { weight: scope.parameter("weight", &[size]), kind, is_fused: scope.has_liger() }
+    }
+
+    /// The same with no weight.
+    pub(crate) fn unscaled(x: &Tensor) -> Tensor {
+        let normed = normalize_in_fp32(x).0;
+        normed.to(x.dtype())
+    }
+
+    /// `CastThenScale`, times the SiLU of a `gate` in fp32.
+    pub(crate) fn gated(&self, x: &Tensor, gate: &Tensor) -> Tensor {
+        let (mut h, _variance) = normalize_in_fp32(x);
+        h = &self.weight * h.to(x.dtype());
+        h = &h * gate.to(DType::F32).then(Tensor::activation_saving_input);
+        h.to(x.dtype())
     }
 
     /// The type of the model's weights.
@@ -74,6 +94,11 @@ impl RmsNorm {
                 let (mut normed, variance) = normalize_in_fp32(x);
                 drop(variance);
                 normed = &normed * (self.weight.to(DType::F32) + Scalar);
+                normed.to(x.dtype())
+            }
+            RmsNormKind::ScaleInFp32 => {
+                let mut normed = normalize_in_fp32(x).0;
+                normed = &normed * self.weight.to(DType::F32);
                 normed.to(x.dtype())
             }
             RmsNormKind::Fp32Variance => {

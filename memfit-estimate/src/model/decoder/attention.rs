@@ -6,7 +6,7 @@ use crate::error::Error;
 use crate::model::blocks::{Attend, Heads, RmsNorm, RmsNormKind, Rope, RopeKind, Scores};
 use crate::model::config::Config;
 use crate::nn::{Linear, Scope, Span};
-use crate::tensor::Tensor;
+use crate::tensor::{Scalar, Tensor};
 
 #[derive(Clone, Copy, Debug)]
 pub(in crate::model) struct SelfAttention {
@@ -19,6 +19,12 @@ pub(in crate::model) struct SelfAttention {
     pub(in crate::model) qkv_bias: bool,
     pub(in crate::model) o_bias: bool,
     pub(in crate::model) qk_norm: Option<(QkNorm, RmsNormKind)>,
+    /// Whether `q_proj` also makes a gate for attention's output.
+    pub(in crate::model) output_gate: bool,
+    /// Whether each head has a learned score beside those of the keys.
+    pub(in crate::model) sinks: bool,
+    /// Whether queries are multiplied by a number for each position.
+    pub(in crate::model) scales_queries: bool,
     pub(in crate::model) scores: Scores,
     pub(in crate::model) dropout: f64,
 }
@@ -46,6 +52,9 @@ impl SelfAttention {
             qkv_bias: false,
             o_bias: false,
             qk_norm: None,
+            output_gate: false,
+            sinks: false,
+            scales_queries: false,
             scores: Scores::Fp32Softmax,
             dropout: config.share("attention_dropout", 0.0)?,
         })
@@ -81,7 +90,8 @@ impl SelfAttention {
 
     fn load_separate(&self, scope: &Scope) -> LoadedMixer {
         let Self { hidden_size, heads, qkv_bias, .. } = *self;
-        let q_proj = scope.linear("q_proj", hidden_size, heads.query_size(), qkv_bias);
+        let query_size = heads.query_size() * if self.output_gate { 2 } else { 1 };
+        let q_proj = scope.linear("q_proj", hidden_size, query_size, qkv_bias);
         let k_proj = scope.linear("k_proj", hidden_size, heads.kv_size(), qkv_bias);
         let v_proj = scope.linear("v_proj", hidden_size, heads.kv_size(), qkv_bias);
         let attend = self.load_attend(scope);
@@ -95,6 +105,30 @@ impl SelfAttention {
             QkNorms { place, q_norm, k_norm }
         });
         let projections = Projections { heads, q_proj, k_proj, v_proj, norms };
+        if self.sinks {
+            let sinks = scope.parameter("sinks", &[heads.num_heads]);
+            return Box::new(move |x, context| {
+                attend.forward(projections.forward(x), &context.with_sinks(&sinks))
+            });
+        }
+        if self.output_gate {
+            return Box::new(move |x, context| {
+                let (qkv, gate) = projections.with_gate(x);
+                let qkv = attend.rotate_and_cache(qkv, context);
+                let (mut output, weights) = attend.attend(&qkv, context);
+                output = &output * gate.sigmoid();
+                (attend.project(&output), weights)
+            });
+        }
+        if self.scales_queries {
+            return Box::new(move |x, context| {
+                let [mut query, key, value] = attend.rotate_and_cache(projections.forward(x), context);
+                query = query * Scalar;
+                let qkv = [query, key, value];
+                let (output, weights) = attend.attend(&qkv, context);
+                (attend.project(&output), weights)
+            });
+        }
         Box::new(move |x, context| attend.forward(projections.forward(x), context))
     }
 }
@@ -129,6 +163,23 @@ struct QkNorms {
 }
 
 impl Projections {
+    /// As [`Self::forward`] for a `q_proj` of twice the width, whose other half is the gate.
+    fn with_gate(&self, x: &Tensor) -> ([Tensor; 3], Tensor) {
+        let Self { heads, q_proj, k_proj, v_proj, norms } = self;
+        let [batch, tokens, _] = x.dims();
+        let doubled = [batch, tokens, heads.num_heads, 2 * heads.head_dim];
+        let [mut query, mut gate] = q_proj.forward(x).reshape(&doubled).chunk();
+        gate = gate.reshape(&[batch, tokens, heads.query_size()]);
+        if let Some(norms) = norms {
+            query = norms.q_norm.forward(&query);
+        }
+        let mut key = heads.unflatten(&k_proj.forward(x));
+        if let Some(norms) = norms {
+            key = norms.k_norm.forward(&key);
+        }
+        ([query.transpose(1, 2), key.transpose(1, 2), heads.split(&v_proj.forward(x))], gate)
+    }
+
     /// The query, key and value, each `[batch, heads, tokens, head_dim]`.
     fn forward(&self, x: &Tensor) -> [Tensor; 3] {
         let Self { heads, q_proj, k_proj, v_proj, .. } = self;

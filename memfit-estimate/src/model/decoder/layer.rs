@@ -3,6 +3,7 @@
 use std::fmt::Debug;
 use std::sync::Arc;
 
+use super::per_layer::{PerLayerBlock, PerLayerInputs};
 use crate::model::blocks::{Context, RmsNorm, RmsNormKind, Rope};
 use crate::nn::{Module, Scope, Span};
 use crate::tensor::Tensor;
@@ -64,6 +65,10 @@ pub(in crate::model) struct Layer {
     pub(in crate::model) norms: Norms,
     /// On each block's output, before it is added to the residual.
     pub(in crate::model) dropout: f64,
+    /// A third block, which adds the layer's own embedding of each token.
+    pub(in crate::model) per_layer_input: Option<PerLayerInputs>,
+    /// Whether its output is multiplied by a number.
+    pub(in crate::model) scales_output: bool,
 }
 
 impl Layer {
@@ -77,6 +82,8 @@ impl Layer {
             feed_forward: Arc::new(feed_forward),
             norms: Norms::BEFORE,
             dropout: 0.0,
+            per_layer_input: None,
+            scales_output: false,
         }
     }
 
@@ -90,6 +97,8 @@ impl Layer {
             before_feed_forward: norm(self.norms.before_feed_forward),
             after_feed_forward: norm(self.norms.after_feed_forward),
             dropout: self.dropout,
+            per_layer_input: self.per_layer_input.map(|inputs| inputs.load_block(scope, hidden_size, kind)),
+            scales_output: self.scales_output,
             mask: self.mixer.mask(),
             rope: self.mixer.rope().map(|rope| rope.name),
         }
@@ -104,6 +113,8 @@ pub(super) struct LoadedLayer {
     before_feed_forward: Option<RmsNorm>,
     after_feed_forward: Option<RmsNorm>,
     dropout: f64,
+    per_layer_input: Option<PerLayerBlock>,
+    scales_output: bool,
     pub(super) mask: Option<Span>,
     pub(super) rope: Option<&'static str>,
 }
@@ -123,6 +134,10 @@ impl LoadedLayer {
         h = norm(&self.before_feed_forward, &h);
         h = (self.feed_forward)(&h);
         h = norm(&self.after_feed_forward, &h);
-        residual + h.dropout(self.dropout)
+        h = residual + h.dropout(self.dropout);
+        if let (Some(block), Some(input)) = (&self.per_layer_input, &context.per_layer_input) {
+            h = block.forward(&h, input);
+        }
+        if self.scales_output { h.scale_in_place() } else { h }
     }
 }

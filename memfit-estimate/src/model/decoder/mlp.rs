@@ -17,17 +17,26 @@ pub(in crate::model) struct GatedMlp {
 
 impl GatedMlp {
     pub(in crate::model) fn new(sizes: Sizes, activation: Activation) -> Self {
-        let Sizes { hidden_size, intermediate_size, .. } = sizes;
+        Self::of(sizes.hidden_size, sizes.intermediate_size, activation)
+    }
+
+    pub(in crate::model) fn of(hidden_size: u64, intermediate_size: u64, activation: Activation) -> Self {
         Self { hidden_size, intermediate_size, activation, bias: false, fused: false }
     }
 }
 
 impl FeedForward for GatedMlp {
     fn load(&self, layer: &Scope) -> Module {
+        layer.declare_intermediate_size(self.intermediate_size);
+        self.load_at(&layer.at("mlp"))
+    }
+}
+
+impl GatedMlp {
+    /// Makes its weights in the module `mlp`, whatever that is called.
+    pub(in crate::model) fn load_at(&self, mlp: &Scope) -> Module {
         let Self { hidden_size, intermediate_size, activation, bias, fused } = *self;
-        let mlp = layer.at("mlp");
-        mlp.declare_intermediate_size(intermediate_size);
-        let has_liger = layer.has_liger();
+        let has_liger = mlp.has_liger();
         if fused {
             let gate_up_proj = mlp.linear("gate_up_proj", hidden_size, 2 * intermediate_size, bias);
             let down_proj = mlp.linear("down_proj", intermediate_size, hidden_size, bias);

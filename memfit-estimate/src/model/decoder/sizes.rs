@@ -29,11 +29,20 @@ pub(in crate::model) struct Sizes {
 
 impl Sizes {
     pub(in crate::model) fn read(config: &Config, defaults: &Defaults) -> Result<Self, Error> {
+        Self::read_with(config, defaults, "intermediate_size")
+    }
+
+    /// The same for a family whose MLPs have their size in another `field`.
+    pub(in crate::model) fn read_with(
+        config: &Config,
+        defaults: &Defaults,
+        field: &'static str,
+    ) -> Result<Self, Error> {
         let hidden_size = config.size("hidden_size")?;
         Ok(Self {
             hidden_size,
             vocab_size: config.size_or("vocab_size", defaults.vocab_size)?,
-            intermediate_size: config.size("intermediate_size")?,
+            intermediate_size: config.size(field)?,
             num_hidden_layers: config.layers("num_hidden_layers")?,
             heads: defaults.read_heads(config, hidden_size)?,
             max_position_embeddings: config

@@ -33,8 +33,12 @@ pub(super) fn gemma2(config: &Config) -> Result<Description, Error> {
     Ok(Description { has_sdpa: false, ..decoder.describe() })
 }
 
-/// Its attention never caps its scores, whatever the config says.
 pub(super) fn gemma3_text(config: &Config) -> Result<Description, Error> {
+    gemma3_decoder(config).map(Decoder::describe)
+}
+
+/// Its attention never caps its scores, whatever the config says.
+pub(super) fn gemma3_decoder(config: &Config) -> Result<Decoder, Error> {
     let sizes = Sizes::read(config, &GEMMA3)?;
     let full = SelfAttention {
         qk_norm: Some((QkNorm::PerHeadLast, NORM)),
@@ -52,11 +56,10 @@ pub(super) fn gemma3_text(config: &Config) -> Result<Description, Error> {
         Span::Full => full,
         span => SelfAttention { span, ..sliding },
     };
-    let decoder = Decoder {
+    Ok(Decoder {
         final_logit_softcapping: config.has_number("final_logit_softcapping", false)?,
         ..decoder(config, sizes, attention)?
-    };
-    Ok(decoder.describe())
+    })
 }
 
 /// The last layer in each `period` has full attention.

@@ -92,7 +92,7 @@ impl Transformer for GptNeoX {
         let position_ids = pass.position_ids();
         let mask = causal_mask(pass, Span::Full, inputs_embeds.dtype());
         let mut h = inputs_embeds.dropout(self.hidden_dropout);
-        let rope = self.rotary_emb.forward(&position_ids, h.dtype());
+        let rope = self.rotary_emb.forward(&position_ids, h.shape()[0], h.dtype());
         for layer in &self.layers {
             let context = Context::causal(pass, mask.as_ref()).with_rope(Some(&rope));
             h = pass.layer(layer, &h, move |layer, x| layer.forward(x, &context));

@@ -3,11 +3,15 @@
 //! transformers' `models/`.
 
 mod bert;
+mod deepseek;
 mod gemma;
 mod gemma2;
+mod gemma4;
 mod gpt2;
 mod gpt_neox;
+mod gpt_oss;
 mod llama;
+mod modernbert;
 mod moe;
 mod multimodal;
 mod olmo2;
@@ -15,10 +19,11 @@ mod opt;
 mod outlined;
 mod phi3;
 mod qwen;
+mod qwen3_5;
 mod t5;
 mod vit;
 
-use self::outlined::{deepseek, dense, encoders, gemma4, mamba, qwen3_next, windowed};
+use self::outlined::{deberta, dense, llama4, mamba, qwen3_next};
 use super::config::Config;
 use super::description::Description;
 use crate::error::Error;
@@ -49,30 +54,32 @@ const FAMILIES: &[(&str, Describe)] = &[
     ("t5", t5::t5),
     ("vit", vit::vit),
     ("resnet", super::vision::resnet::transformers),
-    // The rest are outlines: their weights and their cache alone.
+    ("ministral3", llama::ministral3),
+    ("gemma4_text", gemma4::text),
+    ("qwen3_5_text", qwen3_5::text),
+    ("qwen3_5_moe_text", qwen3_5::moe_text),
+    ("gpt_oss", gpt_oss::gpt_oss),
     ("deepseek_v2", deepseek::v2),
     ("deepseek_v3", deepseek::v3),
-    ("falcon", dense::falcon),
-    ("starcoder2", dense::starcoder2),
-    ("gpt_oss", windowed::gpt_oss),
-    ("llama4_text", windowed::llama4_text),
-    ("gemma4_text", gemma4::text),
-    ("qwen3_next", qwen3_next::qwen3_next),
-    ("qwen3_5_text", qwen3_next::qwen3_5),
-    ("qwen3_5_moe_text", qwen3_next::qwen3_5_moe),
-    ("mamba", mamba::mamba),
-    ("nemotron_h", mamba::nemotron_h),
-    ("modernbert", encoders::modernbert),
-    ("deberta-v2", encoders::deberta_v2),
+    ("modernbert", modernbert::modernbert),
     ("gemma3", multimodal::gemma3),
     ("gemma4", multimodal::gemma4),
-    ("llama4", multimodal::llama4),
+    ("mistral3", multimodal::mistral3),
     ("qwen2_vl", multimodal::qwen2_vl),
     ("qwen2_5_vl", multimodal::qwen2_5_vl),
     ("qwen3_vl", multimodal::qwen3_vl),
     ("qwen3_vl_moe", multimodal::qwen3_vl_moe),
     ("qwen3_5", multimodal::qwen3_5),
     ("qwen3_5_moe", multimodal::qwen3_5_moe),
+    // The rest are outlines: their weights and their cache alone.
+    ("falcon", dense::falcon),
+    ("starcoder2", dense::starcoder2),
+    ("llama4", llama4::llama4),
+    ("llama4_text", llama4::llama4_text),
+    ("qwen3_next", qwen3_next::qwen3_next),
+    ("mamba", mamba::mamba),
+    ("nemotron_h", mamba::nemotron_h),
+    ("deberta-v2", deberta::deberta_v2),
 ];
 
 /// Describes a config by its `model_type` alone: a family that merely looks alike may differ a lot.

@@ -7,7 +7,7 @@ use crate::gap::{Gap, config_field};
 use crate::model::blocks::Activation;
 use crate::model::caveat::When;
 use crate::model::config::{Config, ends_period};
-use crate::model::decoder::{Decoder, Defaults, Experts, GatedMlp, Layer, SelfAttention, Sizes};
+use crate::model::decoder::{Decoder, Defaults, Experts, GatedMlp, Layer, Router, SelfAttention, Sizes};
 use crate::model::description::{Description, Renaming};
 use crate::nn::Span;
 
@@ -38,36 +38,31 @@ pub(super) fn mixtral(config: &Config) -> Result<Description, Error> {
     }
     let span = Span::new(config.optional_size("sliding_window")?);
     let attention = SelfAttention { span, ..SelfAttention::read(config, sizes)? };
-    let [num_experts, top_k] = Experts::read_counts(config, 8, 2)?;
+    let counts = Experts::read_counts(config, 8, 2)?;
+    let activation = Activation::read(config, "hidden_act", "silu")?;
     let experts = Experts {
-        hidden_size: sizes.hidden_size,
-        intermediate_size: sizes.intermediate_size,
-        num_experts,
-        top_k,
-        activation: Activation::read(config, "hidden_act", "silu")?,
+        router: Router::Fp32Softmax,
         router_first: true,
-        fp32_routing_weights: true,
+        ..Experts::new(sizes.hidden_size, sizes.intermediate_size, counts, activation)
     };
     let decoder = Decoder::new(sizes, |_| Layer::new(attention, experts));
     Ok(Description { checkpoint_names: MIXTRAL_CHECKPOINT, ..decoder.describe() })
 }
 
 pub(super) fn qwen3_moe(config: &Config) -> Result<Description, Error> {
+    qwen3_moe_decoder(config, true).map(Decoder::describe)
+}
+
+/// peft knows how to adapt the experts only where they have no tower in front.
+pub(super) fn qwen3_moe_decoder(config: &Config, are_adaptable: bool) -> Result<Decoder, Error> {
     let sizes = Sizes::read(config, &QWEN3_MOE)?;
     let span = Span::new(qwen::sliding_window(config)?);
     let attention = SelfAttention { span, ..qwen::qwen3_attention(config, sizes)? };
     let activation = Activation::read(config, "hidden_act", "silu")?;
     let intermediate_size = config.size("moe_intermediate_size")?;
-    let [num_experts, top_k] = Experts::read_counts(config, 128, 8)?;
-    let experts = Experts {
-        hidden_size: sizes.hidden_size,
-        intermediate_size,
-        num_experts,
-        top_k,
-        activation,
-        router_first: false,
-        fp32_routing_weights: false,
-    };
+    let counts = Experts::read_counts(config, 128, 8)?;
+    let experts =
+        Experts { are_adaptable, ..Experts::new(sizes.hidden_size, intermediate_size, counts, activation) };
     let sparse_step = config.optional_size("decoder_sparse_step")?.unwrap_or(1);
     let mlp_only_layers = config.indices("mlp_only_layers")?;
     let layer = |index: usize| {
@@ -77,5 +72,5 @@ pub(super) fn qwen3_moe(config: &Config) -> Result<Description, Error> {
             Layer::new(attention, GatedMlp::new(sizes, activation))
         }
     };
-    Ok(Decoder::new(sizes, layer).describe())
+    Ok(Decoder::new(sizes, layer))
 }

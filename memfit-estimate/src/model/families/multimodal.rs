@@ -1,70 +1,82 @@
-//! Language models with encoders for images or sound in front. Those towers are outlined.
+//! Language models with a tower for images in front.
 
-use super::outlined::{gemma4, qwen3_next, towers, windowed};
-use super::{gemma2, moe, qwen};
+use std::sync::Arc;
+
+use super::{gemma2, gemma4, llama, moe, qwen, qwen3_5};
+use crate::choice::Head;
 use crate::error::Error;
 use crate::model::config::Config;
+use crate::model::decoder::{Decoder, Tower};
 use crate::model::description::Description;
-use crate::model::outline::{Parts, with_towers};
+use crate::model::processor::Processor;
+use crate::model::towers::{Gemma4Tower, Pixtral, QwenGeneration, QwenTower, Siglip};
 
-const LANGUAGE_MODEL: &str = "model.language_model";
-
-type Text = fn(&Config) -> Result<Description, Error>;
+fn describe(text: Decoder, (tower, processor): (impl Tower + 'static, Option<Processor>)) -> Description {
+    Description {
+        base_model_prefix: "model.language_model",
+        heads: vec![Head::ImageTextToText, Head::CausalLm, Head::TextClassification, Head::None],
+        processor,
+        ..Decoder { tower: Some(Arc::new(tower)), ..text }.describe()
+    }
+}
 
 pub(super) fn gemma3(config: &Config) -> Result<Description, Error> {
-    let text = config.text_part()?;
-    let description = gemma2::gemma3_text(&text)?;
-    let vision = towers::siglip(config, text.size("hidden_size")?)?;
-    Ok(with_towers(description, LANGUAGE_MODEL, vec![("model.vision_tower", vision)]))
+    let text = gemma2::gemma3_decoder(&config.text_part()?)?;
+    let tower = Siglip::read(config, text.sizes.hidden_size)?;
+    // With a tower, the logits are never capped.
+    Ok(describe(
+        Decoder { images_are_bidirectional: [true; 2], final_logit_softcapping: false, ..text },
+        tower,
+    ))
 }
 
 pub(super) fn gemma4(config: &Config) -> Result<Description, Error> {
-    let text = config.text_part()?;
-    let description = gemma4::text(&text)?;
-    let hidden_size = text.size("hidden_size")?;
-    let vision = ("model.vision_tower", towers::gemma4_vision(config, hidden_size)?);
-    let audio = ("model.audio_tower", towers::gemma4_audio(config, hidden_size)?);
-    Ok(with_towers(description, LANGUAGE_MODEL, vec![vision, audio]))
+    let text = gemma4::decoder(&config.text_part()?)?;
+    let tower = Gemma4Tower::read(config, text.sizes.hidden_size)?;
+    Ok(describe(text, tower))
 }
 
-pub(super) fn llama4(config: &Config) -> Result<Description, Error> {
-    let text = config.text_part()?;
-    let description = windowed::llama4_text(&text)?;
-    let vision = towers::llama4_vision(config, text.size("hidden_size")?)?;
-    Ok(with_towers(description, "language_model.model", vec![("vision_model", vision)]))
+pub(super) fn mistral3(config: &Config) -> Result<Description, Error> {
+    let text_config = config.text_part()?;
+    let text = match config.part("text_config")?.text("model_type")? {
+        None | Some("mistral") => llama::mistral_decoder(&text_config)?,
+        Some("ministral3") => llama::ministral3_decoder(&text_config)?,
+        Some(other) => return Err(Error::unknown_family(other, Vec::new())),
+    };
+    let tower = Pixtral::read(config, text.sizes.hidden_size)?;
+    Ok(describe(text, tower))
 }
 
 pub(super) fn qwen2_vl(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, qwen::qwen2, towers::qwen2_vision)
+    with_qwen_tower(config, qwen::qwen2_decoder, QwenGeneration::V2)
 }
 
 pub(super) fn qwen2_5_vl(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, qwen::qwen2, towers::qwen2_5_vision)
+    with_qwen_tower(config, qwen::qwen2_decoder, QwenGeneration::V2_5)
 }
 
 pub(super) fn qwen3_vl(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, qwen::qwen3, towers::qwen3_vision)
+    with_qwen_tower(config, qwen::qwen3_decoder, QwenGeneration::V3)
 }
 
 pub(super) fn qwen3_vl_moe(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, moe::qwen3_moe, towers::qwen3_vision)
+    with_qwen_tower(config, |text| moe::qwen3_moe_decoder(text, false), QwenGeneration::V3)
 }
 
 pub(super) fn qwen3_5(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, qwen3_next::qwen3_5, towers::qwen3_5_vision)
+    with_qwen_tower(config, qwen3_5::dense_decoder, QwenGeneration::V3_5)
 }
 
 pub(super) fn qwen3_5_moe(config: &Config) -> Result<Description, Error> {
-    qwen_vl(config, qwen3_next::qwen3_5_moe, towers::qwen3_5_vision)
+    with_qwen_tower(config, qwen3_5::moe_decoder, QwenGeneration::V3_5)
 }
 
-/// `visual` gets the vision section of the config.
-fn qwen_vl(
+fn with_qwen_tower(
     config: &Config,
-    text: Text,
-    visual: fn(&Config) -> Result<Parts, Error>,
+    decoder: fn(&Config) -> Result<Decoder, Error>,
+    generation: QwenGeneration,
 ) -> Result<Description, Error> {
-    let description = text(&config.text_part()?)?;
-    let visual = visual(&config.part("vision_config")?)?;
-    Ok(with_towers(description, LANGUAGE_MODEL, vec![("model.visual", visual)]))
+    let text = Decoder { has_multimodal_rope: true, ..decoder(&config.text_part()?)? };
+    let tower = QwenTower::read(&config.part("vision_config")?, generation, text.sizes.hidden_size)?;
+    Ok(describe(text, tower))
 }

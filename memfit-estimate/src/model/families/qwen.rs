@@ -18,13 +18,21 @@ const QWEN2: Defaults = Defaults {
 const QWEN3: Defaults = Defaults { head_dim: Some(128), ..QWEN2 };
 
 pub(super) fn qwen2(config: &Config) -> Result<Description, Error> {
+    qwen2_decoder(config).map(Decoder::describe)
+}
+
+pub(super) fn qwen2_decoder(config: &Config) -> Result<Decoder, Error> {
     let sizes = Sizes::read(config, &QWEN2)?;
-    describe(config, sizes, SelfAttention { qkv_bias: true, ..SelfAttention::read(config, sizes)? })
+    decoder(config, sizes, SelfAttention { qkv_bias: true, ..SelfAttention::read(config, sizes)? })
 }
 
 pub(super) fn qwen3(config: &Config) -> Result<Description, Error> {
+    qwen3_decoder(config).map(Decoder::describe)
+}
+
+pub(super) fn qwen3_decoder(config: &Config) -> Result<Decoder, Error> {
     let sizes = Sizes::read(config, &QWEN3)?;
-    describe(config, sizes, qwen3_attention(config, sizes)?)
+    decoder(config, sizes, qwen3_attention(config, sizes)?)
 }
 
 pub(super) fn qwen3_attention(config: &Config, sizes: Sizes) -> Result<SelfAttention, Error> {
@@ -41,11 +49,11 @@ pub(super) fn sliding_window(config: &Config) -> Result<Option<u64>, Error> {
 }
 
 /// The window, if it is switched on, is for the later layers.
-fn describe(config: &Config, sizes: Sizes, attention: SelfAttention) -> Result<Description, Error> {
+fn decoder(config: &Config, sizes: Sizes, attention: SelfAttention) -> Result<Decoder, Error> {
     let mlp = GatedMlp::new(sizes, Activation::read(config, "hidden_act", "silu")?);
     let window = sliding_window(config)?;
     let first_sliding = config.layer_or("max_window_layers", 28)?;
     let spans = config.spans(window, |layer| window.is_some() && layer >= first_sliding)?;
     let layer = |index: usize| Layer::new(SelfAttention { span: spans[index], ..attention }, mlp);
-    Ok(Decoder { always_makes_full_mask: true, ..Decoder::new(sizes, layer) }.describe())
+    Ok(Decoder { always_makes_full_mask: true, ..Decoder::new(sizes, layer) })
 }

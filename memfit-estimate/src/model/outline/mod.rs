@@ -1,13 +1,13 @@
 //! Models whose weights and cache are described, but not their forward pass.
 //!
 //! What is simulated for them is the least that any such pass needs, so their totals are lower bounds. An outline is
-//! a stopgap: a new family gets a real description.
+//! for serving: a new family is recorded, or gets a real description.
 
 mod parts;
 mod towers;
 
 pub(super) use parts::Parts;
-pub(super) use towers::with_towers;
+pub(super) use towers::with_tower;
 
 use std::rc::Rc;
 
@@ -70,6 +70,8 @@ struct LoadedOutline {
     embeddings: Tensor,
     layers: Vec<Rc<LoadedLayer>>,
     _other_linears: Vec<Linear>,
+    /// The weights that training would give gradients.
+    trained: Vec<Tensor>,
     head: LastLayer,
 }
 
@@ -98,10 +100,11 @@ impl Architecture for Outline {
 
         let model = scope.base_model();
         let embeddings = model.embedding("embed_tokens", vocab_size, hidden_size);
-        let layers = model.layers(self.layers_name, self.layers.len(), |scope, index| {
+        let layer = |scope: &Scope, index: usize| {
             let (parts, cache) = &self.layers[index];
             LoadedLayer { _linears: parts.load(scope), cache: cache.map(|layer| (layer, scope.cache(layer))) }
-        });
+        };
+        let (layers, trained) = model.collecting(|| model.layers(self.layers_name, self.layers.len(), layer));
         let mut other_linears = self.rest.load(&model);
         if let Some((_, parts)) = self.heads.iter().find(|(head, _)| *head == scope.head()) {
             other_linears.extend(parts.load(scope));
@@ -111,7 +114,14 @@ impl Architecture for Outline {
         } else {
             LastLayer::Other(DecoderHead::load(scope, &embeddings, self.tie_word_embeddings))
         };
-        Box::new(LoadedOutline { intermediate_size, embeddings, layers, _other_linears: other_linears, head })
+        Box::new(LoadedOutline {
+            intermediate_size,
+            embeddings,
+            layers,
+            _other_linears: other_linears,
+            trained,
+            head,
+        })
     }
 }
 
@@ -134,7 +144,7 @@ impl Transformer for LoadedOutline {
         let _normed = h.empty_like();
         let projected = h.new_empty(&[batch, tokens, self.intermediate_size]);
         let _activated = projected.empty_like();
-        h
+        self.trained.iter().fold(h, |h, weight| h.depending_on(weight))
     }
 
     fn logits(&self, hidden_states: &Tensor) -> Tensor {

@@ -117,7 +117,7 @@ impl Parts {
                 Part::Linear { name, in_features, out_features, bias } => {
                     linears.push(scope.linear(name, in_features, out_features, bias));
                 }
-                Part::Experts(name, shape) => drop(scope.experts(name, shape)),
+                Part::Experts(name, shape) => drop(scope.experts(name, shape, false)),
                 Part::Module(name, ref parts) => linears.extend(parts.load(&scope.at(name))),
             }
         }

@@ -1,4 +1,4 @@
-//! A language model with outlined encoders for images or sound in front. Only text goes through it.
+//! A language model with an outlined encoder for images in front. Only text goes through it.
 
 use super::parts::Parts;
 use crate::choice::Head;
@@ -6,36 +6,36 @@ use crate::model::description::Description;
 use crate::nn::{Architecture, Linear, Network, Pass, Scope, Transformer};
 use crate::tensor::Tensor;
 
-/// Puts the `text` model at the path `language_model`, behind `towers` that are each given with their path.
-pub(in crate::model) fn with_towers(
+/// Puts the `text` model at the path `language_model`, behind a `tower` that is given with its path.
+pub(in crate::model) fn with_tower(
     text: Description,
     language_model: &'static str,
-    towers: Vec<(&'static str, Parts)>,
+    tower: (&'static str, Parts),
 ) -> Description {
     Description {
-        architecture: Box::new(Multimodal { towers, text: text.architecture }),
+        architecture: Box::new(Multimodal { tower, text: text.architecture }),
         base_model_prefix: language_model,
         is_outline: true,
-        heads: vec![Head::CausalLm],
+        heads: vec![Head::ImageTextToText, Head::CausalLm],
         ..text
     }
 }
 
 #[derive(Debug)]
 struct Multimodal {
-    towers: Vec<(&'static str, Parts)>,
+    tower: (&'static str, Parts),
     text: Box<dyn Architecture>,
 }
 
 struct TextOnly {
-    _towers: Vec<Linear>,
+    _tower: Vec<Linear>,
     text: Box<dyn Network>,
 }
 
 impl Architecture for Multimodal {
     fn load(&self, scope: &Scope) -> Box<dyn Network> {
         Box::new(TextOnly {
-            _towers: self.towers.iter().flat_map(|(path, parts)| parts.load(&scope.tower(path))).collect(),
+            _tower: self.tower.1.load(&scope.tower(self.tower.0)),
             text: self.text.load(scope),
         })
     }

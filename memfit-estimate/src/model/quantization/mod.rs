@@ -125,7 +125,9 @@ impl QuantizationConfig {
     }
 
     fn is_dequantized_for(&self, plan: &Plan) -> bool {
-        self.is_dequantized || self.method == "fp8" && !plan.has_fp8_kernels
+        // transformers trains no MXFP4 model, not even its adapters, unless it is dequantized.
+        let cannot_train = self.method == "mxfp4" && plan.training().is_some();
+        self.is_dequantized || cannot_train || self.method == "fp8" && !plan.has_fp8_kernels
     }
 
     /// For a job that is not served. `unquantized_has_room` says whether the same job on the unquantized model fits

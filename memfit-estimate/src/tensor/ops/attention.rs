@@ -46,7 +46,8 @@ fn choose(inputs: [&Tensor; 3], masked: bool, dropout: bool) -> AttentionKernel 
     // Flash attention's backward pass needs more shared memory for these than the smaller chips have.
     let too_wide_to_train = !chip.is_full_size() && head_dim > 192 && (head_dim <= 224 || dropout);
     let training = inputs.iter().any(|input| input.needs_grad());
-    if ampere && dtype.is_half() && !masked && head_dim <= 256 && !(training && too_wide_to_train) {
+    let suits_flash = head_dim <= 256 && inputs[2].columns() == head_dim;
+    if ampere && dtype.is_half() && !masked && suits_flash && !(training && too_wide_to_train) {
         return AttentionKernel::Flash;
     }
     let alignment = match dtype {

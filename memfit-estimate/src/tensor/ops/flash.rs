@@ -26,9 +26,11 @@ pub(crate) fn flash_attention_2(inputs: [&Tensor; 3], is_padded: bool, dropout: 
 /// Pads heads to the multiple of 8 that the kernel needs, and cuts the result back.
 pub(super) fn attention(inputs: [&Tensor; 3], dropout: bool) -> Tensor {
     let head_dim = inputs[0].columns();
-    let padded = head_dim.next_multiple_of(8);
-    let inputs = inputs.map(|input| if padded == head_dim { input.clone() } else { input.pad(padded) });
-    forward(inputs.each_ref(), dropout).slice(3, head_dim)
+    let padded = head_dim.max(inputs[2].columns()).next_multiple_of(8);
+    let value_dim = inputs[2].columns();
+    let inputs =
+        inputs.map(|input| if padded == input.columns() { input.clone() } else { input.pad(padded) });
+    forward(inputs.each_ref(), dropout).slice(3, value_dim)
 }
 
 /// Saves its inputs, its output and one number for each query and head.

@@ -62,6 +62,22 @@ impl Tensor {
         )
     }
 
+    /// A depthwise `F.conv1d` over `[batch, channels, length]`, which gives a result of this `length`.
+    pub(crate) fn conv1d(&self, weight: &Self, length: u64) -> Self {
+        let [batch, channels, before] = self.dims();
+        let weight = weight.reshape(&[channels, 1, 1, weight.columns()]);
+        let image = self.autocast_down().contiguous().reshape(&[batch, channels, 1, before]);
+        image.convolve(&weight, None, channels, [1, length]).reshape(&[batch, channels, length])
+    }
+
+    /// `F.avg_pool2d`, which saves its input.
+    pub(crate) fn avg_pool2d(&self, kernel: Kernel2d) -> Self {
+        let mut op = Op::new([self]);
+        op.save(self);
+        let output = self.new_image(self.shape()[1], self.size_after(kernel), self.dtype);
+        op.finish(output, |_, saved| [Some(saved[0].empty_like())])
+    }
+
     fn convolve(&self, weight: &Self, bias: Option<&Self>, channels: u64, size: [u64; 2]) -> Self {
         let bias = bias.map(Self::autocast_down);
         let weight = weight.autocast_down();

@@ -33,4 +33,39 @@ impl Tensor {
         }
         op.finish(self.detach(), |grad, _| [Some(grad.empty_like())])
     }
+
+    /// `*=` by a number.
+    pub(crate) fn scale_in_place(&self) -> Self {
+        Op::new([self]).finish(self.detach(), |grad, _| [Some(grad.empty_like())])
+    }
+
+    /// `self[...] = part`. Going back, `CopySlices` copies the whole gradient, and then that of the part.
+    pub(crate) fn assign_part(&self, part: &Self) -> Self {
+        let shape = part.layout.clone();
+        Op::new([self, part]).finish(self.detach(), move |grad, _| {
+            let of_whole = grad.new_empty(grad.shape());
+            let of_part = grad.new_empty(shape.shape());
+            let _zeros = of_part.empty_like();
+            [Some(of_whole), Some(of_part)]
+        })
+    }
+
+    /// This tensor, with `others` saved until its gradient is ready. It stands for operators that are skipped.
+    pub(crate) fn saving(&self, others: impl IntoIterator<Item = Self>) -> Self {
+        let mut op = Op::new([self]);
+        others.into_iter().for_each(|other| op.save(&other));
+        op.finish(self.detach(), |grad, _| [Some(grad.clone())])
+    }
+
+    /// This tensor, which `source` went into by operators that are not on the tape. So `source` gets a gradient.
+    pub(crate) fn depending_on(&self, source: &Self) -> Self {
+        if !source.needs_grad() {
+            return self.clone();
+        }
+        let shape = source.layout.clone();
+        let dtype = source.dtype;
+        Op::new([self, source]).finish(self.detach(), move |grad, _| {
+            [Some(grad.clone()), Some(Self::empty(grad.device(), shape.shape(), dtype))]
+        })
+    }
 }

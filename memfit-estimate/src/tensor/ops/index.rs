@@ -53,4 +53,33 @@ impl Tensor {
         let layout = Layout::shared_pointwise([&mask.layout, &self.layout]);
         op.finish(Self::with_layout(self.device(), layout, self.dtype), |grad, _| [Some(grad.empty_like())])
     }
+
+    /// `masked_scatter` of the rows of `source`. The kernel counts its way through the mask, element by element.
+    pub(crate) fn masked_scatter(&self, source: &Self) -> Self {
+        let op = Op::new([self, source]);
+        let [for_self, for_source] = op.needs();
+        let output = self.empty_like();
+        {
+            let _mask = self.empty_like_as(DType::Bool);
+            let _prefix_sums = self.empty_like_as(DType::I64);
+        }
+        let shape = source.layout.clone();
+        op.finish(output, move |grad, _| {
+            let of_self = for_self.then(|| grad.empty_like());
+            let of_source = for_source.then(|| {
+                let _positions = Self::empty(grad.device(), &[shape.numel(), 3], DType::I64);
+                grad.new_empty(shape.shape())
+            });
+            [of_self, of_source]
+        })
+    }
+
+    /// The largest of each row, as `max` with `keepdim`. Its gradient has the rows' full size.
+    pub(crate) fn max_last_dim(&self) -> Self {
+        let mut op = Op::new([self]);
+        let largest = self.with_columns(1);
+        op.save(&largest.empty_like_as(DType::I64));
+        let whole = self.layout.clone();
+        op.finish(largest, move |grad, _| [Some(grad.new_empty(whole.shape()))])
+    }
 }

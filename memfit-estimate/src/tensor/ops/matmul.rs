@@ -42,8 +42,8 @@ impl Tensor {
         rows.mm(&weight, bias.map(Self::autocast_down).as_ref()).unflatten_rows(self)
     }
 
-    /// `grouped_mm`: each of these rows times one of `[experts, outputs, inputs]`. Autocast has no say.
-    pub(crate) fn grouped_mm(&self, weights: &Self) -> Self {
+    /// `grouped_mm`: each of these rows times one expert's matrix, which has so many `outputs`. Autocast has no say.
+    pub(crate) fn grouped_mm(&self, weights: &Self, outputs: u64) -> Self {
         let input = self.to(weights.dtype);
         let mut op = Op::new([&input, weights]);
         let [for_input, for_weights] = op.needs();
@@ -58,9 +58,23 @@ impl Tensor {
         op.save(weights);
         let input_layout = input.layout.clone();
         let weights_layout = weights.layout.clone();
-        op.finish(grouped_mm(&input, &[input.rows(), weights.shape()[1]]), move |grad, _| {
+        op.finish(grouped_mm(&input, &[input.rows(), outputs]), move |grad, _| {
             let of_weights = for_weights.then(|| grouped_mm(grad, weights_layout.shape()));
             [for_input.then(|| grouped_mm(grad, input_layout.shape())), of_weights]
+        })
+    }
+
+    /// `torch.linalg.solve_triangular` of these square matrices, for the right-hand sides `other`.
+    pub(crate) fn solve_triangular(&self, other: &Self) -> Self {
+        let mut op = Op::new([self, other]);
+        op.save(self);
+        let solution = other.new_empty(other.shape());
+        op.save(&solution);
+        op.finish(solution, |grad, saved| {
+            let of_other = grad.new_empty(grad.shape());
+            let product = saved[0].new_empty(saved[0].shape());
+            grad.device().mm_in_place();
+            [Some(product.then(Self::neg).then(Self::empty_like)), Some(of_other)]
         })
     }
 

@@ -94,6 +94,24 @@ impl Tensor {
         op.save(&output);
         op.finish(output, move |grad, saved| [Some(backward(grad, &saved[0]))])
     }
+
+    /// `self - other`. Going back, the second gradient is negated.
+    pub(crate) fn minus(&self, other: &Self) -> Self {
+        let op = Op::new([self, other]);
+        let [_, for_other] = op.needs();
+        op.finish(self.broadcast_with(other), move |grad, _| {
+            [Some(grad.clone()), for_other.then(|| grad.neg())]
+        })
+    }
+
+    /// The exponential, which autocast takes in 32 bits.
+    pub(crate) fn exp(&self) -> Self {
+        self.autocast_up().activation_saving_output()
+    }
+
+    pub(crate) fn sigmoid(&self) -> Self {
+        self.activation_saving_output()
+    }
 }
 
 /// Implements an operator for owned and borrowed operands. An owned one is freed once it is used.

@@ -91,30 +91,14 @@ impl Tensor {
 
     /// Equal parts of the last dimension. Their gradients are joined in one go.
     pub(crate) fn chunk<const PARTS: usize>(&self) -> [Self; PARTS] {
-        let whole = self.layout.clone();
-        let part = whole.narrow(self.last_dim(), self.columns() / PARTS as u64);
-        let parts: [Self; PARTS] = std::array::from_fn(|_| self.alias(part));
-        Op::new([self]).finish_many(parts, move |grads, _| [Some(grads[0].new_empty(whole.shape()))])
+        self.split_columns([self.columns() / PARTS as u64; PARTS])
     }
 
     /// Parts of the first dimension, of `size` each but for the last.
     pub(crate) fn split(&self, size: u64) -> Vec<Self> {
-        let whole = self.layout.clone();
         let all = self.shape()[0];
-        let parts: Vec<Self> = (0..all.div_ceil(size))
-            .map(|part| self.alias(whole.narrow(0, size.min(all - part * size))))
-            .collect();
-        Op::new([self]).finish_many(parts, move |grads, _| [Some(grads[0].new_empty(whole.shape()))])
-    }
-
-    /// `torch.cat` of any number of matrices, along their rows.
-    pub(crate) fn cat_rows(parts: &[Self]) -> Self {
-        let all = parts[0].new_empty(&[parts.iter().map(Self::rows).sum(), parts[0].columns()]);
-        parts.iter().fold(all, |all, part| {
-            let rows = part.rows();
-            Op::new([&all, part])
-                .finish(all.clone(), move |grad, _| [Some(grad.clone()), Some(grad.slice(0, rows))])
-        })
+        let sizes: Vec<u64> = (0..all.div_ceil(size)).map(|part| size.min(all - part * size)).collect();
+        self.split_sizes(0, &sizes)
     }
 
     /// `torch.cat` of `earlier` entries of a dimension, which need no gradient, and this tensor.
@@ -185,5 +169,26 @@ impl Tensor {
         self.reshape(&[batch, heads, 1, tokens, head_dim])
             .expand(&[batch, heads, times, tokens, head_dim])
             .reshape(&[batch, heads * times, tokens, head_dim])
+    }
+
+    /// `torch.split` into parts of these `sizes`. Their gradients are joined in one go.
+    pub(crate) fn split_sizes(&self, dim: usize, sizes: &[u64]) -> Vec<Self> {
+        let whole = self.layout.clone();
+        let parts: Vec<Self> = sizes.iter().map(|&size| self.alias(whole.narrow(dim, size))).collect();
+        Op::new([self]).finish_many(parts, move |grads, _| [Some(grads[0].new_empty(whole.shape()))])
+    }
+
+    /// The same for the last dimension, into a known number of parts.
+    pub(crate) fn split_columns<const PARTS: usize>(&self, sizes: [u64; PARTS]) -> [Self; PARTS] {
+        let parts = self.split_sizes(self.last_dim(), &sizes);
+        std::array::from_fn(|part| parts[part].clone())
+    }
+
+    /// `to(dtype, memory_format=torch.contiguous_format)`, which copies nothing that has the type already.
+    pub(crate) fn to_contiguous(&self, dtype: DType) -> Self {
+        if dtype == self.dtype {
+            return self.clone();
+        }
+        self.copied_into(Self::empty(self.device(), self.shape(), dtype))
     }
 }

@@ -1,4 +1,4 @@
-//! DeBERTa v2 and v3 (`modeling_deberta_v2.py`), and ModernBERT (`modeling_modernbert.py`).
+//! DeBERTa v2 and v3 (`modeling_deberta_v2.py`).
 
 use crate::choice::Head;
 use crate::error::Error;
@@ -9,9 +9,9 @@ use crate::model::description::Description;
 use crate::model::outline::{Outline, Parts};
 use crate::model::positions::Positions;
 
-fn start(config: &Config, vocab_size: u64) -> Result<Outline, Error> {
+fn start(config: &Config) -> Result<Outline, Error> {
     Ok(Outline {
-        vocab_size: config.size_or("vocab_size", vocab_size)?,
+        vocab_size: config.size_or("vocab_size", 128_100)?,
         hidden_size: config.size("hidden_size")?,
         intermediate_size: config.size("intermediate_size")?,
         tie_word_embeddings: config.flag("tie_word_embeddings", true)?,
@@ -20,7 +20,7 @@ fn start(config: &Config, vocab_size: u64) -> Result<Outline, Error> {
 }
 
 pub(crate) fn deberta_v2(config: &Config) -> Result<Description, Error> {
-    let mut outline = start(config, 128_100)?;
+    let mut outline = start(config)?;
     let Outline { vocab_size, hidden_size, intermediate_size, .. } = outline;
     if config.optional_size("embedding_size")?.is_some_and(|size| size != hidden_size) {
         config.not_modelled(Gap::either(config_field("embedding_size"), Part::Everything), When::Always);
@@ -73,33 +73,4 @@ pub(crate) fn deberta_v2(config: &Config) -> Result<Description, Error> {
     let positions =
         if is_absolute { Positions::Learned(max_positions) } else { Positions::Rotary(max_positions) };
     Ok(Description { base_model_prefix: "deberta", ..outline.encoder(positions) })
-}
-
-pub(crate) fn modernbert(config: &Config) -> Result<Description, Error> {
-    let mut outline = start(config, 50_368)?;
-    let Outline { vocab_size, hidden_size, intermediate_size, .. } = outline;
-    let norm = hidden_size * (1 + u64::from(config.flag("norm_bias", false)?));
-    let attention_bias = config.flag("attention_bias", false)?;
-    let mlp_bias = config.flag("mlp_bias", false)?;
-    let layer = Parts::default()
-        .linear("attn.Wqkv", hidden_size, 3 * hidden_size, attention_bias)
-        .linear("attn.Wo", hidden_size, hidden_size, attention_bias)
-        .linear("mlp.Wi", hidden_size, 2 * intermediate_size, mlp_bias)
-        .linear("mlp.Wo", intermediate_size, hidden_size, mlp_bias)
-        .weight(&[2, norm]);
-    // There are norms after the embeddings and at the end, but the first layer has one fewer.
-    outline.rest = Parts::default().weight(&[norm]);
-    outline.layers = vec![(layer, None); config.layers("num_hidden_layers")?];
-
-    let classifier_bias = config.flag("classifier_bias", false)?;
-    let head =
-        Parts::default().linear("head.dense", hidden_size, hidden_size, classifier_bias).weight(&[norm]);
-    let decoder_bias = config.flag("decoder_bias", true)?;
-    outline.heads = vec![
-        (Head::MaskedLm, head.clone().when(decoder_bias, |parts| parts.weight(&[vocab_size]))),
-        (Head::TextClassification, head.clone()),
-        (Head::QuestionAnswering, head),
-        (Head::None, Parts::default()),
-    ];
-    Ok(outline.encoder(Positions::Rotary(config.size_or("max_position_embeddings", 8192)?)))
 }

@@ -1,43 +1,51 @@
-//! gpt-oss (`modeling_gpt_oss.py`) and Llama 4's text model (`modeling_llama4.py`): experts, and layers that see only
-//! a window or a chunk.
+//! Llama 4 (`modeling_llama4.py`): experts, layers that see only a chunk, and a tower.
 
 use super::common::start;
 use crate::error::Error;
 use crate::model::config::{Config, ends_period};
 use crate::model::decoder::Defaults;
 use crate::model::description::Description;
-use crate::model::outline::Parts;
+use crate::model::outline::{Parts, with_tower};
 use crate::nn::Span;
 
-const GPT_OSS: Defaults = Defaults {
-    vocab_size: 201_088,
+const LLAMA4: Defaults = Defaults {
+    vocab_size: 202_048,
     max_position_embeddings: 131_072,
-    num_attention_heads: 64,
+    num_attention_heads: 40,
     num_key_value_heads: Some(8),
-    head_dim: Some(64),
+    head_dim: Some(128),
     tie_word_embeddings: false,
 };
-const LLAMA4: Defaults =
-    Defaults { vocab_size: 202_048, num_attention_heads: 40, head_dim: Some(128), ..GPT_OSS };
 
-pub(crate) fn gpt_oss(config: &Config) -> Result<Description, Error> {
-    let config = &config.with_aliases(&[("num_experts", "num_local_experts")]);
-    let hidden_size = config.size("hidden_size")?;
-    let expert_size = config.size("intermediate_size")?;
-    let [num_experts, top_k, window] =
-        config.sizes_or([("num_local_experts", 128), ("num_experts_per_tok", 4), ("sliding_window", 128)])?;
-    let heads = GPT_OSS.read_heads(config, hidden_size)?;
-    let layer = Parts::default()
-        .module("self_attn", Parts::attention(hidden_size, heads, config.flag("attention_bias", true)?))
-        .module("mlp", Parts::routed_experts(num_experts, hidden_size, expert_size))
-        // The biases of the router and the experts, a sink for each head, and two norms.
-        .weight(&[num_experts, 1 + 2 * expert_size + hidden_size])
-        .weight(&[heads.num_heads + 2 * hidden_size]);
-    let (mut outline, positions) = start(config, &GPT_OSS, top_k * expert_size)?;
-    for span in config.spans(Some(window), |layer| !ends_period(layer, 2))? {
-        outline.layers.push((layer.clone(), Some(heads.cache_layer(span))));
-    }
-    Ok(outline.decoder(positions))
+pub(crate) fn llama4(config: &Config) -> Result<Description, Error> {
+    let text = config.text_part()?;
+    let description = llama4_text(&text)?;
+    let tower = tower(&config.part("vision_config")?, text.size("hidden_size")?)?;
+    Ok(with_tower(description, "language_model.model", ("vision_model", tower)))
+}
+
+/// It is counted and never run, so several matrices with the same input stand as one.
+fn tower(vision: &Config, text_size: u64) -> Result<Parts, Error> {
+    let [hidden_size, intermediate_size, image, patch, first, second, output] = vision.sizes_or([
+        ("hidden_size", 768),
+        ("intermediate_size", 5632),
+        ("image_size", 448),
+        ("patch_size", 14),
+        ("projector_input_dim", 4096),
+        ("projector_output_dim", 4096),
+        ("vision_output_dim", 7680),
+    ])?;
+    let linears = |bias, sizes: [[u64; 2]; 3]| {
+        sizes
+            .iter()
+            .fold(Parts::default(), |parts, &[inputs, outputs]| parts.linear("linear", inputs, outputs, bias))
+    };
+    let attention_and_mlp =
+        [[hidden_size, 4 * hidden_size], [hidden_size, intermediate_size], [intermediate_size, hidden_size]];
+    let layer = linears(true, attention_and_mlp).weight(&[4, hidden_size]);
+    let rows = 3 * patch * patch + (image / patch).pow(2) + 6;
+    let ends = linears(false, [[intermediate_size, first], [second, second], [output, text_size]]);
+    Ok(ends.weight(&[rows, hidden_size]).and(vision.layers_or("num_hidden_layers", 34)?, &layer))
 }
 
 pub(crate) fn llama4_text(config: &Config) -> Result<Description, Error> {

@@ -1,0 +1,128 @@
+//! The recipe's process. Its `server.py` says what passes between the two.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use memfit_estimate::{Budget, Gpu};
+use memfit_track::printable;
+use memfit_track::supervise::PrivateFolder;
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use super::{ModelFiles, Python};
+use crate::folders::first_in;
+use crate::process::job::write_hook;
+use crate::process::rehearse::{NullGpu, host_limit};
+
+const POLL: Duration = Duration::from_millis(10);
+const LOG: &str = "log.txt";
+/// They would make the recipe's allocator or its process group other than the job says.
+const UNSET: [&str; 5] =
+    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "RANK", "LOCAL_RANK", "WORLD_SIZE"];
+
+pub(super) struct Server {
+    process: Mutex<Child>,
+    folder: PrivateFolder,
+    most_host_bytes: Option<u64>,
+}
+
+/// An answer that says nothing lasting about the job.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Failure {
+    failure: String,
+}
+
+impl Server {
+    pub(super) fn start(python: &Python, model: &ModelFiles) -> Result<Self> {
+        let parent = std::env::temp_dir();
+        let cannot_write = || format!("cannot write in {}; check TMPDIR", parent.display());
+        let folder = PrivateFolder::new_in(&parent).with_context(cannot_write)?;
+        let root = folder.path();
+        let log = fill(root, model).with_context(cannot_write)?;
+        let card = NullGpu { budget: &Budget::new(Gpu::unlimited()), count: 1, is_limited: false };
+
+        let place =
+            model.torchvision.as_ref().map_or("model".to_owned(), |name| format!("torchvision:{name}"));
+        let mut command = Command::new(&python.executable);
+        command.args(["-m", "memfit._recipe.server"]).arg(root).arg(place).current_dir(root);
+        command.envs(card.install(root)?).envs([first_in("PYTHONPATH", &root.join("python"))]);
+        command.env("TRANSFORMERS_VERBOSITY", "error").env("OMP_NUM_THREADS", "1");
+        for cache in ["HF_MODULES_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"] {
+            command.env(cache, root);
+        }
+        for name in UNSET {
+            command.env_remove(name);
+        }
+        if model.trusts_its_code {
+            command.arg("--trust-remote-code");
+        } else {
+            // A config can name code on the hub, such as a kernel. None can be fetched, or found in a cache.
+            command.env("HF_HUB_OFFLINE", "1").env("HF_HUB_CACHE", root).env("KERNELS_CACHE", root);
+        }
+        let process = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn();
+        let process = process.with_context(|| format!("cannot start {}", python.executable.display()))?;
+        Ok(Self { process: Mutex::new(process), folder, most_host_bytes: host_limit(None) })
+    }
+
+    /// Waits for the answer. No two questions may have one `number`.
+    pub(super) fn ask(&self, number: u64, mut question: Value) -> Result<Vec<u8>> {
+        let name = format!("{number}.json");
+        question["answer"] = json!(name);
+        question["most_host_bytes"] = json!(self.most_host_bytes);
+        if let Some(input) = &mut self.process().stdin {
+            // If it has ended, its log says why.
+            let _ = input.write_all(format!("{question}\n").as_bytes());
+        }
+        loop {
+            let has_ended = self.process().try_wait()?.is_some();
+            match fs::read(self.folder.path().join(&name)) {
+                Ok(answer) => match serde_json::from_slice(&answer) {
+                    Ok(Failure { failure }) => bail!("{failure}"),
+                    Err(_) => return Ok(answer),
+                },
+                Err(_) if has_ended => bail!("{}", self.last_words()),
+                Err(_) => std::thread::sleep(POLL),
+            }
+        }
+    }
+
+    fn process(&self) -> MutexGuard<'_, Child> {
+        self.process.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn last_words(&self) -> String {
+        let log = fs::read(self.folder.path().join(LOG)).unwrap_or_default();
+        let log = String::from_utf8_lossy(&log);
+        let last = log.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
+        format!(
+            "Python ended before it had recorded ({}); mend that, or give another --python",
+            printable(last, 300)
+        )
+    }
+}
+
+/// Returns the file for Python's output.
+fn fill(root: &Path, model: &ModelFiles) -> std::io::Result<File> {
+    write_hook(&root.join("python"))?;
+    for (name, bytes) in &model.files {
+        let path = root.join("model").join(name);
+        fs::create_dir_all(path.parent().unwrap_or(root))?;
+        fs::write(path, bytes)?;
+    }
+    File::create(root.join(LOG))
+}
+
+impl Drop for Server {
+    /// Each question has had its answer by now, so it has no processes of its own left.
+    fn drop(&mut self) {
+        let mut process = self.process();
+        let _ = process.kill();
+        let _ = process.wait();
+    }
+}

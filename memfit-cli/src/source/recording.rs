@@ -1,0 +1,150 @@
+//! Decides whether a model is recorded, and gathers what the recipe needs of it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, anyhow, bail};
+use memfit_estimate::{Configs, Error, Gpu, Head, Mode, Model};
+
+use super::served::is_undescribed;
+use super::store::{Store, in_parallel};
+use super::{Found, Options, Source};
+use crate::hub::Progress;
+use crate::process::record::{Libraries, ModelFiles, Python, recipe_for};
+
+/// What the user said about recording, and what a recording must know of the job beforehand.
+pub(crate) struct Recording {
+    /// Whether a described model is recorded too.
+    pub(crate) always: bool,
+    pub(crate) python: Option<PathBuf>,
+    pub(crate) trusts_remote_code: bool,
+    pub(crate) head: Option<Head>,
+    pub(crate) gpu: Gpu,
+    /// Takes a line that replaces the one before it.
+    pub(crate) status: Progress,
+}
+
+/// Where a model's files are.
+pub(super) enum Files {
+    Builtin(Configs),
+    /// Its main config, and the place that has the rest.
+    Stored(Configs, Option<Store>),
+    Torchvision(String),
+}
+
+/// The `described` model if that is enough, and else a recorded one. A pipeline has no description at all.
+pub(super) fn if_needed(
+    described: Option<Result<Model>>,
+    files: Files,
+    label: &str,
+    source: Source,
+    options: &Options,
+) -> Result<Found<Model>> {
+    let recording = &options.recording;
+    let has_own_code = files.configs().is_some_and(Configs::names_own_code);
+    let is_asked_for = recording.always || recording.trusts_remote_code && has_own_code;
+    let is_needed = match &described {
+        Some(Ok(model)) => model.needs_recording(recording.head),
+        Some(Err(error)) => is_undescribed(error),
+        None => true,
+    };
+    let described = match described {
+        None if options.mode == Some(Mode::Serve) => {
+            bail!("{label}: a pipeline is not served; use --mode generate")
+        }
+        Some(described) if options.mode == Some(Mode::Serve) || !is_needed && !is_asked_for => {
+            return Ok(Found::new(described?, source));
+        }
+        described => described,
+    };
+
+    let libraries = files.libraries();
+    let python = match &recording.python {
+        Some(path) => Some(Python::given(path, libraries)?),
+        None => Python::find(libraries),
+    };
+    let Some(python) = python else {
+        let install = libraries.install_command();
+        return match described {
+            Some(Ok(model)) if !is_asked_for => Ok(Found { model, source, to_record: Some(install) }),
+            described => {
+                let why = why_recorded(described.and_then(Result::err));
+                Err(anyhow!(
+                    "{label}: {why} needs Python with PyTorch for CUDA, and no GPU: {install}, or give --python"
+                ))
+            }
+        };
+    };
+    let (configs, files) = files.gather(recording.trusts_remote_code && has_own_code)?;
+    let recipe = recipe_for(python, files, recording.status.clone())?;
+    let model = Model::recorded(recipe, &configs, recording.head, &recording.gpu);
+    Ok(Found::new(model.with_context(|| label.to_owned())?, source))
+}
+
+/// The start of a sentence that goes on with what is needed.
+fn why_recorded(error: Option<anyhow::Error>) -> String {
+    match error.as_ref().and_then(|error| error.downcast_ref()) {
+        Some(Error::UnknownFamily(name)) => match name.nearest.first() {
+            Some(nearest) => {
+                format!("unless {:?} is a slip for {nearest}, it must be recorded. That", name.given)
+            }
+            None => format!("the family {:?} is not described, so it must be recorded. That", name.given),
+        },
+        Some(error) => format!("{error}. A recording"),
+        None => "a recording".to_owned(),
+    }
+}
+
+impl Files {
+    fn configs(&self) -> Option<&Configs> {
+        match self {
+            Self::Builtin(configs) | Self::Stored(configs, _) => Some(configs),
+            Self::Torchvision(_) => None,
+        }
+    }
+
+    fn libraries(&self) -> Libraries {
+        match self.configs() {
+            None => Libraries::Torchvision,
+            Some(configs) if configs.is_pipeline() => Libraries::Diffusers,
+            Some(configs) if configs.is_timm() => Libraries::Timm,
+            Some(_) => Libraries::Transformers,
+        }
+    }
+
+    /// The recipe sees only this copy. So a model's own code is not even there, unless it is trusted.
+    fn gather(self, trusts_its_code: bool) -> Result<(Configs, ModelFiles)> {
+        let mut model = ModelFiles { trusts_its_code, ..ModelFiles::default() };
+        let (mut configs, store) = match self {
+            Self::Builtin(configs) => (configs, None),
+            Self::Stored(configs, store) => (configs, store),
+            Self::Torchvision(name) => {
+                model.torchvision = Some(name);
+                (Configs::default(), None)
+            }
+        };
+        if let Some(store) = store {
+            for (name, bytes) in read_all(&store, &configs.companions())? {
+                configs.add(&name, bytes.as_slice()).with_context(|| store.label(&name))?;
+            }
+            if trusts_its_code {
+                let is_module = |name: &String| name.ends_with(".py") && !name.contains(['/', '\\']);
+                let modules: Vec<String> = store.list()?.into_iter().filter(is_module).collect();
+                model.files.extend(read_all(&store, &modules)?);
+            }
+        }
+        model.files.extend(configs.files().map(|(path, text)| (path.to_owned(), text.into())));
+        Ok((configs, model))
+    }
+}
+
+/// Those that are there.
+fn read_all(store: &Store, names: &[String]) -> Result<Vec<(String, Vec<u8>)>> {
+    let read = |name: &String| {
+        store.parse(name, |mut file| {
+            let mut bytes = Vec::new();
+            file.read_to_end(&mut bytes).map_err(Error::Read)?;
+            Ok((name.clone(), bytes))
+        })
+    };
+    Ok(in_parallel(names, read)?.into_iter().flatten().collect())
+}

@@ -1,0 +1,133 @@
+//! Models that are recorded: the recipe runs their job on the real library, and its requests stand in for a simulation.
+//!
+//! The recipe is Python, in `memfit-cli/python/memfit/_recipe`. This module words the questions for it and reads its
+//! answers. Whoever implements [`Recipe`] runs it.
+
+mod capture;
+mod forecast;
+mod growth;
+mod order;
+mod profile;
+
+use std::collections::HashMap;
+use std::fmt::Debug;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use self::capture::Capture;
+pub use self::forecast::Forecast;
+use self::growth::Growth;
+use self::order::Order;
+pub(crate) use self::profile::Profile;
+use crate::choice::Head;
+use crate::error::Error;
+use crate::gap::harmless;
+use crate::gpu::Gpu;
+use crate::plan::Plan;
+use crate::step::Recording;
+
+/// Runs memfit's recipe for one model.
+pub trait Recipe: Debug + Send + Sync {
+    /// The recipe's answer to a `question`, on a card like `gpu`. Both are JSON. Several threads may ask at once.
+    ///
+    /// # Errors
+    /// If it cannot be run, with the cause and the fix.
+    fn ask(&self, question: &str, gpu: &Gpu) -> Result<Vec<u8>, String>;
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Profile(Box<Profile>),
+    Recording(Capture),
+    Refusal(Refusal),
+}
+
+/// Why there is no recording.
+#[derive(Clone, Debug, Deserialize)]
+struct Refusal {
+    /// The job's field that is at fault. The problem then goes on from its name.
+    field: Option<String>,
+    problem: String,
+}
+
+impl From<String> for Refusal {
+    fn from(problem: String) -> Self {
+        Self { field: None, problem }
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(Refusal { field, problem }: Refusal) -> Self {
+        match field.and_then(|name| name.parse().ok()) {
+            Some(field) => Self::setting(field, harmless(&problem)),
+            None => Self::NotRecorded(harmless(&problem)),
+        }
+    }
+}
+
+type Slot = Arc<OnceLock<Result<Arc<Capture>, Refusal>>>;
+
+/// The recordings of one model. Its clones share them.
+#[derive(Clone, Debug)]
+pub(crate) struct Recordings {
+    recipe: Arc<dyn Recipe>,
+    /// The card that they are made for.
+    gpu: Gpu,
+    pub(crate) profile: Arc<Profile>,
+    /// By the question, and by whether the card predates Ampere.
+    known: Arc<Mutex<HashMap<(String, bool), Slot>>>,
+    /// With one, its job is not recorded at any other batch.
+    growth: Option<Arc<Growth>>,
+}
+
+impl Recordings {
+    /// Asks what the model is like with this `head`, or else with its own.
+    pub(crate) fn new(recipe: Arc<dyn Recipe>, head: Option<Head>, gpu: &Gpu) -> Result<Self, Error> {
+        let Answer::Profile(profile) = ask(&*recipe, &json!({"head": head}), gpu)? else {
+            return Err(unreadable("it is no profile").into());
+        };
+        Ok(Self { recipe, gpu: gpu.clone(), profile: profile.into(), known: Arc::default(), growth: None })
+    }
+
+    pub(crate) fn record(&self, plan: &Plan, gpu: &Gpu) -> Result<Recording, Error> {
+        let order = Order::new(plan);
+        let mut recording = match &self.growth {
+            Some(growth) if growth.covers(&order) => growth.recording(plan),
+            _ => self.capture(&order, gpu)?.recording(plan, |_, bytes| bytes),
+        };
+        recording.gaps.extend(order::gaps(plan));
+        Ok(recording)
+    }
+
+    /// Cards from Ampere on choose the same kernels, whose workspaces differ by megabytes. So do the older ones. Each
+    /// of the two kinds is recorded once, on the card that the user asked about if it is of that kind.
+    fn capture(&self, order: &Order, gpu: &Gpu) -> Result<Arc<Capture>, Error> {
+        let is_old = gpu.predates_ampere();
+        let gpu = if is_old == self.gpu.predates_ampere() { &self.gpu } else { gpu };
+        let question = json!({"job": order});
+        let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let slot = known.entry((question.to_string(), is_old)).or_default().clone();
+        drop(known);
+
+        let record = || match ask(&*self.recipe, &question, gpu)? {
+            Answer::Recording(capture) if capture.is_whole() => Ok(Arc::new(capture)),
+            _ => Err(unreadable("it is no whole recording")),
+        };
+        Ok(slot.get_or_init(record).clone()?)
+    }
+}
+
+fn ask(recipe: &dyn Recipe, question: &Value, gpu: &Gpu) -> Result<Answer, Refusal> {
+    let bytes = recipe.ask(&question.to_string(), gpu)?;
+    match serde_json::from_slice(&bytes).map_err(|error| unreadable(&error.to_string()))? {
+        Answer::Refusal(refusal) => Err(refusal),
+        answer => Ok(answer),
+    }
+}
+
+fn unreadable(why: &str) -> Refusal {
+    format!("the recipe's answer cannot be read ({why}); size your own script with memfit rehearse").into()
+}
