@@ -7,6 +7,7 @@ mod diff_timeline;
 mod examples;
 mod fuzz;
 mod process;
+mod recordings;
 mod reference;
 mod release;
 mod workspace;
@@ -43,6 +44,13 @@ enum Task {
     },
     /// Hold estimates of public example configs against axolotl and LLaMA-Factory themselves
     TestTrainers(examples::Args),
+    /// Hold the descriptions of random jobs against `memfit estimate --rehearse`
+    TestRecordings(reference::draw::Args),
+    /// Record every causal language model in transformers, and say why any gets no answer
+    Architectures {
+        /// Only the families whose names contain one of these
+        texts: Vec<String>,
+    },
     /// Print the estimator's errors against the reference rows and against real cards
     Accuracy {
         /// First measure again each row that contains every TEXT, or all rows
@@ -86,6 +94,8 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::TestClients { arguments } => pytest(&workspace, "clients", "client_tests", &arguments),
         Task::TestScripts { arguments } => pytest(&workspace, "scripts", "script_tests", &arguments),
         Task::TestTrainers(args) => examples::test(&workspace, &args),
+        Task::TestRecordings(args) => recordings::compare(&workspace, &args),
+        Task::Architectures { texts } => recordings::architectures(&workspace, &texts),
         Task::Accuracy { measure } => {
             if let Some(filters) = measure {
                 reference::remake::matching(&workspace, &filters)?;

@@ -76,6 +76,11 @@ def dog_photos(path):
         _write(path / f"{index}.jpg", _jpeg(rng, (1200, 1024)))
 
 
+def captioned_photos(path):
+    dog_photos(path)
+    _write_rows(path / "metadata.jsonl", [{"file_name": f"{index}.jpg", "text": "a dog"} for index in range(5)])
+
+
 def coco(path):
     rng = random.Random(0)
     for split, count in [("train2017", 200), ("val2017", 20)]:

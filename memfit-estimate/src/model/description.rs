@@ -61,6 +61,8 @@ pub(crate) struct Description {
     pub(crate) attention: Option<Attention>,
     /// Whether the config asks for each layer's hidden states.
     pub(crate) output_hidden_states: bool,
+    /// Whether its loss on each token is computed in fp32, as by `ForMaskedLMLoss`.
+    pub(crate) upcasts_logits: bool,
     /// The large layers in transformers' `_keep_in_fp32_modules`, which the description loads like the rest.
     pub(crate) kept_in_fp32: Option<&'static str>,
     /// Whether its forward pass is not described in full, so that estimates are lower bounds.
@@ -91,6 +93,7 @@ impl Description {
             has_flash: true,
             attention: None,
             output_hidden_states: false,
+            upcasts_logits: false,
             kept_in_fp32: None,
             is_outline: false,
         }

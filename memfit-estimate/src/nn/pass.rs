@@ -71,6 +71,11 @@ impl Pass {
         }
     }
 
+    /// Whether `generate` runs it, and so wants the last token's logits alone.
+    pub(crate) fn is_generating(&self) -> bool {
+        self.position_ids.is_some()
+    }
+
     /// The tokens' positions.
     pub(crate) fn position_ids(&self) -> Tensor {
         let input_ids = &self.inputs.input_ids;

@@ -96,9 +96,12 @@ pub(super) fn supervised_pass(
         Some(loss) => Outputs { loss, logits: Vec::new() },
         None => {
             let logits = model.network.forward(&pass);
-            let loss = model
-                .device
-                .making(Kind::Logits, || loss(model.plan.head.objective(), &logits, &batch.targets));
+            let loss = model.device.making(Kind::Logits, || match model.plan.head.objective() {
+                objective @ Objective::EachToken if model.model.description().upcasts_logits => {
+                    loss(objective, &[logits[0].to(DType::F32)], &batch.targets)
+                }
+                objective => loss(objective, &logits, &batch.targets),
+            });
             Outputs {
                 loss,
                 logits: logits.into_iter().map(|logits| model.as_returned(logits, training)).collect(),

@@ -302,6 +302,13 @@ fn read_model_overrides(keys: &mut Keys, reading: &mut Reading) -> Result<(), Er
         "rope_parameters",
         "max_position_embeddings",
     ];
+    // This loads a checkpoint in mxfp4 as any training does, dequantized.
+    let kwargs = keys.left().get("model_quantization_config_kwargs");
+    if kwargs.is_some_and(|kwargs| kwargs["dequantize"] == true)
+        && keys.left().get("model_quantization_config").is_some_and(|class| class == "Mxfp4Config")
+    {
+        keys.take("model_quantization_config");
+    }
     for key in ["overrides_of_model_config", "model_config"] {
         let mut overrides = keys.section(key)?;
         for harmless in HARMLESS {

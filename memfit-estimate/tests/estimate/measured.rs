@@ -124,6 +124,16 @@ fn encoders_and_experts() {
 }
 
 #[test]
+fn newer_families() {
+    check_peaks("newer families, text alone", include_str!("data/families.jsonl"), [0.005, 0.02]);
+}
+
+#[test]
+fn towers_with_images() {
+    check_peaks("with images", include_str!("data/images.jsonl"), [0.01, 0.02]);
+}
+
+#[test]
 fn unusual_config_fields() {
     check_peaks("with unusual fields", include_str!("data/fields.jsonl"), [0.002, 0.005]);
 }

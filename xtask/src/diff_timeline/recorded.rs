@@ -1,5 +1,6 @@
 //! PyTorch's timeline of a job. It is saved, so that only the estimator runs again after an edit.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::PathBuf;
 
@@ -66,6 +67,11 @@ fn saved_path(workspace: &Workspace, row: &Row) -> Result<PathBuf> {
     };
     for file in [&script, "xtask/python/events.py", &requirements] {
         hash.update(fs::read(workspace.root.join(file))?);
+    }
+    let recipe = fs::read_dir(workspace.root.join("memfit-cli/python/memfit/_recipe"))?.flatten();
+    let modules: BTreeSet<PathBuf> = recipe.map(|entry| entry.path()).filter(|path| path.is_file()).collect();
+    for module in modules {
+        hash.update(fs::read(module)?);
     }
     let name: String = hash.finalize()[..8].iter().map(|byte| format!("{byte:02x}")).collect();
     Ok(workspace.target.join("timelines").join(name).with_extension("json"))

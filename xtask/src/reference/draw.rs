@@ -28,17 +28,23 @@ pub(crate) struct Args {
     count: usize,
 }
 
-pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<()> {
+pub(crate) fn rows(workspace: &Workspace, args: &Args) -> Result<Vec<Row>> {
+    let newer = file::read(&file::folder(workspace).join("families.jsonl"))?;
     let mut rng = Rng::with_seed(args.seed);
     let mut rows = Vec::new();
     while rows.len() < args.count {
-        let row = draw_row(&mut rng)?;
+        let row = draw_row(&mut rng, &newer)?;
         // Settings that contradict each other get no estimate. The figures play no part in the choice.
         let (model, job) = row.model_and_job()?;
         if estimate(&model, &job, &Budget::new(row.gpu()?)).is_ok() {
             rows.push(row);
         }
     }
+    Ok(rows)
+}
+
+pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<()> {
+    let mut rows = rows(workspace, args)?;
     PyTorch::prepare(workspace)?.measure(&rows.clone(), |index, measured| {
         println!("{}: {}", measured.title(), changes(&rows[index], &measured));
         rows[index] = measured;
@@ -47,16 +53,22 @@ pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     file::write(&file::folder(workspace).join("drawn.jsonl"), &rows)
 }
 
-fn draw_row(rng: &mut Rng) -> Result<Row> {
+/// The `newer` rows have the configs of the families that have no built-in model. Those are cut to a few layers.
+fn draw_row(rng: &mut Rng, newer: &[Row]) -> Result<Row> {
     let name = if one_in(rng, 6) {
         format!("torchvision:{}", pick(rng, &Model::torchvision_names().collect::<Vec<_>>()))
     } else {
         pick(rng, &Model::builtins().map(|(name, _)| name.to_owned()).collect::<Vec<_>>())
     };
     let mut row = Row(Object::from_iter([("model".to_owned(), name.into())]));
+    let is_newer = rng.bool();
+    if is_newer {
+        row = pick(rng, newer);
+        row.0.retain(|field, _| field == "model" || field == "config");
+    }
     let config = if row.torchvision_name().is_some() { Object::new() } else { row.config()? };
     let is_transformer = !config.is_empty() && config["model_type"] != "resnet";
-    if is_transformer {
+    if is_transformer && !is_newer {
         row.cut_to(rng.usize(2..=6))?;
     }
     if let Some(gpu) = pick(rng, &GPUS) {
@@ -65,8 +77,11 @@ fn draw_row(rng: &mut Rng) -> Result<Row> {
 
     let mode = pick(rng, &["train", "train", "train", "train", "infer", "generate"]);
     let mut job = json!({"mode": mode, "precision": pick(rng, &PRECISIONS)});
-    if config.contains_key("vocab_size") {
+    if is_newer || config.contains_key("vocab_size") {
         draw_tokens(rng, &mut job);
+        if config.contains_key("vision_config") && !one_in(rng, 3) {
+            draw_images(rng, &mut job);
+        }
     } else {
         job["batch"] = rng.u64(2..=48).into();
         job["image"] = match config.get("image_size") {
@@ -96,6 +111,14 @@ fn draw_tokens(rng: &mut Rng, job: &mut Value) {
     }
     if job["mode"] == "generate" {
         job["new_tokens"] = rng.u64(2..=40).into();
+    }
+}
+
+fn draw_images(rng: &mut Rng, job: &mut Value) {
+    job["images"] = rng.u64(1..=2).into();
+    job["image"] = json!([rng.u64(100..=800), rng.u64(100..=800)]);
+    if job["mode"] == "train" && rng.bool() {
+        job["freeze_tower"] = true.into();
     }
 }
 

@@ -10,8 +10,8 @@ pub(crate) type Object = Map<String, Value>;
 
 const BUILTIN_MODELS: &str = include_str!("../../../memfit-estimate/data/models.json");
 /// The names that transformers' configs have for a number of layers.
-const LAYER_COUNTS: [&str; 5] =
-    ["num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_decoder_layers"];
+const LAYER_COUNTS: [&str; 6] =
+    ["num_hidden_layers", "n_layer", "n_layers", "num_layers", "num_decoder_layers", "depth"];
 
 /// A `model` with an optional `config` and `override`, a `job`, an optional `gpu`, and the measured figures.
 ///

@@ -275,13 +275,13 @@ def train(pipeline: Any, calls: dict[str, Any], job: Job, marks: Marks) -> None:
     *encoders, denoiser_name = calls
 
     def images() -> Any:
+        marks.phase("vae")
         marks.making("inputs")
         pixels = torch.empty(job["batch"], 3, *job["image"], device="cuda")
         marks.making(None)
         return pixels
 
     def encode(pixels: Any) -> Any:
-        marks.phase("vae")
         with _on_card(vae, marks):
             # A VAE for video takes an image as one frame.
             is_for_video = any(isinstance(layer, torch.nn.Conv3d) for layer in vae.modules())

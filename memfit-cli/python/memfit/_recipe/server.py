@@ -95,7 +95,8 @@ def _refusal(error: Exception) -> dict[str, Any]:
     frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/memfit/_rehearsal/" not in frame.filename]
     frame = next((frame for frame in reversed(frames) if "/torch/" not in frame.filename), frames[-1])
     words = " ".join(str(error).split())[:300]
-    return {"problem": f"the model fails in {Path(frame.filename).name}:{frame.lineno}: {type(error).__name__}: {words}"}
+    cause = f"{Path(frame.filename).name}:{frame.lineno} ({type(error).__name__}: {words})"
+    return {"problem": f"the model fails in {cause}. Check its config, or size your own script with memfit rehearse"}
 
 
 def _write(path: Path, answer: dict[str, Any]) -> None:

@@ -45,9 +45,13 @@ def size(place: str | None = None) -> None:
 
 def _here() -> str:
     """Autograd's thread has no line of the script's, so the line that started the pass stands in."""
-    stack = traceback.walk_stack(sys._current_frames().get(threading.main_thread().ident or 0))
-    frames = [*traceback.walk_stack(sys._getframe()), *stack]
-    return notes.user_line((frame.f_code.co_filename, line) for frame, line in frames) or notes.here()
+    main_thread = threading.main_thread().ident or 0
+    return notes.user_line(_lines(sys._getframe()) + _lines(sys._current_frames().get(main_thread))) or notes.here()
+
+
+def _lines(innermost: Any) -> list[tuple[str, int]]:
+    """A frame that held itself in a variable would keep its callers' tensors alive until the collector ran."""
+    return [(frame.f_code.co_filename, line) for frame, line in traceback.walk_stack(innermost)]
 
 
 def _add(kind: str, text: str, place: str) -> None:

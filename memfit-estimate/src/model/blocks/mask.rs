@@ -65,6 +65,11 @@ pub(crate) fn causal_mask_with_images(pass: &Pass, span: Span, dtype: DType) -> 
 
 /// The mask for attention in both directions, over tokens that are less than `reach` away.
 pub(crate) fn local_mask(pass: &Pass, reach: u64, dtype: DType) -> Option<Tensor> {
+    let tokens = pass.inputs.input_ids.columns();
+    if pass.attention != Attention::Flash && tokens >= reach {
+        let differences = Tensor::empty(pass.inputs.input_ids.device(), &[tokens, tokens], DType::I64);
+        let _distances = differences.empty_like();
+    }
     create_causal_mask(pass, pass.attention_mask.as_ref(), Span::Sliding(reach), dtype)
 }
 

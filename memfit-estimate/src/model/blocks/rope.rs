@@ -98,6 +98,11 @@ pub(crate) struct RopeTables {
 }
 
 impl RopeTables {
+    pub(crate) fn of_last_token(&self) -> Self {
+        let last = |table: &Tensor| table.slice(table.shape().len() - 2, 1);
+        Self { cos: last(&self.cos), sin: last(&self.sin), kind: self.kind }
+    }
+
     /// A tower's tables, for `[rows, tokens]` patches that each have a height and a width.
     pub(crate) fn axial(like: &Tensor, [rows, tokens]: [u64; 2], head_dim: u64, dtype: DType) -> Self {
         let freqs = Tensor::empty(like.device(), &[rows, tokens, head_dim / 2], DType::F32);

@@ -55,6 +55,8 @@ pub(super) struct Decoder {
     pub(super) always_makes_full_mask: bool,
     pub(super) final_logit_softcapping: bool,
     pub(super) per_layer_inputs: Option<PerLayerInputs>,
+    /// From this layer on, none has keys and values of its own. Generation runs those on the last token alone.
+    pub(super) first_shared_layer: Option<usize>,
     pub(super) tower: Option<Arc<dyn Tower>>,
     /// Whether the tokens of an image see one another, in layers with full attention and in those with a window.
     pub(super) images_are_bidirectional: [bool; 2],
@@ -73,6 +75,7 @@ impl Decoder {
             always_makes_full_mask: false,
             final_logit_softcapping: false,
             per_layer_inputs: None,
+            first_shared_layer: None,
             tower: None,
             images_are_bidirectional: [false; 2],
             has_multimodal_rope: false,
@@ -103,6 +106,7 @@ struct LoadedDecoder {
     tower: Option<(LoadedTower, usize)>,
     images_are_bidirectional: [bool; 2],
     per_layer_embeddings: Option<PerLayerEmbeddings>,
+    first_shared_layer: Option<usize>,
     embed_tokens: Tensor,
     embed_scale: Option<Tensor>,
     layers: Vec<Rc<LoadedLayer>>,
@@ -131,6 +135,7 @@ impl Architecture for Decoder {
                 .map(|inputs| inputs.load(&model, hidden_size, self.layers.len() as u64, self.norm)),
             head: DecoderHead::load(scope, &embed_tokens, tie_word_embeddings),
             embed_tokens,
+            first_shared_layer: self.first_shared_layer,
             tower,
             images_are_bidirectional: self.images_are_bidirectional,
             masks: self.masks(),
@@ -163,6 +168,9 @@ impl LoadedDecoder {
 impl Transformer for LoadedDecoder {
     fn hidden_states(&self, pass: &Pass) -> Tensor {
         let input_ids = &pass.inputs.input_ids;
+        let encode_images = || self.image_features(pass, self.embed_tokens.dtype());
+        // `generate` encodes the images before the first pass.
+        let encoded_before = pass.is_generating().then(encode_images);
         let mut inputs_embeds = self.embed_tokens.embedding(input_ids);
         if self.embed_scale.is_some() {
             inputs_embeds = inputs_embeds * Scalar;
@@ -171,23 +179,29 @@ impl Transformer for LoadedDecoder {
         let dtype = inputs_embeds.dtype();
         let looked_up =
             self.per_layer_embeddings.as_ref().map(|embeddings| (embeddings, embeddings.look_up(input_ids)));
-        let images = self.image_features(pass, dtype);
+        let images = encoded_before.unwrap_or_else(encode_images);
         if let Some((image_embeds, _)) = &images {
             inputs_embeds = inputs_embeds.masked_scatter(image_embeds);
         }
 
         let position_ids = pass.position_ids();
-        let masks = self.masks(pass, images.is_some(), dtype);
-        let per_layer_inputs =
+        let mut masks = self.masks(pass, images.is_some(), dtype);
+        let mut per_layer_inputs =
             looked_up.as_ref().map(|(embeddings, inputs)| embeddings.project(&inputs_embeds, inputs));
         let tables = |rope: &RotaryEmbedding| rope.forward(&position_ids, input_ids.rows(), dtype);
-        let ropes: BTreeMap<&str, RopeTables> =
+        let mut ropes: BTreeMap<&str, RopeTables> =
             self.rotary_emb.iter().map(|(name, rope)| (*name, tables(rope))).collect();
         let shared = SharedKeysAndValues::default();
         let mut deepstack = images.iter().flat_map(|(_, deepstack)| deepstack);
 
         let mut hidden_states = inputs_embeds.clone();
-        for layer in &self.layers {
+        for (index, layer) in self.layers.iter().enumerate() {
+            if Some(index) == self.first_shared_layer && pass.is_generating() {
+                hidden_states = hidden_states.slice(1, 1);
+                per_layer_inputs = per_layer_inputs.map(|inputs| inputs.slice(1, 1));
+                masks.values_mut().for_each(|mask| *mask = mask.slice(2, 1));
+                ropes.values_mut().for_each(|tables| *tables = tables.of_last_token());
+            }
             let mask = layer.mask.and_then(|span| masks.get(&span));
             let mut context =
                 Context::causal(pass, mask).with_rope(layer.rope.and_then(|name| ropes.get(name)));

@@ -26,7 +26,7 @@ pub(super) fn attention(inputs: [&Tensor; 3], bias: Option<Tensor>, dropout: boo
     let output = token_major(query, value_dim);
     let rows = if op.is_recorded() { queries.next_multiple_of(32) } else { 0 };
     let log_sum_exp = Tensor::empty(device, &[batch, heads, rows], DType::F32);
-    if query.dtype.is_half() && value_dim > 128 {
+    if query.dtype.is_half() && value_dim.max(query.columns()) > 128 {
         // Too wide to be summed in registers.
         device.borrow_workspace(&[output.numel(), FLOAT]);
     }

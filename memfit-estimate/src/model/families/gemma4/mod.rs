@@ -62,6 +62,7 @@ pub(super) fn decoder(config: &Config) -> Result<Decoder, Error> {
         always_makes_full_mask: true,
         final_logit_softcapping: config.has_number("final_logit_softcapping", false)?,
         per_layer_inputs,
+        first_shared_layer: attentions.iter().position(|it| it.keys_and_values == KeysAndValues::Reused),
         images_are_bidirectional: [false, bidirectional == Some("vision")],
         ..Decoder::new(sizes, layer)
     })
