@@ -49,7 +49,7 @@ def cut(fields: dict[str, Any]) -> None:
 def small_config(family: str, architecture: str) -> dict[str, Any]:
     transformers = import_module("transformers")
     kind = transformers.CONFIG_MAPPING[family]
-    named = {"model_type": family, "architectures": [architecture]}
+    named = {"model_type": family, "architectures": [architecture], "is_decoder": True}
     try:
         whole: dict[str, Any] = json.loads(kind().to_json_string(use_diff=False)) | named
     except Exception:

@@ -54,8 +54,11 @@ class Batches:
                 problem = f"is {job['seq']}, and it includes the images, of {image_tokens} tokens each"
                 raise Refusal(f"{problem}; use {least} or more, or smaller images", "seq")
 
+    def _sequences(self, examples: int) -> int:
+        return examples * (2 if self._job["method"] in PAIRED_METHODS else 1)
+
     def _shape(self, examples: int) -> tuple[int, int]:
-        rows = examples * (2 if self._job["method"] in PAIRED_METHODS else 1)
+        rows = self._sequences(examples)
         return (1, rows * self._job["seq"]) if self._job["padding_free"] else (rows, self._job["seq"])
 
     def inputs(self, examples: int) -> dict[str, Any]:
@@ -66,7 +69,7 @@ class Batches:
             made = {name: tokens.cuda() for name, tokens in self._text(rows, seq).items()}
         if "image" in self._reads:
             made["pixel_values"] = torch.empty(rows, self._channels(), *self._job["image"], dtype=dtype, device="cuda")
-        copies = rows * seq // self._job["seq"] * (self._job["images"] or 1)
+        copies = self._sequences(examples) * (self._job["images"] or 1)
         for name, part in self._example.items():
             if part.is_floating_point():
                 # An image processor gives fp32, which the tower casts. A model of sound leaves that to its caller.
