@@ -82,7 +82,8 @@ impl Error {
             Self::UnknownFamily(name) => message![
                 name.to_string(),
                 ". Unless that is a typo, leave \"model_type\" as it is: families that look alike can need very \
-                 different memory. Training, inference and generation can be recorded. For the least that serving \
+                 different memory. Training, inference and generation can be recorded, and a script of your own can be sized \
+                 with memfit rehearse. For the least that serving \
                  needs, give its folder or hub id with the weights files, and ",
                 Setting::Mode(Mode::Serve),
             ],

@@ -11,11 +11,12 @@ use crate::model::Model;
 use crate::note::Note;
 use crate::notes;
 use crate::plan::{Plan, Task};
+use crate::recording::Recording;
 use crate::report::Estimate;
 use crate::resolve::{Resolved, resolve};
 use crate::script::Usage;
 use crate::serve::{self, Serving};
-use crate::step::{self, Recording, Role, Runner};
+use crate::step::{self, Role, Runner};
 use crate::verdict::{Bounds, Outcome, Verdict};
 
 const SCHEMA: u32 = 1;

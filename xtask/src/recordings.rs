@@ -15,7 +15,8 @@ use crate::workspace::Workspace;
 
 const LEAST_PERCENT_ANSWERED: usize = 90;
 const LARGEST_DIFFERENCE: f64 = 0.01;
-const SMALL_JOB: &str = "--head causal-lm --batch 2 --seq 64 --precision bf16 --no-keep-outputs --gpu unlimited";
+const SMALL_JOB: &str =
+    "--head causal-lm --batch 2 --seq 64 --precision bf16 --no-keep-outputs --gpu unlimited";
 
 /// A build of memfit that records with the tests' Python, into a cache of its own.
 struct Memfit {
@@ -26,16 +27,24 @@ struct Memfit {
 
 impl Memfit {
     fn prepare(workspace: &Workspace) -> Result<Self> {
-        Ok(Self { program: workspace.debug_memfit()?, python: workspace.python()?, folder: tempfile::tempdir()? })
+        Ok(Self {
+            program: workspace.debug_memfit()?,
+            python: workspace.python()?,
+            folder: tempfile::tempdir()?,
+        })
     }
 
     /// The error is the last line that it printed.
     fn estimate(&self, model: &Path, flags: &[String], rehearses: bool) -> Result<Value> {
         let mut command = Command::new(&self.program);
         command.arg("estimate").arg(model).args(flags).arg("--json").arg("--python").arg(&self.python);
-        let output = command.args(rehearses.then_some("--rehearse")).env("MEMFIT_CACHE_DIR", self.folder.path()).output()?;
+        let output = command
+            .args(rehearses.then_some("--rehearse"))
+            .env("MEMFIT_CACHE_DIR", self.folder.path())
+            .output()?;
         let said = String::from_utf8_lossy(&output.stderr).replace(&format!("{}: ", model.display()), "");
-        serde_json::from_slice(&output.stdout).map_err(|_| anyhow!("{}", said.lines().last().unwrap_or_default()))
+        serde_json::from_slice(&output.stdout)
+            .map_err(|_| anyhow!("{}", said.lines().last().unwrap_or_default()))
     }
 }
 
@@ -43,7 +52,9 @@ impl Memfit {
 pub(crate) fn architectures(workspace: &Workspace, texts: &[String]) -> Result<()> {
     let memfit = Memfit::prepare(workspace)?;
     let configs = tempfile::tempdir()?;
-    run(Command::new(&memfit.python).arg(workspace.root.join("xtask/python/architectures.py")).arg(configs.path()))?;
+    run(Command::new(&memfit.python)
+        .arg(workspace.root.join("xtask/python/architectures.py"))
+        .arg(configs.path()))?;
     let family = |path: &Path| path.file_stem().unwrap_or_default().to_string_lossy().into_owned();
     let mut paths: Vec<PathBuf> = configs.path().read_dir()?.flatten().map(|entry| entry.path()).collect();
     paths.retain(|path| texts.is_empty() || texts.iter().any(|text| family(path).contains(text)));
@@ -54,13 +65,18 @@ pub(crate) fn architectures(workspace: &Workspace, texts: &[String]) -> Result<(
         let answer = memfit.estimate(path, &flags, true);
         match &answer {
             Ok(answer) if answer["not_modelled"][0].is_null() => {}
-            Ok(answer) => println!("{}: only a bound, for {}", family(path), answer["not_modelled"][0]["what"]),
+            Ok(answer) => {
+                println!("{}: only a bound, for {}", family(path), answer["not_modelled"][0]["what"])
+            }
             Err(reason) => println!("{}: {reason}", family(path)),
         }
         answer.is_ok()
     });
     println!("{answered} of {} architectures get an answer.", paths.len());
-    ensure!(answered * 100 >= paths.len() * LEAST_PERCENT_ANSWERED, "that is under {LEAST_PERCENT_ANSWERED}%");
+    ensure!(
+        answered * 100 >= paths.len() * LEAST_PERCENT_ANSWERED,
+        "that is under {LEAST_PERCENT_ANSWERED}%"
+    );
     Ok(())
 }
 
@@ -70,7 +86,12 @@ pub(crate) fn compare(workspace: &Workspace, args: &draw::Args) -> Result<()> {
     let rows = draw::rows(workspace, args)?;
     let agreeing = count_in_parallel(&rows, |row| match differences(&memfit, row) {
         Ok([allocated, need]) => {
-            println!("allocated {:+.2}%, need {:+.2}%: {}", allocated * 100.0, need * 100.0, row.title());
+            let [allocated_percent, need_percent] = [allocated, need].map(|share| share * 100.0);
+            println!(
+                "allocated {allocated_percent:+.2}%, need {need_percent:+.2}%: {} on {}",
+                row.title(),
+                row.gpu_name()
+            );
             allocated.abs().max(need.abs()) <= LARGEST_DIFFERENCE
         }
         Err(error) => {
@@ -92,12 +113,14 @@ fn differences(memfit: &Memfit, row: &Row) -> Result<[f64; 2]> {
         serde_json::to_writer(&config, &row.config()?)?;
         config.path()
     };
-    let mut flags = vec![format!("--gpu={}", row.0.get("gpu").and_then(Value::as_str).unwrap_or("a100-80gb"))];
+    let mut flags =
+        vec![format!("--gpu={}", row.0.get("gpu").and_then(Value::as_str).unwrap_or("a100-80gb"))];
     flags.extend(row.0["job"].as_object().into_iter().flatten().map(|(field, value)| flag(field, value)));
     let described = memfit.estimate(model, &flags, false)?;
     let recorded = memfit.estimate(model, &flags, true)?;
     let figure = |answer: &Value, name: &str| answer[name].as_f64().unwrap_or(f64::INFINITY);
-    Ok(["peak_allocated_bytes", "required_bytes"].map(|name| figure(&described, name) / figure(&recorded, name) - 1.0))
+    Ok(["peak_allocated_bytes", "required_bytes"]
+        .map(|name| figure(&described, name) / figure(&recorded, name) - 1.0))
 }
 
 fn flag(field: &str, value: &Value) -> String {

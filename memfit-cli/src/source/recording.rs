@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use memfit_estimate::{Configs, Error, Gpu, Head, Mode, Model};
 
 use super::served::is_undescribed;
@@ -49,7 +49,7 @@ pub(super) fn if_needed(
     };
     let described = match described {
         None if options.mode == Some(Mode::Serve) => {
-            bail!("{label}: a pipeline is not served; use --mode generate")
+            bail!("{label}: this is a diffusers pipeline, which is not served; use --mode generate")
         }
         Some(described) if options.mode == Some(Mode::Serve) || !is_needed && !is_asked_for => {
             return Ok(Found::new(described?, source));
@@ -64,15 +64,13 @@ pub(super) fn if_needed(
     };
     let Some(python) = python else {
         let install = libraries.install_command();
-        return match described {
-            Some(Ok(model)) if !is_asked_for => Ok(Found { model, source, to_record: Some(install) }),
-            described => {
-                let why = why_recorded(described.and_then(Result::err));
-                Err(anyhow!(
-                    "{label}: {why} needs Python with PyTorch for CUDA, and no GPU: {install}, or give --python"
-                ))
-            }
+        let why = match described {
+            Some(Ok(model)) if !is_asked_for => return Ok(Found { model, source, to_record: Some(install) }),
+            Some(Ok(_)) => "a recording was asked for".to_owned(),
+            Some(Err(error)) => format!("{}, so it must be recorded", why_not_described(&error)),
+            None => "this is a diffusers pipeline, so it must be recorded".to_owned(),
         };
+        bail!("{label}: {why}. That needs PyTorch for CUDA, and no GPU: {install}, or give --python");
     };
     let (configs, files) = files.gather(recording.trusts_remote_code && has_own_code)?;
     let recipe = recipe_for(python, files, recording.status.clone())?;
@@ -80,17 +78,10 @@ pub(super) fn if_needed(
     Ok(Found::new(model.with_context(|| label.to_owned())?, source))
 }
 
-/// The start of a sentence that goes on with what is needed.
-fn why_recorded(error: Option<anyhow::Error>) -> String {
-    match error.as_ref().and_then(|error| error.downcast_ref()) {
-        Some(Error::UnknownFamily(name)) => match name.nearest.first() {
-            Some(nearest) => {
-                format!("unless {:?} is a slip for {nearest}, it must be recorded. That", name.given)
-            }
-            None => format!("the family {:?} is not described, so it must be recorded. That", name.given),
-        },
-        Some(error) => format!("{error}. A recording"),
-        None => "a recording".to_owned(),
+fn why_not_described(error: &anyhow::Error) -> String {
+    match error.downcast_ref() {
+        Some(Error::UnknownFamily(name)) => name.to_string(),
+        _ => error.root_cause().to_string(),
     }
 }
 

@@ -100,7 +100,10 @@ fn refuse_pipeline(store: &Store, names: &[String]) -> Result<()> {
 
 /// Its models are in folders. Any weights at its root are a copy of some of them, or an adapter.
 fn is_a_pipeline(store: &Store) -> anyhow::Error {
-    anyhow!("{}: a diffusers pipeline is not served; use --mode generate", store.label(PIPELINE_INDEX))
+    anyhow!(
+        "{}: this is a diffusers pipeline, which is not served; use --mode generate",
+        store.label(PIPELINE_INDEX)
+    )
 }
 
 /// Whether a config is sound, but of a model that is not described.

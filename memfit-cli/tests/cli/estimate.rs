@@ -180,7 +180,8 @@ fn text_from_a_file_is_never_turned_into_a_flag() {
     sandbox.write("model/model.safetensors.index.json", "{}");
     sandbox.run("estimate model --mode serve").assert_error("missing field `weight_map`");
     sandbox.write("odd.json", r#"{"model_type": "`batch`"}"#);
-    let unknown = sandbox.run("estimate odd.json");
+    sandbox.run("estimate odd.json").assert_error("unknown model family \"`batch`\"");
+    let unknown = sandbox.run("estimate odd.json --mode serve");
     unknown.assert_error("unknown model family \"`batch`\"");
     unknown.assert_error("and --mode serve");
 }
@@ -219,8 +220,11 @@ fn the_examples_in_the_help_fit() {
     let sandbox = Sandbox::new();
     let help = sandbox.run("--help").stdout + &sandbox.run("estimate --help").stdout;
     let examples = help.lines().filter_map(|line| line.trim().strip_prefix("memfit "));
-    let offline: Vec<&str> =
-        examples.filter(|example| !example.contains(['/', '.']) || example.contains("llama")).collect();
+    let offline: Vec<&str> = examples
+        .filter(|example| {
+            !example.contains(['/', '.']) && !example.contains("sdxl") || example.contains("llama")
+        })
+        .collect();
     assert!(offline.len() >= 5);
     for example in offline {
         assert_eq!(sandbox.run(example).status, 0, "{example}");

@@ -64,13 +64,24 @@ fn the_token_follows_a_redirect_only_on_the_same_host() {
 }
 
 #[test]
+fn a_repository_with_no_config_may_be_a_pipeline() {
+    let missing = || reply(404, &["X-Error-Code: EntryNotFound"], "");
+    let cases = [
+        ([reply(404, &[], ""), reply(404, &[], "")], "check the spelling"),
+        ([missing(), missing()], "has no config.json"),
+        ([missing(), reply(200, &[], "{}")], "org/tiny/model_index.json: this is a diffusers pipeline"),
+    ];
+    for (replies, words) in cases {
+        online(&Server::start(replies.into()).url).run(ESTIMATE).assert_error(words);
+    }
+}
+
+#[test]
 fn a_refusal_is_explained_and_not_tried_again() {
     let cases = [
         (reply(401, &["X-Error-Code: GatedRepo"], ""), "gated; accept its terms"),
         (reply(401, &[], ""), "gated, private or unknown (HTTP 401)"),
         (reply(403, &[], ""), "set HF_TOKEN"),
-        (reply(404, &[], ""), "check the spelling"),
-        (reply(404, &["X-Error-Code: EntryNotFound"], ""), "has no config.json"),
         (reply(429, &["Retry-After: 600"], ""), "HTTP 429"),
         (
             reply(200, &[], "<html>Sign in to the Wi-Fi</html>"),

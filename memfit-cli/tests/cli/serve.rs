@@ -110,7 +110,7 @@ fn an_unknown_family_still_gets_its_weights() {
         got.stdout.starts_with("UNKNOWN: needs at least 93.75 GiB") && got.stdout.contains("(novel, local)"),
         "{got:?}"
     );
-    sandbox.run("estimate m").assert_error("memfit rehearse");
+    sandbox.run("estimate m").assert_error("pip install torch transformers");
 }
 
 #[test]

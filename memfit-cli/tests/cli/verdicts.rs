@@ -22,7 +22,12 @@ fn a_lower_bound_that_fits_is_unknown_and_its_first_line_says_what_to_do() {
     let (sandbox, line) = (with_outline(), "estimate config.json --mode infer --seq 512 --gpu t4");
     let text = sandbox.run(line);
     let first = text.stdout.lines().next().unwrap();
-    let wanted = ["UNKNOWN: needs at least", "the activations of deberta-v2", "memfit rehearse --gpu t4 --"];
+    let wanted = [
+        "UNKNOWN: needs at least",
+        "the activations of deberta-v2",
+        "pip install torch transformers",
+        "memfit rehearse --gpu t4 --",
+    ];
     assert!(text.status == 3 && wanted.iter().all(|words| first.contains(words)), "{text:?}");
 
     let got = sandbox.run(&format!("{line} --json")).json();

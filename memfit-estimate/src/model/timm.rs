@@ -19,7 +19,7 @@ pub(super) fn describe(config: &Config) -> Result<(&'static str, Description), E
     let is_same = SAME_AS_TORCHVISION.iter().any(|start| name.starts_with(start))
         && config.length("model_args").is_none();
     let unsupported = |hint: &str| {
-        Error::NotDescribed(format!("{name:?} is a timm model, which is not supported{hint}").into())
+        Error::NotDescribed(format!("{name:?} is a timm model, which is not described{hint}").into())
     };
     let (family, mut description) = match vision::torchvision(name) {
         Some(found) if is_same => found,

@@ -8,8 +8,8 @@ use crate::allocator::{Segments, Stream};
 use crate::gap::{Gap, Part, harmless};
 use crate::note::Note;
 use crate::plan::Plan;
+use crate::recording::Recording;
 use crate::script::{Kind, Phase, Repeat, Script, Stage, Trace};
-use crate::step::Recording;
 
 /// A request's bytes, the number of its stream, and what it is for.
 #[derive(Clone, Copy, Debug, Deserialize)]

@@ -8,8 +8,8 @@ use std::sync::Arc;
 use super::capture::{Block, Capture};
 use super::order::Order;
 use crate::plan::Plan;
+use crate::recording::Recording;
 use crate::script::Kind;
-use crate::step::Recording;
 
 /// The two recordings are in step again where so many requests in a row agree.
 const RUN: usize = 4;

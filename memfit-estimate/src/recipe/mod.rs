@@ -4,7 +4,6 @@
 //! answers. Whoever implements [`Recipe`] runs it.
 
 mod capture;
-mod forecast;
 mod growth;
 mod order;
 mod profile;
@@ -17,7 +16,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::capture::Capture;
-pub use self::forecast::Forecast;
 use self::growth::Growth;
 use self::order::Order;
 pub(crate) use self::profile::Profile;
@@ -26,7 +24,7 @@ use crate::error::Error;
 use crate::gap::harmless;
 use crate::gpu::Gpu;
 use crate::plan::Plan;
-use crate::step::Recording;
+use crate::recording::Recording;
 
 /// Runs memfit's recipe for one model.
 pub trait Recipe: Debug + Send + Sync {
@@ -100,6 +98,15 @@ impl Recordings {
         };
         recording.gaps.extend(order::gaps(plan));
         Ok(recording)
+    }
+
+    /// These, with the job of `plan` forecast at any batch. It has the requests of the first of two `batches`, and the
+    /// second shows how they grow.
+    pub(crate) fn forecasting(&self, plan: &Plan, batches: [u64; 2], gpu: &Gpu) -> Result<Self, Error> {
+        let [own, other] = batches.map(|batch| Order { batch, ..Order::new(plan) });
+        let [own_capture, other_capture] = [self.capture(&own, gpu)?, self.capture(&other, gpu)?];
+        let growth = Growth::new(own, own_capture, other.batch, &other_capture);
+        Ok(Self { growth: Some(Arc::new(growth)), ..self.clone() })
     }
 
     /// Cards from Ampere on choose the same kernels, whose workspaces differ by megabytes. So do the older ones. Each

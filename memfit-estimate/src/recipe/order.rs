@@ -9,6 +9,8 @@ use crate::plan::{Plan, Task, Training};
 
 /// The micro-batches after the second ask for the same as the second.
 const MOST_MICRO_BATCHES: u64 = 2;
+/// Outputs that outlive their micro-batch lie in another place each time, and leave other holes.
+const MOST_WITH_KEPT_OUTPUTS: u64 = 4;
 
 #[derive(Clone, Debug, Serialize)]
 pub(super) struct Order {
@@ -64,6 +66,7 @@ impl Order {
 
 fn of_training(plan: &Plan, training: &Training) -> Value {
     let checkpointing = training.checkpointing.unwrap_or_default();
+    let most_micro_batches = if training.keep_outputs { MOST_WITH_KEPT_OUTPUTS } else { MOST_MICRO_BATCHES };
     let shards_weights = training.parallel.is_some_and(Parallel::shards_weights);
     json!({
         "mode": Mode::Train,
@@ -72,7 +75,7 @@ fn of_training(plan: &Plan, training: &Training) -> Value {
         "precompute_reference": training.method.has_reference() && !training.has_reference,
         "optimizer": if training.optimizer.is_from_torchao() { Optimizer::AdamW8bit } else { training.optimizer },
         "loss": training.loss,
-        "accumulate": training.accumulate.min(MOST_MICRO_BATCHES),
+        "accumulate": training.accumulate.min(most_micro_batches),
         "keep_outputs": training.keep_outputs,
         "padding_free": training.padding_free,
         "eval_batch": training.evaluation.map(|evaluation| evaluation.batch),

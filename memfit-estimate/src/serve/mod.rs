@@ -15,8 +15,9 @@ use crate::gpu::Gpu;
 use crate::model::{Caching, Model};
 use crate::nn::{CacheLayer, Span};
 use crate::plan::Server;
+use crate::recording::Recording;
 use crate::script::{Kind, Phase};
-use crate::step::{self, Recording, Role, Runner};
+use crate::step::{self, Role, Runner};
 use crate::tensor::{DType, Tensor};
 
 /// What an estimate adds in [serve mode](crate::Mode::Serve). Sizes are for one card, unless they say otherwise.

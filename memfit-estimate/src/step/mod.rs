@@ -21,5 +21,5 @@ mod train;
 pub(crate) use generate::{MOST_DECODE_STEPS, generate};
 pub(crate) use infer::infer;
 pub(crate) use loaded::{LoadedModel, Role, parameters};
-pub(crate) use runner::{Recording, Runner};
+pub(crate) use runner::Runner;
 pub(crate) use train::train;

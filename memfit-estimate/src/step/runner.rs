@@ -1,35 +1,18 @@
 //! What a loop is written with.
 
 use std::cell::Cell;
-use std::collections::BTreeSet;
 
 use super::loaded::{LoadedModel, Role};
 use super::optimizer::Optimizer;
 use super::recorder::Recorder;
 use crate::allocator::Segments;
 use crate::error::Error;
-use crate::gap::Gap;
 use crate::job::Field;
 use crate::model::Model;
-use crate::note::Note;
 use crate::plan::{Plan, Training};
+use crate::recording::Recording;
 use crate::script::{Kind, Phase, Repeat, Script};
-use crate::tensor::{AttentionKernel, Chip, Device, Tensor, Variable};
-
-/// A job that has been simulated or recorded.
-pub(crate) struct Recording {
-    pub(crate) script: Script,
-    pub(crate) params: u64,
-    pub(crate) trainable_params: u64,
-    /// What the job leaves in the host's memory, for all cards together.
-    pub(crate) host_bytes: Option<u64>,
-    pub(crate) attention_kernels: Vec<AttentionKernel>,
-    /// The places, in the job's list, of the LoRA targets that found a module.
-    pub(crate) lora_targets_found: BTreeSet<usize>,
-    /// What the recipe could not follow, or had to guess.
-    pub(crate) gaps: Vec<Gap>,
-    pub(crate) notes: Vec<Note>,
-}
+use crate::tensor::{Chip, Device, Tensor, Variable};
 
 /// One card, on which a loop runs any number of models.
 ///

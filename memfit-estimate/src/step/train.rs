@@ -4,12 +4,13 @@ use super::evaluate::evaluate;
 use super::loaded::{LoadedModel, Role};
 use super::loss::supervised_pass;
 use super::preference::{preference_loss, value_head_loss};
-use super::runner::{Recording, Runner};
+use super::runner::Runner;
 use crate::arithmetic::{product, sum};
 use crate::choice::{Method, Parallel, Trainer};
 use crate::error::Error;
 use crate::model::Model;
 use crate::plan::Training;
+use crate::recording::Recording;
 use crate::script::{Kind, Phase};
 use crate::tensor::{DType, Tensor};
 

@@ -40,10 +40,14 @@ fn parameters_and_caches_are_those_of_transformers() {
 
 #[test]
 fn a_family_whose_activations_are_not_described_says_so() {
-    let model = model_from(rows()[0]["config"].as_object().unwrap()).unwrap();
-    let got = unlimited(&model, &Job::new(Mode::Infer)).unwrap();
-    assert!(got.lower_bound && got.not_modelled[0].what.to_string().starts_with("the activations of"));
-    assert_says(&unlimited(&model, &Job::train()).unwrap_err(), "memfit rehearse");
+    let config = json!({"model_type": "starcoder2", "hidden_size": 64, "intermediate_size": 256, "num_hidden_layers": 2,
+        "num_attention_heads": 4});
+    let model = model_from(config.as_object().unwrap()).unwrap();
+    assert!(model.needs_recording(None));
+    for mode in [Mode::Infer, Mode::Train] {
+        let got = unlimited(&model, &Job::new(mode)).unwrap();
+        assert!(got.lower_bound && got.not_modelled[0].what.to_string().starts_with("the activations of"));
+    }
 }
 
 #[test]
@@ -81,7 +85,7 @@ fn more_sequences_than_llama_cpp_starts_with_are_refused() {
 #[test]
 fn an_unknown_family_has_advice_for_every_mode() {
     let error = model_from(json!({"model_type": "bloom"}).as_object().unwrap()).unwrap_err();
-    assert_says(&error, "trains or runs it: memfit rehearse");
+    assert_says(&error, "can be recorded");
     assert_says(&error, "`mode` serve");
 }
 

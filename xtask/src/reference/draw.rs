@@ -139,8 +139,11 @@ fn draw_training(rng: &mut Rng, job: &mut Value, is_transformer: bool) {
     }
     if one_in(rng, 5) {
         job["gpus"] = rng.u64(2..=8).into();
-        // PyTorch cannot shard bitsandbytes' tensors, and the recipe finds the blocks to shard in transformers only.
-        let can_shard = is_transformer && job["quantize"].is_null() && job["optimizer"] != "adamw-8bit";
+        // PyTorch cannot shard bitsandbytes' tensors or run Adafactor on shards, and the recipe finds the blocks to shard in transformers only.
+        let can_shard = is_transformer
+            && job["quantize"].is_null()
+            && job["optimizer"] != "adamw-8bit"
+            && job["optimizer"] != "adafactor";
         job["parallel"] = if can_shard && rng.bool() { "fsdp" } else { "ddp" }.into();
     }
 }

@@ -30,7 +30,8 @@ def reads(model: Any, head: str) -> set[str]:
         return {"image", "text"}
     if head == "none" and main != "input_ids":
         return {"image"} if main == "pixel_values" else {"sound"}
-    return {"text", "tower"} if head == "image-text-to-text" else {"text"}
+    has_tower = head == "image-text-to-text" or hasattr(model.base_model, "get_image_features")
+    return {"text", "tower"} if has_tower else {"text"}
 
 
 class Batches:

@@ -162,7 +162,8 @@ def _from_transformers(source: Source, job: Job) -> Any:
     _prepare_config(config, source.read("config.json"), job)
     _quantize_as_stored(config, job)
 
-    attention = None if job["attention"] == "flash" else job["attention"]
+    # Left to itself, transformers takes sdpa for each part that has it.
+    attention = "eager" if job["attention"] == "eager" else None
     # transformers 4.56 renamed this.
     dtype_key = "dtype" if "dtype" in config.to_dict() else "torch_dtype"
     options = {dtype_key: dtype_of(job), "attn_implementation": attention}

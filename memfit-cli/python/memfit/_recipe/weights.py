@@ -169,8 +169,9 @@ def place(model: Any, job: Job, is_trained: bool = True) -> Any:
         _warm_up(model)
     to_card(model)
     if job["gpus"] > 1 and is_trained:
-        # A tower that reads no image gets no gradients, and DDP would wait for them.
-        options = {"init_sync": False, "find_unused_parameters": job["head"] in ("image-text-to-text", "none")}
+        # A tower or a pooler may get no gradients, and DDP would wait for them.
+        has_unused = job["head"] == "none" or hasattr(getattr(model, "config", None), "vision_config")
+        options = {"init_sync": False, "find_unused_parameters": has_unused}
         model = torch.nn.parallel.DistributedDataParallel(model, **options)
         hooks = import_module("torch.distributed.algorithms.ddp_comm_hooks.debugging_hooks")
         model.register_comm_hook(None, hooks.noop_hook)

@@ -11,6 +11,8 @@ use crate::shell::quoted;
 pub(crate) fn open_question(estimate: &Estimate, context: &Context) -> Vec<String> {
     let mut sentences = what_is_missing(&[estimate], &context.card);
     sentences.extend(to_ignore(estimate, context));
+    let to_record = |install| format!("To have this model recorded: {install}, and ask again.");
+    sentences.extend(context.to_record.as_ref().map(to_record));
     sentences.extend(command(estimate, context).as_deref().map(unknown::to_settle));
     sentences
 }
@@ -40,9 +42,6 @@ pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> 
     let Estimate { not_modelled, job, serving, .. } = estimate;
     if not_modelled.is_empty() || estimate.verdict.runs() {
         return card.unreadable.is_some().then(|| format!("memfit estimate {} --gpu NAME", quoted([model])));
-    }
-    if let Some(install) = &context.to_record {
-        return Some(format!("{install} # and ask again, so that the model is recorded"));
     }
     if not_modelled.iter().all(|gap| gap.settled_by == Evidence::WeightsFiles) {
         return Some(format!("memfit estimate FOLDER_WITH_THE_WEIGHTS --mode serve {}", card_flag(card)));

@@ -74,7 +74,8 @@ pub(super) fn modernbert(config: &Config) -> Result<Description, Error> {
     let heads = [Head::MaskedLm, Head::TextClassification, Head::QuestionAnswering, Head::None];
     Ok(Description {
         text: Some(Positions::Rotary(config.size_or("max_position_embeddings", 8192)?)),
-        upcasts_logits: true, ..Description::transformer(&heads, model)
+        upcasts_logits: true,
+        ..Description::transformer(&heads, model)
     })
 }
 

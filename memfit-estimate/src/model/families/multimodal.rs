@@ -14,20 +14,24 @@ use crate::model::towers::{Gemma4Tower, Pixtral, QwenGeneration, QwenTower, Sigl
 fn describe(text: Decoder, (tower, processor): (impl Tower + 'static, Option<Processor>)) -> Description {
     Description {
         base_model_prefix: "model.language_model",
-        heads: vec![Head::ImageTextToText, Head::CausalLm, Head::TextClassification, Head::None],
+        heads: vec![Head::ImageTextToText, Head::CausalLm, Head::None],
         processor,
         ..Decoder { tower: Some(Arc::new(tower)), ..text }.describe()
     }
+}
+
+/// transformers has this head for few of these families.
+fn with_classifier(mut description: Description) -> Description {
+    description.heads.push(Head::TextClassification);
+    description
 }
 
 pub(super) fn gemma3(config: &Config) -> Result<Description, Error> {
     let text = gemma2::gemma3_decoder(&config.text_part()?)?;
     let tower = Siglip::read(config, text.sizes.hidden_size)?;
     // With a tower, the logits are never capped.
-    Ok(describe(
-        Decoder { images_are_bidirectional: [true; 2], final_logit_softcapping: false, ..text },
-        tower,
-    ))
+    let text = Decoder { images_are_bidirectional: [true; 2], final_logit_softcapping: false, ..text };
+    Ok(with_classifier(describe(text, tower)))
 }
 
 pub(super) fn gemma4(config: &Config) -> Result<Description, Error> {
@@ -64,7 +68,7 @@ pub(super) fn qwen3_vl_moe(config: &Config) -> Result<Description, Error> {
 }
 
 pub(super) fn qwen3_5(config: &Config) -> Result<Description, Error> {
-    with_qwen_tower(config, qwen3_5::dense_decoder, QwenGeneration::V3_5)
+    with_qwen_tower(config, qwen3_5::dense_decoder, QwenGeneration::V3_5).map(with_classifier)
 }
 
 pub(super) fn qwen3_5_moe(config: &Config) -> Result<Description, Error> {

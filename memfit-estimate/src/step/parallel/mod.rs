@@ -14,7 +14,7 @@ use self::unwrapped::Unwrapped;
 use self::zero::Zero;
 use self::zero3::Zero3;
 use crate::arithmetic::sum;
-use crate::choice::Parallel;
+use crate::choice::{Head, Parallel};
 use crate::nn::{LayerHooks, Parameters};
 use crate::plan::{Plan, Training};
 use crate::script::Kind;
@@ -55,7 +55,11 @@ pub(super) fn wrap(
     match training.parallel {
         // A plan has tensor parallelism only in serving.
         None | Some(Parallel::Tensor) => Rc::new(unwrapped()),
-        Some(Parallel::Ddp) => Rc::new(Ddp::new(device, unwrapped())),
+        Some(Parallel::Ddp) => {
+            // A tower or a pooler may get no gradients, and DDP would wait for them.
+            let finds_unused = parameters.tower_layers > 0 || plan.head == Head::None;
+            Rc::new(Ddp::new(device, unwrapped(), finds_unused))
+        }
         Some(Parallel::Fsdp | Parallel::Fsdp1) => Rc::new(Fsdp::new(device, training, gpus, parameters)),
         Some(Parallel::Zero1 | Parallel::Zero2) => Rc::new(Zero::new(device, training, gpus, parameters)),
         Some(Parallel::Zero3) => Rc::new(Zero3::new(device, training, gpus, parameters)),

@@ -60,8 +60,8 @@ impl Tensor {
         let [for_self, for_source] = op.needs();
         let output = self.empty_like();
         {
-            let _mask = self.empty_like_as(DType::Bool);
             let _prefix_sums = self.empty_like_as(DType::I64);
+            let _mask = self.empty_like_as(DType::Bool);
         }
         let shape = source.layout.clone();
         op.finish(output, move |grad, _| {

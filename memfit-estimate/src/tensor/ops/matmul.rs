@@ -43,11 +43,14 @@ impl Tensor {
     }
 
     /// `grouped_mm`: each of these rows times one expert's matrix, which has so many `outputs`. Autocast has no say.
+    ///
+    /// Before Ampere, transformers' `_grouped_mm_fallback` runs instead, which computes both gradients in any case.
     pub(crate) fn grouped_mm(&self, weights: &Self, outputs: u64) -> Self {
+        let is_fallback = self.device().chip.predates_ampere();
         let input = self.to(weights.dtype);
         let mut op = Op::new([&input, weights]);
         let [for_input, for_weights] = op.needs();
-        if for_weights {
+        if for_weights || is_fallback {
             op.save(&input);
         }
         let grouped_mm = |like: &Self, shape: &[u64]| {
@@ -59,6 +62,11 @@ impl Tensor {
         let input_layout = input.layout.clone();
         let weights_layout = weights.layout.clone();
         op.finish(grouped_mm(&input, &[input.rows(), outputs]), move |grad, _| {
+            if is_fallback {
+                let of_input = grad.new_empty(input_layout.shape());
+                let of_weights = grouped_mm(grad, weights_layout.shape());
+                return [for_input.then_some(of_input), for_weights.then_some(of_weights)];
+            }
             let of_weights = for_weights.then(|| grouped_mm(grad, weights_layout.shape()));
             [for_input.then(|| grouped_mm(grad, input_layout.shape())), of_weights]
         })

@@ -3,15 +3,13 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::Recordings;
-use super::growth::Growth;
-use super::order::Order;
 use crate::budget::Budget;
 use crate::error::Error;
 use crate::estimate::estimate;
 use crate::estimator::Estimator;
 use crate::job::Job;
 use crate::model::Model;
+use crate::recipe::Recordings;
 use crate::report::Estimate;
 use crate::resolve::resolve;
 
@@ -98,11 +96,7 @@ impl Forecast<'_> {
 
     fn forecasting_model(&self) -> Result<Model, Error> {
         let model = self.estimator.model();
-        let order = Order::new(&resolve(&self.job, model, &self.budget.gpu)?.plan);
-        let [own, other] = self.anchors.map(|batch| Order { batch, ..order.clone() });
-        let own_capture = self.recordings.capture(&own, &self.budget.gpu)?;
-        let other_capture = self.recordings.capture(&other, &self.budget.gpu)?;
-        let growth = Growth::new(own, own_capture, other.batch, &other_capture);
-        Ok(model.with_recordings(Recordings { growth: Some(Arc::new(growth)), ..self.recordings.clone() }))
+        let plan = resolve(&self.job, model, &self.budget.gpu)?.plan;
+        Ok(model.with_recordings(self.recordings.forecasting(&plan, self.anchors, &self.budget.gpu)?))
     }
 }
