@@ -18,7 +18,7 @@ def test_the_estimate_is_the_scripts_peak_in_training(memfit, rehearse, table, t
     folder = generated(data.sdxl)
     script = (diffusers("examples/text_to_image").fetched() / "train_text_to_image_lora_sdxl.py").read_text()
     inputs = [f"--pretrained_model_name_or_path={folder}", f"--train_data_dir={generated(data.captioned_photos)}"]
-    arguments = [*inputs, *SCRIPT.split(), "--max_train_steps=4", "--report_to=none"]
+    arguments = [*inputs, *SCRIPT.split(), "--max_train_steps=4"]
     rehearsal = rehearse(script, "--limit=6GiB", gpu="rtx-3060", arguments=arguments, env={"HF_HOME": str(tmp_path)})
     real = next(phase["peak_allocated_bytes"] for phase in rehearsal["phases"] if phase["name"] == "training")
 

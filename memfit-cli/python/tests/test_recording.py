@@ -71,8 +71,16 @@ def test_a_trainers_config(estimate, tmp_path):
     ("head", "config", "flags"),
     [
         ("speech-to-text", {"model_type": "whisper", **LAYERS}, []),
-        ("ctc", {"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForCTC"], "num_hidden_layers": 1}, ["--audio-seconds", "5"]),
-        ("contrastive", {"model_type": "clip", "architectures": ["CLIPModel"], "text_config": TEXT, "vision_config": TOWER}, []),
+        (
+            "ctc",
+            {"model_type": "wav2vec2", "architectures": ["Wav2Vec2ForCTC"], "num_hidden_layers": 1},
+            ["--audio-seconds", "5"],
+        ),
+        (
+            "contrastive",
+            {"model_type": "clip", "architectures": ["CLIPModel"], "text_config": TEXT, "vision_config": TOWER},
+            [],
+        ),
         ("none", {"model_type": "mpnet", "architectures": ["MPNetModel"], **TEXT}, []),
         ("token-classification", {"model_type": "bert", "architectures": ["BertForTokenClassification"], **TEXT}, []),
         ("object-detection", {"model_type": "detr", **LAYERS}, ["--image", "256"]),

@@ -22,6 +22,8 @@ mod protection;
 #[cfg(target_os = "linux")]
 mod real_job;
 #[cfg(target_os = "linux")]
+#[cfg(target_os = "linux")]
+mod recording;
 mod reference;
 #[cfg(target_os = "linux")]
 mod rehearse;

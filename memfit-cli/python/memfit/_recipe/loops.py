@@ -175,7 +175,9 @@ def _lengthen(cache: Any, tokens: int) -> None:
     """Makes a cache as long as so many more tokens would. A recurrence's state does not grow."""
     own = getattr(cache, "self_attention_cache", cache)
     if own is not None and not hasattr(own, "layers"):
-        raise Refusal(f"cannot be recorded above {MOST_DECODE_STEPS} for this model; add the rest to the prompt", "new_tokens")
+        raise Refusal(
+            f"cannot be recorded above {MOST_DECODE_STEPS} for this model; add the rest to the prompt", "new_tokens"
+        )
     for layer in own.layers if own is not None else ():
         if getattr(layer, "keys", None) is not None and layer.keys.dim() == 4:
             window = getattr(layer, "sliding_window", None) or 1 << 62

@@ -19,7 +19,9 @@ class _FusedHead(torch.autograd.Function):  # type: ignore[misc]
         rows, (words, width) = hidden.numel() // hidden.shape[-1], head.shape
         ctx.loss, ctx.dtype = loss, dtype
         if loss == "chunked":  # Liger-Kernel makes both gradients at once, from logits about as large as its input.
-            ctx.gradients = [torch.empty_like(x) if needed else None for x, needed in zip((hidden, head), ctx.needs_input_grad)]
+            ctx.gradients = [
+                torch.empty_like(x) if needed else None for x, needed in zip((hidden, head), ctx.needs_input_grad)
+            ]
             hidden.new_empty(min(rows, 1 << (-(-rows * width // words) - 1).bit_length()), words, dtype=dtype)
         else:
             ctx.save_for_backward(hidden, head)

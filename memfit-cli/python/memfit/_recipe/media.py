@@ -46,7 +46,7 @@ def _fitted_to_the_tower(processor: Any, config: Any) -> Any:
             setattr(processor, name, value)
     side = getattr(vision, "image_size", None)
     for name in ("size", "crop_size"):
-        size = getattr(processor, name, None)
+        size: Any = getattr(processor, name, None)
         keys = [key for key in ("height", "width", "shortest_edge", "longest_edge") if size and size.get(key)]
         if hasattr(processor, "merge_size") and keys == ["shortest_edge", "longest_edge"]:
             size["longest_edge"] = NO_LIMIT  # These count pixels, and no limit needs the most.

@@ -108,7 +108,7 @@ def read_config(source: Source) -> Any:
         missing = f"transformers {transformers.__version__} has no family {fields.get('model_type')!r}"
         if "auto_map" in fields:
             raise Refusal(f"{missing}, and the model brings code of its own. To run that, add --trust-remote-code")
-        raise Refusal(f"{missing}; check \"model_type\", or upgrade transformers")
+        raise Refusal(f'{missing}; check "model_type", or upgrade transformers')
     return transformers.AutoConfig.from_pretrained(source.place, trust_remote_code=source.trust_remote_code)
 
 
@@ -194,7 +194,9 @@ def quantization_of(fields: dict[str, Any]) -> str | None:
 def _quantize_as_stored(config: Any, job: Job) -> None:
     """A checkpoint of bitsandbytes overrules the job, unless all is trained. Any other is taken as unquantized."""
     stated = vars(config).pop("quantization_config", None)
-    if quantization_of({"quantization_config": stated}) == "bitsandbytes" and (job["lora_rank"] or job["mode"] != "train"):
+    if quantization_of({"quantization_config": stated}) == "bitsandbytes" and (
+        job["lora_rank"] or job["mode"] != "train"
+    ):
         job["quantize"] = "nf4" if stated.get("load_in_4bit") else "int8"
         job["double_quant"] = bool(stated.get("bnb_4bit_use_double_quant"))
         # A checkpoint may spell the path of its language model in an older way.

@@ -6,6 +6,7 @@ as the denoiser, and then repeats the calls that it saw.
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import inspect
 from importlib import import_module
@@ -81,12 +82,13 @@ def build(source: Source) -> Any:
     if not {"prompt", "height", "width"} <= set(inspect.signature(kind.__call__).parameters):
         raise Refusal(f"{kind.__name__} does not make images from text; rehearse a script that runs it")
     arguments = {}
-    for name, parameter in list(inspect.signature(kind.__init__).parameters.items())[1:]:
+    parameters = inspect.signature(kind).parameters
+    for name, parameter in parameters.items():
         if isinstance(index.get(name), list) and len(index[name]) == 2:
             arguments[name] = _component(source, name, *index[name])
         elif name in index or parameter.default is parameter.empty:
             arguments[name] = index.get(name)
-    if "requires_safety_checker" in inspect.signature(kind.__init__).parameters:
+    if "requires_safety_checker" in parameters:
         arguments["requires_safety_checker"] = False
     pipeline = kind(**arguments)
     pipeline.set_progress_bar_config(disable=True)
@@ -299,10 +301,13 @@ def train(pipeline: Any, calls: dict[str, Any], job: Job, marks: Marks) -> None:
         for name in ["vae", *encoders]:
             weights.to_card(networks[name])
 
+    # accelerate's loader is one batch ahead, and puts each batch on the card.
+    batches = collections.deque([] if job["cache_latents"] else [images()], maxlen=2)
+
     def micro_batch() -> None:
         if not job["cache_latents"]:
-            pixels = images()
-            encode(pixels)
+            batches.append(images())
+            encode(batches[0])
             marks.phase("forward")
         # accelerate autocasts the denoiser in any 16-bit run.
         with autocast({**job, "autocast": job["precision"]}):

@@ -106,7 +106,12 @@ def profile(source: Source, head: str | None) -> dict[str, Any]:
     if config is None:
         family = source.read("config.json").get("architecture") or type(model).__name__.lower()
         classes = getattr(model, "num_classes", 1000)
-        return {**found, "family": family, "classes": classes, "can_checkpoint": hasattr(model, "set_grad_checkpointing")}
+        return {
+            **found,
+            "family": family,
+            "classes": classes,
+            "can_checkpoint": hasattr(model, "set_grad_checkpointing"),
+        }
 
     if "tower" in reads:
         side = getattr(getattr(config, "vision_config", None), "image_size", None)

@@ -92,7 +92,9 @@ def _refusal(error: Exception) -> dict[str, Any]:
     if isinstance(error, ModuleNotFoundError) and error.name:
         package = error.name.split(".")[0]
         return {"problem": f"this needs {package}: {sys.executable} -m pip install {PACKAGES.get(package, package)}"}
-    frames = [frame for frame in traceback.extract_tb(error.__traceback__) if "/memfit/_rehearsal/" not in frame.filename]
+    frames = [
+        frame for frame in traceback.extract_tb(error.__traceback__) if "/memfit/_rehearsal/" not in frame.filename
+    ]
     frame = next((frame for frame in reversed(frames) if "/torch/" not in frame.filename), frames[-1])
     words = " ".join(str(error).split())[:300]
     cause = f"{Path(frame.filename).name}:{frame.lineno} ({type(error).__name__}: {words})"

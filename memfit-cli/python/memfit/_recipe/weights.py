@@ -55,9 +55,15 @@ def _checkpoint(model: Any, job: Job) -> None:
 
 def _tower_of(model: Any) -> list[str]:
     """The paths of all modules beside the language model and its head."""
-    text = [name for name, part in model.named_modules() if part in (model.get_decoder(), model.get_output_embeddings())]
+    text = [
+        name for name, part in model.named_modules() if part in (model.get_decoder(), model.get_output_embeddings())
+    ]
     names = (name for name, _ in model.named_modules() if name)
-    return [name for name in names if not any(f"{a}.".startswith(f"{b}.") for own in text for a, b in [(name, own), (own, name)])]
+    return [
+        name
+        for name in names
+        if not any(f"{a}.".startswith(f"{b}.") for own in text for a, b in [(name, own), (own, name)])
+    ]
 
 
 def _adapt(model: Any, job: Job, tower: list[str]) -> Any:
@@ -110,7 +116,9 @@ def _cast(model: Any, job: Job) -> None:
             continue
         if job["half_adapters"] and weight.requires_grad:
             weight.data = weight.data.to(half)
-        elif job["upcast"] or upcasts_trained and weight.requires_grad or any(part in name for part in job["fp32_names"]):
+        elif (
+            job["upcast"] or upcasts_trained and weight.requires_grad or any(part in name for part in job["fp32_names"])
+        ):
             weight.data = weight.data.float()
 
 
