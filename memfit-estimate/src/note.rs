@@ -74,6 +74,8 @@ pub enum Note {
     OneImage,
     /// Each image takes so many of a sequence's tokens.
     ImageTokens(u64),
+    /// A trainer would run the code in the model's repository, which has the name of transformers' own.
+    OwnCodeNotRun,
     /// Gated delta net runs in plain operators.
     PlainDeltaRule,
     /// A trainer's job is recorded with memfit's own loop.
@@ -249,6 +251,10 @@ impl Note {
                 ".",
             ],
             Self::ImageTokens(tokens) => message![format!("Each image takes {tokens} of the tokens in "), Field::Seq, "."],
+            Self::OwnCodeNotRun => message![
+                "This is for transformers' own code, and trust_remote_code runs the older copy in the model's repository. \
+                 To record that, add --trust-remote-code."
+            ],
             Self::PlainDeltaRule => message![
                 "The linear attention is counted in plain PyTorch. With the flash-linear-attention package, training needs less."
             ],

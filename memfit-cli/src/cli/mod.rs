@@ -63,7 +63,7 @@ enum Command {
     Rehearse(Box<commands::rehearse::Args>),
     /// Read a job's logs to find whether it ran out of memory, and what to try
     Diagnose(diagnose::Args),
-    /// List or clear the batches that search and run remember
+    /// Show the batches that are remembered, or forget them and the recordings
     Cache(cache::Args),
     /// Print a script that completes memfit's flags in a shell
     Completions {

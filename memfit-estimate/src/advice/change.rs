@@ -1,7 +1,7 @@
 //! The things that can be changed about a job: what each one sets, and what it costs.
 
 use crate::choice::{
-    Attention, Autocast, CacheDtype, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
+    Attention, Autocast, CacheDtype, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
 };
 use crate::gpu::Gpu;
 use crate::job::{Job, Setting};
@@ -82,9 +82,10 @@ pub(super) enum Shrinks {
     Weights,
 }
 
-/// Whether more passes can make up for a smaller batch. sleap-nn has no setting for it.
+/// Whether more passes can make up for a smaller batch. sleap-nn has no setting for it, and a contrastive loss
+/// compares the examples of one pass.
 pub(super) fn accumulates(job: &Job) -> bool {
-    job.mode == Mode::Train && !is_sleap(job)
+    job.mode == Mode::Train && !is_sleap(job) && job.head != Some(Head::Contrastive)
 }
 
 pub(super) fn is_sleap(job: &Job) -> bool {

@@ -61,7 +61,7 @@ impl Model {
         let ceilings: Vec<Ceiling> = gaps.iter().filter_map(|gap| gap.ceiling).collect();
         if has_card && !ceilings.is_empty() {
             let passes = 1 + ceilings.iter().filter(|&&ceiling| ceiling >= Ceiling::Pass).count() as u64;
-            let spare = sum(ceilings.iter().map(|&ceiling| self.bytes_beside_the_pass(ceiling, plan)));
+            let spare = sum(ceilings.iter().map(|&ceiling| self.bytes_beside_the_pass(ceiling, plan, gpu)));
             let has_room =
                 has_room(self, &Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() }, spare);
             gaps.iter_mut().for_each(|gap| gap.has_room = has_room && gap.ceiling.is_some());
@@ -69,7 +69,7 @@ impl Model {
         gaps
     }
 
-    fn bytes_beside_the_pass(&self, ceiling: Ceiling, plan: &Plan) -> u64 {
+    fn bytes_beside_the_pass(&self, ceiling: Ceiling, plan: &Plan, gpu: &Gpu) -> u64 {
         const FLOAT: u64 = 4;
         let in_layers = self.inventory.matrices.iter().filter(|matrix| matrix.kind != MatrixKind::LmHead);
         let largest = in_layers.map(|matrix| product(&[matrix.in_features, matrix.out_features])).max();
@@ -77,10 +77,19 @@ impl Model {
         let sequences =
             if plan.training().is_some_and(|training| training.method.has_pairs()) { 2 } else { 1 };
         let vocab_size = self.footprint().map_or(0, |footprint| footprint.vocab_size);
+        let evaluation = plan.training().and_then(|training| training.evaluation);
+        let eval_batch = evaluation.map_or(plan.batch, |evaluation| evaluation.batch);
         match ceiling {
             Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),
-            // A recording does not say what each token adds to its cache.
-            Ceiling::Cache if self.is_recorded() => u64::MAX,
+            // A recording does not say what each token adds to its cache, so this takes all that generation does.
+            Ceiling::Cache if let Some(recordings) = self.recordings() => {
+                let task = Task::Generate { new_tokens: plan.seq.max(1) };
+                let generation = recordings.record(&Plan { task, batch: eval_batch, ..plan.clone() }, gpu);
+                generation
+                    .ok()
+                    .and_then(|it| it.script.play(None).ok())
+                    .map_or(u64::MAX, |it| it.peak_allocated)
+            }
             Ceiling::Cache => {
                 let layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
                 let per_token = sum(layers.map(|layer| match *layer {
@@ -88,9 +97,7 @@ impl Model {
                     CacheLayer::Latent { dim } => dim,
                     CacheLayer::State { .. } => 0,
                 }));
-                let evaluation = plan.training().and_then(|training| training.evaluation);
-                let batch = evaluation.map_or(plan.batch, |evaluation| evaluation.batch);
-                product(&[per_token, batch, 2 * plan.seq, plan.precision.weight_bytes()])
+                product(&[per_token, eval_batch, 2 * plan.seq, plan.precision.weight_bytes()])
             }
             Ceiling::Matrices | Ceiling::Pass => matrices,
             Ceiling::Copies if plan.training().is_some_and(|training| training.checkpointing.is_some()) => {

@@ -67,8 +67,10 @@ pub struct Model {
     /// The description's, with the limits of the model's own files.
     processor: Option<Processor>,
     /// What stands in for the description, for a model that is recorded.
-    recordings: Option<Recordings>,
+    recordings: Option<Arc<Recordings>>,
     use_cache: bool,
+    /// Whether its config names code in its repository, which the figures are not for.
+    has_other_code: bool,
     /// The sizes that the config leaves out, with the family's defaults.
     defaulted: Vec<String>,
     /// What its config or files turn on, and the description does not follow.
@@ -108,6 +110,7 @@ impl Model {
             stored_as,
             quantization: quantization.map(Arc::new),
             use_cache: config.flag("use_cache", true)?,
+            has_other_code: config.get("auto_map").is_some(),
             defaulted: config.defaulted(),
             caveats: config.caveats(),
             ..Self::new(family, description, inventory)
@@ -133,6 +136,7 @@ impl Model {
             stored_as: None,
             quantization: None,
             use_cache: true,
+            has_other_code: false,
             defaulted: Vec::new(),
             caveats: Vec::new(),
             config_notes: Vec::new(),
@@ -186,6 +190,10 @@ impl Model {
             .find(|matrix| matrix.kind == MatrixKind::LmHead && !plan.head.generates());
         let values = values + unused_head.map_or(0, |head| head.in_features * head.out_features);
         sum([product(&[self.inventory.params.saturating_sub(values), bytes_per_weight]), bytes])
+    }
+
+    pub(crate) fn has_other_code(&self) -> bool {
+        self.has_other_code
     }
 
     /// How many layers it has.

@@ -48,9 +48,10 @@ impl Model {
         }
         let model = Self::new(&printable(&profile.family), description, inventory_of(profile));
         Ok(Self {
+            has_other_code: config.get("auto_map").is_some() && !profile.runs_own_code,
             stored_as: config.dtype()?,
             caveats: config.caveats(),
-            recordings: Some(recordings),
+            recordings: Some(Arc::new(recordings)),
             ..model
         })
     }
@@ -71,11 +72,11 @@ impl Model {
     }
 
     pub(crate) fn recordings(&self) -> Option<&Recordings> {
-        self.recordings.as_ref()
+        self.recordings.as_deref()
     }
 
     pub(crate) fn with_recordings(&self, recordings: Recordings) -> Self {
-        Self { recordings: Some(recordings), ..self.clone() }
+        Self { recordings: Some(Arc::new(recordings)), ..self.clone() }
     }
 
     pub(crate) fn profile(&self) -> Option<&Profile> {

@@ -19,7 +19,6 @@ pub(super) struct Block(pub(super) u64, pub(super) u8, pub(super) Kind);
 pub(super) struct Capture {
     params: u64,
     trainable_params: u64,
-    image_tokens: Option<u64>,
     /// Each distinct request.
     blocks: Vec<Block>,
     /// From 0 up, a request like that block. -n frees the nth latest request.
@@ -96,7 +95,7 @@ impl Capture {
                 .flat_map(|lora| 0..lora.targets.len())
                 .collect::<BTreeSet<_>>(),
             gaps: selections.chain(sizes).collect(),
-            notes: self.image_tokens.map(Note::ImageTokens).into_iter().chain(notes).collect(),
+            notes: notes.collect(),
         }
     }
 

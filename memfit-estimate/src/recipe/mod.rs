@@ -19,6 +19,7 @@ use self::capture::Capture;
 use self::growth::Growth;
 use self::order::Order;
 pub(crate) use self::profile::Profile;
+use crate::arithmetic::LARGEST_SIZE;
 use crate::choice::Head;
 use crate::error::Error;
 use crate::gap::harmless;
@@ -35,11 +36,12 @@ pub trait Recipe: Debug + Send + Sync {
     fn ask(&self, question: &str, gpu: &Gpu) -> Result<Vec<u8>, String>;
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum Answer {
-    Profile(Box<Profile>),
-    Recording(Capture),
+    Profile(Arc<Profile>),
+    ImageTokens(u64),
+    Recording(Arc<Capture>),
     Refusal(Refusal),
 }
 
@@ -66,7 +68,8 @@ impl From<Refusal> for Error {
     }
 }
 
-type Slot = Arc<OnceLock<Result<Arc<Capture>, Refusal>>>;
+/// By the question, and by whether the card predates Ampere. Whoever asks first fills the slot.
+type Answers = HashMap<(String, bool), Arc<OnceLock<Result<Answer, Refusal>>>>;
 
 /// The recordings of one model. Its clones share them.
 #[derive(Clone, Debug)]
@@ -75,8 +78,7 @@ pub(crate) struct Recordings {
     /// The card that they are made for.
     gpu: Gpu,
     pub(crate) profile: Arc<Profile>,
-    /// By the question, and by whether the card predates Ampere.
-    known: Arc<Mutex<HashMap<(String, bool), Slot>>>,
+    known: Arc<Mutex<Answers>>,
     /// With one, its job is not recorded at any other batch.
     growth: Option<Arc<Growth>>,
 }
@@ -87,7 +89,7 @@ impl Recordings {
         let Answer::Profile(profile) = ask(&*recipe, &json!({"head": head}), gpu)? else {
             return Err(unreadable("it is no profile").into());
         };
-        Ok(Self { recipe, gpu: gpu.clone(), profile: profile.into(), known: Arc::default(), growth: None })
+        Ok(Self { recipe, gpu: gpu.clone(), profile, known: Arc::default(), growth: None })
     }
 
     pub(crate) fn record(&self, plan: &Plan, gpu: &Gpu) -> Result<Recording, Error> {
@@ -109,21 +111,31 @@ impl Recordings {
         Ok(Self { growth: Some(Arc::new(growth)), ..self.clone() })
     }
 
-    /// Cards from Ampere on choose the same kernels, whose workspaces differ by megabytes. So do the older ones. Each
-    /// of the two kinds is recorded once, on the card that the user asked about if it is of that kind.
+    /// How many tokens stand for an image of this size. Only the model's processor and its tower know.
+    pub(crate) fn image_tokens(&self, size: [u64; 2]) -> Result<u64, Error> {
+        let question = json!({"wants_image_tokens": true, "job": {"head": self.profile.head, "image": size}});
+        match self.answer(&question, &self.gpu)? {
+            Answer::ImageTokens(tokens) => Ok(tokens.min(LARGEST_SIZE)),
+            _ => Err(unreadable("it is no count of tokens").into()),
+        }
+    }
+
     fn capture(&self, order: &Order, gpu: &Gpu) -> Result<Arc<Capture>, Error> {
+        match self.answer(&json!({"job": order}), gpu)? {
+            Answer::Recording(capture) => Ok(capture),
+            _ => Err(unreadable("it is no recording").into()),
+        }
+    }
+
+    /// Cards from Ampere on choose the same kernels, whose workspaces differ by megabytes. So do the older ones. Each
+    /// of the two kinds is asked once, on the card that the user asked about if it is of that kind.
+    fn answer(&self, question: &Value, gpu: &Gpu) -> Result<Answer, Refusal> {
         let is_old = gpu.predates_ampere();
         let gpu = if is_old == self.gpu.predates_ampere() { &self.gpu } else { gpu };
-        let question = json!({"job": order});
         let mut known = self.known.lock().unwrap_or_else(PoisonError::into_inner);
         let slot = known.entry((question.to_string(), is_old)).or_default().clone();
         drop(known);
-
-        let record = || match ask(&*self.recipe, &question, gpu)? {
-            Answer::Recording(capture) if capture.is_whole() => Ok(Arc::new(capture)),
-            _ => Err(unreadable("it is no whole recording")),
-        };
-        Ok(slot.get_or_init(record).clone()?)
+        slot.get_or_init(|| ask(&*self.recipe, question, gpu)).clone()
     }
 }
 
@@ -131,6 +143,7 @@ fn ask(recipe: &dyn Recipe, question: &Value, gpu: &Gpu) -> Result<Answer, Refus
     let bytes = recipe.ask(&question.to_string(), gpu)?;
     match serde_json::from_slice(&bytes).map_err(|error| unreadable(&error.to_string()))? {
         Answer::Refusal(refusal) => Err(refusal),
+        Answer::Recording(capture) if !capture.is_whole() => Err(unreadable("it is no whole recording")),
         answer => Ok(answer),
     }
 }

@@ -180,6 +180,7 @@ pub(super) fn check_model(job: &Job, model: &Model, head: Head) -> Result<(), Er
     let can_adapt = is_transformer || profile.is_some();
     let shards_layers = job.parallel.is_some_and(Parallel::shards_weights);
     let settings = [
+        (Field::Seq, job.seq.is_some(), !is_pipeline, "is fixed in a pipeline, which pads each prompt"),
         (Field::Seq, job.seq.is_some(), reads_text, FOR_TEXT),
         (Field::Padded, job.padded, reads_text, FOR_TEXT),
         (Field::Packing, job.packing, reads_text, FOR_TEXT),

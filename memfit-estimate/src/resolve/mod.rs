@@ -164,7 +164,10 @@ fn add_images(job: &mut Job, model: &Model, plan: &mut Plan) -> Result<(), Error
     let size =
         recorded_size.or(model.processor().map(|processor| processor.usual_size())).unwrap_or_default();
     plan.image = image(job, Images { channels: 3, size, is_fixed: false })?;
-    plan.picture = model.processor().map(|processor| processor.process(plan.image)).unwrap_or_default();
+    plan.picture = match model.recordings() {
+        Some(recordings) => Picture { tokens: recordings.image_tokens(plan.image)?, ..Picture::default() },
+        None => model.processor().map(|processor| processor.process(plan.image)).unwrap_or_default(),
+    };
     Ok(())
 }
 

@@ -24,6 +24,8 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     {
         reading.not_modelled("max_target_length", &length.to_string(), Gap::more);
     }
+    reading.settings.audio_seconds =
+        keys.number("max_duration_in_seconds")?.map(|seconds| seconds.ceil() as u64);
     if let Some(name) = keys.word("attn_implementation")? {
         reading.attention("attn_implementation", &name);
     }

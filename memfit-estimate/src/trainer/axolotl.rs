@@ -285,6 +285,7 @@ fn read_pictures(keys: &mut Keys) -> Result<Pictures, Error> {
     Ok(Pictures {
         are_read,
         size: keys.read("image_size", as_sides, "a number of pixels, or a width and a height")?,
+        most_pixels: None,
         freezes_tower: keys.is_true("freeze_mm_modules")?,
         trains_projector: false,
         other_media: are_read

@@ -87,7 +87,8 @@ fn read_pictures(keys: &mut Keys) -> Result<Pictures, Error> {
     let most_pixels = keys.number("image_max_pixels")?.map_or(DEFAULT_IMAGE_PIXELS, |pixels| pixels as u64);
     Ok(Pictures {
         are_read: true,
-        size: Some([most_pixels.isqrt(); 2]),
+        size: None,
+        most_pixels: Some(most_pixels),
         freezes_tower: keys.switch("freeze_vision_tower")?.unwrap_or(true),
         trains_projector: !keys.is_true("freeze_multi_modal_projector")?,
         other_media: None,

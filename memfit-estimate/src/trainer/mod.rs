@@ -177,7 +177,10 @@ impl TrainerConfig {
         if let Some(freeze) = &self.freeze {
             settings.train_only.get_or_insert_with(|| freeze.expressions(model.depth()));
         }
-        let notes = self.notes.iter().cloned().chain(self.pictures.apply(&model, &mut settings)).collect();
+        let mut notes = self.notes.clone();
+        notes.extend(self.pictures.apply(&model, &mut settings));
+        let trusts_code = self.file.0.get("trust_remote_code").is_some_and(is_on);
+        notes.extend((trusts_code && model.has_other_code()).then_some(Note::OwnCodeNotRun));
         let other_media = self.pictures.other_media.iter().filter(|_| !model.has_tower());
         let gaps = self.gaps.iter().chain(other_media).cloned().collect();
         (model.trained_by_config(gaps, notes), settings)

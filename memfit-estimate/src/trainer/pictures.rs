@@ -9,12 +9,17 @@ use crate::note::Note;
 const ALL_BUT_THE_TOWER: [&str; 3] =
     [r".*language_model\.", "lm_head", r".*\.(merger|multi_modal_projector|embed_vision)\."];
 
+/// How many sizes of image are tried, evenly spaced up to the largest.
+const SIZES: u64 = 64;
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Pictures {
     /// Whether the trainer hands the model images, if the data has any.
     pub(super) are_read: bool,
-    /// The size that they are scaled to, or kept within.
+    /// The size that they are scaled to.
     pub(super) size: Option<[u64; 2]>,
+    /// The area that larger ones are scaled down to.
+    pub(super) most_pixels: Option<u64>,
     pub(super) freezes_tower: bool,
     /// Whether the projector of a frozen tower is trained.
     pub(super) trains_projector: bool,
@@ -35,18 +40,34 @@ impl Pictures {
             settings.freeze_tower.get_or_insert(true);
         }
 
-        let size = settings.image.or(self.size);
-        let tokens = model.processor().map(|it| it.process(size.unwrap_or(it.usual_size())).tokens);
-        // A trainer drops or cuts an example whose image is longer than its sequence.
-        let has_room =
-            settings.image.is_some() || tokens.zip(settings.seq).is_none_or(|(image, seq)| image < seq);
-        let is_assumed = self.are_read && has_room && settings.images.is_none();
+        let is_assumed = self.are_read && settings.images.is_none();
         if is_assumed {
             settings.images = Some(1);
         }
         if settings.images > Some(0) {
-            settings.image = size;
+            settings.image =
+                settings.image.map(|size| self.capped(size)).or_else(|| self.largest(model, settings));
         }
         is_assumed.then_some(Note::OneImage)
     }
+
+    fn capped(&self, size: [u64; 2]) -> [u64; 2] {
+        let area = size[0] as f64 * size[1] as f64;
+        self.most_pixels.map_or(size, |most| scaled(size, (most as f64 / area).sqrt().min(1.0)))
+    }
+
+    /// The largest image that the config allows, and that leaves its tokens room in the sequence.
+    fn largest(&self, model: &Model, settings: &Settings) -> Option<[u64; 2]> {
+        let allowed = self.size.or(self.most_pixels.map(|pixels| [pixels.isqrt(); 2]));
+        let (None, Some(processor), Some(seq)) = (self.size, model.processor(), settings.seq) else {
+            return allowed;
+        };
+        let start = allowed.unwrap_or(processor.usual_size());
+        let has_room = |&size: &[u64; 2]| processor.process(size).tokens < seq / settings.images.unwrap_or(1);
+        (1..=SIZES).rev().map(|share| scaled(start, share as f64 / SIZES as f64)).find(has_room).or(allowed)
+    }
+}
+
+fn scaled(size: [u64; 2], factor: f64) -> [u64; 2] {
+    size.map(|side| ((side as f64 * factor) as u64).max(1))
 }

@@ -205,9 +205,9 @@ fn t5s_layers_in_fp32_are_a_gap_if_they_may_not_fit() {
 }
 
 #[test]
-fn no_built_in_model_has_a_gap() {
+fn no_built_in_model_has_a_gap_in_training() {
     for (name, _) in Model::builtins() {
-        let got = unlimited(&Model::builtin(name).unwrap(), &Job::new(Mode::Infer)).unwrap();
+        let got = unlimited(&Model::builtin(name).unwrap(), &Job::train()).unwrap();
         assert_eq!(got.not_modelled, [], "{name}");
     }
 }

@@ -58,6 +58,10 @@ fn trainers_configs_say_how_images_are_read() {
     assert_eq!((lora.job.images, lora.job.image, lora.job.freeze_tower), (Some(1), Some([512, 512]), true));
     assert!(lora.notes.contains(&Note::OneImage) && lora.not_modelled.is_empty());
 
+    // An image that the sequence has no room for cannot be among the examples, and the largest that can is sized.
+    let capped = trained("stage: sft\ndo_train: true\ncutoff_len: 512\nimage_max_pixels: 2097152");
+    assert!(capped.notes.contains(&Note::ImageTokens(22 * 22)), "{:?}", capped.notes);
+
     let frozen_weights = |more: &str| {
         let got = trained(&format!("{factory}full\n{more}"));
         got.params - got.trainable_params

@@ -216,6 +216,14 @@ fn built_in_models_have_their_published_size() {
         ("qwen3-4b", 4_022_468_096),
         ("qwen3-14b", 14_768_307_200),
         ("qwen3-32b", 32_762_123_264),
+        ("qwen2.5-vl-7b", 8_292_166_656),
+        ("qwen3-vl-8b", 8_767_123_696),
+        ("qwen3.5-0.8b", 852_985_920),
+        ("qwen3.5-35b-a3b", 35_107_181_936),
+        ("gemma-3-4b", 4_300_079_472),
+        ("gemma-4-26b-a4b", 25_805_933_872),
+        ("gpt-oss-20b", 20_914_757_184),
+        ("modernbert-base", 149_655_232),
     ];
     for (name, _) in Model::builtins() {
         match published.iter().find(|row| row.0 == name) {

@@ -18,8 +18,26 @@ pub(crate) fn shallow_config() -> impl Strategy<Value = Map<String, Value>> {
         .map(|(name, _)| name)
         .filter(|name| config(name, &Value::Null).contains_key("vocab_size"));
     (select(names.collect::<Vec<_>>()), 1..4).prop_map(|(name, layers)| {
-    config(name, &json!({"num_hidden_layers": layers, "num_layers": layers, "num_decoder_layers": layers, "n_layers": layers, "max_position_embeddings": 2048}))
+        let changes = json!({"num_hidden_layers": layers, "num_layers": layers, "num_decoder_layers": layers,
+            "n_layers": layers, "max_position_embeddings": 2048, "layer_types": null, "quantization_config": null});
+        config(name, &changes)
     })
+}
+
+/// The shallow config of one of the newer families, whose sizes may be in sections.
+fn newer_config() -> impl Strategy<Value = Value> {
+    let rows =
+        include_str!("data/families.jsonl").lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
+    select(rows.map(|mut row| row["config"].take()).collect::<Vec<_>>())
+}
+
+/// The path of each field, in any section.
+fn pointers(config: &Value) -> Vec<String> {
+    let with_inner = |(name, value): (&String, &Value)| {
+        let inner = pointers(value).into_iter().chain([String::new()]);
+        inner.map(|rest| format!("/{name}{rest}")).collect::<Vec<_>>()
+    };
+    config.as_object().into_iter().flatten().flat_map(with_inner).collect()
 }
 
 prop_compose! {
@@ -105,6 +123,29 @@ proptest! {
     }
 
     #[test]
+    fn fuzz_odd_fields_in_any_section_and_any_images_get_an_answer_or_an_error(
+        mut config in newer_config(),
+        changes in prop::collection::vec((any::<prop::sample::Index>(), odd_value()), 0..3),
+        mut job in prop_oneof![job(4, 3000), job(1 << 24, 1 << 24)],
+        (images, image) in (prop_oneof![0..3u64, 0..1u64 << 24], prop_oneof![[1..900u64, 1..900], [1..1u64 << 16, 1..1 << 16]]),
+    ) {
+        for (index, value) in changes {
+            let pointer = index.get(&pointers(&config)).clone();
+            *config.pointer_mut(&pointer).unwrap() = value;
+        }
+        let got = model_from(config.as_object().unwrap()).and_then(|model| {
+            if model.has_tower() && job.mode != Mode::Serve {
+                (job.images, job.image, job.seq) = (Some(images), Some(image), None);
+            }
+            unlimited(&model, &job)
+        });
+        match got {
+            Ok(got) => prop_assert!(got.peak_allocated_bytes >= got.params / 2 / job.gpus),
+            Err(error) => prop_assert!(!matches!(error, Error::Read(_) | Error::NotRecorded(_)), "{error}"),
+        }
+    }
+
+    #[test]
     fn a_bad_size_is_refused_by_its_name_unless_it_is_never_read(
         name in select(Model::builtins().map(|(name, _)| name).collect::<Vec<_>>()),
         index in any::<prop::sample::Index>(),
@@ -113,6 +154,7 @@ proptest! {
         let mut config = config(name, &Value::Null);
         let infer = |model: Model| unlimited(&model, &Job::new(Mode::Infer)).unwrap();
         let sizes: Vec<&String> = config.keys().filter(|&field| config[field].is_u64()).collect();
+        prop_assume!(!sizes.is_empty());
         let field = (*index.get(&sizes)).clone();
         config[&field] = value;
         match model_from(&config) {

@@ -53,7 +53,7 @@ pub(crate) fn run(workspace: &Workspace, args: &Args) -> Result<()> {
     file::write(&file::folder(workspace).join("drawn.jsonl"), &rows)
 }
 
-/// The `newer` rows have the configs of the families that have no built-in model. Those are cut to a few layers.
+/// The `newer` rows have the configs of the newer families, each cut to a few layers.
 fn draw_row(rng: &mut Rng, newer: &[Row]) -> Result<Row> {
     let name = if one_in(rng, 6) {
         format!("torchvision:{}", pick(rng, &Model::torchvision_names().collect::<Vec<_>>()))
@@ -61,7 +61,9 @@ fn draw_row(rng: &mut Rng, newer: &[Row]) -> Result<Row> {
         pick(rng, &Model::builtins().map(|(name, _)| name.to_owned()).collect::<Vec<_>>())
     };
     let mut row = Row(Object::from_iter([("model".to_owned(), name.into())]));
-    let is_newer = rng.bool();
+    // Cutting would leave a hybrid without some of its kinds of layer, or a tower without its outputs.
+    let is_of = |other: &Row| row.config().is_ok_and(|config| config["model_type"] == other.name());
+    let is_newer = rng.bool() || newer.iter().any(is_of);
     if is_newer {
         row = pick(rng, newer);
         row.0.retain(|field, _| field == "model" || field == "config");

@@ -102,8 +102,11 @@ def _from_timm(fields: dict[str, Any], options: dict[str, Any]) -> Any:
 def read_config(source: Source) -> Any:
     transformers = import_module("transformers")
     fields = source.read("config.json")
-    if "_class_name" in fields and "model_type" not in fields:
-        raise Refusal("this is one part of a diffusers pipeline; give the folder that has model_index.json")
+    for path in fields["auto_map"].values() if _uses_own_code(source) else ():
+        # A path with two dashes is in another repository.
+        module = f"{path.split('.')[0]}.py" if isinstance(path, str) and "--" not in path else None
+        if module and not Path(source.place, module).is_file():
+            raise Refusal(f"its own code is missing; put {module} beside config.json, or give the hub id")
     if fields.get("model_type") not in transformers.CONFIG_MAPPING and not _uses_own_code(source):
         missing = f"transformers {transformers.__version__} has no family {fields.get('model_type')!r}"
         if "auto_map" in fields:

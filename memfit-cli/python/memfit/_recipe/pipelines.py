@@ -79,8 +79,9 @@ def build(source: Source) -> Any:
     kind = getattr(diffusers, str(index.get("_class_name")), None)
     if not (isinstance(kind, type) and issubclass(kind, diffusers.DiffusionPipeline)):
         raise Refusal(f"diffusers {diffusers.__version__} has no pipeline {index.get('_class_name')!r}; upgrade it")
-    if not {"prompt", "height", "width"} <= set(inspect.signature(kind.__call__).parameters):
-        raise Refusal(f"{kind.__name__} does not make images from text; rehearse a script that runs it")
+    takes = set(inspect.signature(kind.__call__).parameters)
+    if not {"prompt", "height", "width"} <= takes or takes & {"mask_image", "strength"} or "controlnet" in index:
+        raise Refusal(f"{kind.__name__} does not make images from text alone; rehearse a script that runs it")
     arguments = {}
     parameters = inspect.signature(kind).parameters
     for name, parameter in parameters.items():

@@ -36,14 +36,13 @@ def run(source: Source, given: Job, start: Callable[[], Marks] = Marks) -> dict[
 
     model, plain = network(source, job)
     counts = weights.counts(model)
-    image_tokens = _image_tokens(source, job) if job["images"] else 0
-    batches = inputs.Batches(source, plain, job, image_tokens)
+    batches = inputs.Batches(source, plain, job, image_tokens(source, job) if job["images"] else 0)
     marks = _on_an_empty_card(start)
     loops = Loops(weights.place(model, job), plain, batches, job, marks)
     if job["method"] in ("dpo", "kto") and not job["lora_rank"] and not job["precompute_reference"]:
         loops.reference = weights.place(models.build(source, job).eval().requires_grad_(False), job, is_trained=False)
     getattr(loops, job["mode"])()
-    return {**counts, "image_tokens": image_tokens} if image_tokens else counts
+    return counts
 
 
 def _on_an_empty_card(start: Callable[[], Marks]) -> Marks:
@@ -54,7 +53,8 @@ def _on_an_empty_card(start: Callable[[], Marks]) -> Marks:
     return start()
 
 
-def _image_tokens(source: Source, job: Job) -> int:
+def image_tokens(source: Source, job: Job) -> int:
+    """How many tokens stand for one of the job's images."""
     model = models.build(source, job).eval()
     weights.to_card(model)
     return media.tokens_of(model, media.processed_image(source, model, job["image"]))

@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 from unittest import mock
 
 from . import models, pipelines, run
-from .job import Refusal, torch
+from .job import Refusal, torch, with_defaults
 from .models import Source
 from .trace import Trace
 
@@ -74,6 +74,8 @@ def _answer(source: Source, question: dict[str, Any]) -> dict[str, Any]:
     if "job" not in question:
         return {"profile": run.profile(source, question["head"])}
     stand_in_for_values()
+    if question.get("wants_image_tokens"):
+        return {"image_tokens": run.image_tokens(source, with_defaults(question["job"]))}
     traces = []
 
     def start() -> Trace:
@@ -97,6 +99,8 @@ def _refusal(error: Exception) -> dict[str, Any]:
     ]
     frame = next((frame for frame in reversed(frames) if "/torch/" not in frame.filename), frames[-1])
     words = " ".join(str(error).split())[:300]
+    if isinstance(error, ValueError) and "image size" in words.lower():
+        return {"field": "image", "problem": f"is refused by the model ({words}); leave it out"}
     cause = f"{Path(frame.filename).name}:{frame.lineno} ({type(error).__name__}: {words})"
     return {"problem": f"the model fails in {cause}. Check its config, or size your own script with memfit rehearse"}
 

@@ -94,7 +94,8 @@ def _adapt(model: Any, job: Job, tower: list[str]) -> Any:
 
 def linear_names(model: Any) -> str:
     paths = (name for name, layer in model.named_modules() if isinstance(layer, torch.nn.Linear))
-    return ", ".join(sorted({path.rsplit(".", 1)[-1] for path in paths}))
+    # A layer in a list goes by the list's name too, as `to_out.0` does.
+    return ", ".join(sorted({re.sub(r".*\.(?=\D)", "", path) for path in paths}))
 
 
 def _choose_trained(model: Any, job: Job, tower: list[str]) -> None:

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use memfit_estimate::sleap::Formula;
-use memfit_estimate::{Estimate, Note, Settings, SweepOver, Verdict};
+use memfit_estimate::{Estimate, Field, Note, Settings, SweepOver, Verdict};
 
 use super::{Answer, status_of};
 use crate::answer::{self, Findings, Limits, Request, Subject, Wanted};
@@ -37,7 +37,7 @@ Examples:
     memfit estimate sleap:unet --head bottom-up --image 768x1024 --output-stride 2 --gpu 12GiB
     memfit estimate torchvision:resnet50 --batch 64 --image 224 --gpu 12GiB
   With images, or a diffusers pipeline:
-    memfit estimate ./Qwen3-VL-8B --images 2 --image 768 --seq 4k --precision bf16 --lora-rank 16 --gpu h100
+    memfit estimate qwen3-vl-8b --images 2 --image 768 --precision bf16 --lora-rank 16 --gpu h100
     memfit estimate sdxl --lora-rank 16 --image 1024 --checkpointing --precision bf16 --gpu rtx-3060
   Serving, from a checkpoint or from a repository of GGUF files:
     memfit estimate llama-3.1-8b --mode serve --engine vllm --seq 32k --gpu rtx-4090
@@ -225,6 +225,14 @@ fn in_users_terms(error: answer::Error, context: &Context) -> anyhow::Error {
     match error {
         answer::Error::Estimate(error @ memfit_estimate::Error::Config { .. }) => {
             anyhow!(error).context(context.model.clone())
+        }
+        answer::Error::Estimate(error @ memfit_estimate::Error::Setting { field: Field::Head, .. })
+            if let Some(install) = &context.to_record =>
+        {
+            anyhow!(
+                "{}. Any other head of transformers' is recorded, after: {install}",
+                error.message().worded(context)
+            )
         }
         answer::Error::Estimate(error) => match file {
             Some(file) => anyhow!("{}", error.message().worded(context)).context(file),

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Result, anyhow};
 use memfit_estimate::{Gpu, Recipe};
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::server::Server;
 use super::traces::{Traces, digest};
@@ -21,7 +21,16 @@ pub(crate) fn recipe_for(python: Python, model: ModelFiles, status: Progress) ->
     let packages = python.packages.iter().map(String::as_bytes);
     let key = digest(python_sources().chain([NULL_RUNTIME, flags.as_bytes()]).chain(files).chain(packages));
     let traces = Traces::of_user();
-    Ok(Arc::new(Recorder { python, model, key, traces, server: OnceLock::new(), asked: 0.into(), status }))
+    Ok(Arc::new(Recorder {
+        python,
+        model,
+        key,
+        traces,
+        server: OnceLock::new(),
+        asked: 0.into(),
+        first_job: OnceLock::new(),
+        status,
+    }))
 }
 
 struct Recorder {
@@ -32,12 +41,14 @@ struct Recorder {
     traces: Option<Traces>,
     server: OnceLock<Result<Server>>,
     asked: AtomicU64,
+    /// The status shows how each later job differs from it.
+    first_job: OnceLock<Map<String, Value>>,
     status: Progress,
 }
 
 impl Recipe for Recorder {
     fn ask(&self, question: &str, gpu: &Gpu) -> Result<Vec<u8>, String> {
-        let card: serde_json::Map<_, _> =
+        let card: Map<_, _> =
             chip_variables(gpu).filter_map(|(name, value)| Some((name.to_owned(), json!(value?)))).collect();
         let card = Value::from(card);
         let key = digest([self.key.as_bytes(), question.as_bytes(), card.to_string().as_bytes()]);
@@ -63,8 +74,15 @@ impl Recorder {
             Server::start(&self.python, &self.model)
         });
         let server = server.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-        if let Some(batch) = question["job"].get("batch") {
-            (self.status)(&format!("Recording the job at batch {batch} (run {})", number + 1));
+        if let Some(job) = question["job"].as_object().filter(|job| job.contains_key("batch")) {
+            let first = self.first_job.get_or_init(|| job.clone());
+            let is_shown =
+                |&(field, value): &(&String, &Value)| field == "batch" || first.get(field) != Some(value);
+            let words = |(field, value): (&String, &Value)| {
+                format!("{field} {value}").replace('_', "-").replace('"', "")
+            };
+            let changes: Vec<String> = job.iter().filter(is_shown).map(words).collect();
+            (self.status)(&format!("Recording the job with {}", changes.join(", ")));
         }
         question["environment"] = card;
         server.ask(number, question)

@@ -93,6 +93,9 @@ pub(super) fn describe(config: &Config) -> Result<(&'static str, Description), E
                     rank.map_or(message![Field::LoraRank], |rank| message![Setting::LoraRank(rank)]),
                 ])
             }
+            None if config.get("_class_name").is_some() => Error::NotAConfig(
+                "it is one part of a diffusers pipeline; give the folder that has model_index.json".into(),
+            ),
             None => config.missing("model_type"),
         });
     };

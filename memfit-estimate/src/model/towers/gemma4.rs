@@ -96,7 +96,7 @@ impl Vision {
 
 impl Tower for Gemma4Tower {
     fn depth(&self) -> usize {
-        self.vision.map_or(0, |vision| vision.depth)
+        self.vision.map_or(0, |vision| vision.depth) + self.audio.map_or(0, |audio| audio.depth)
     }
 
     fn load(&self, model: &Scope) -> LoadedTower {
@@ -106,9 +106,12 @@ impl Tower for Gemma4Tower {
                 || model.linear("embed_audio.embedding_projection", audio.output_size, self.text_size, false);
             (audio.load(&model.at("audio_tower")), projection())
         });
+        let audio_depth = self.audio.map_or(0, |audio| audio.depth);
         Box::new(move |pass| {
             let _stays_on_the_card = &audio;
-            vision.as_ref().map(|vision| vision.forward(pass))
+            let features = vision.as_ref().map(|vision| vision.forward(pass));
+            pass.skip_layers(audio_depth);
+            features
         })
     }
 }

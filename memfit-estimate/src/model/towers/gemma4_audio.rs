@@ -1,12 +1,14 @@
 //! The weights of Gemma 4's encoder for sound: `Gemma4AudioModel`. A job has no sound, so it is never run.
 
+use std::rc::Rc;
+
 use crate::error::Error;
 use crate::model::config::Config;
 use crate::nn::{Linear, Scope};
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Gemma4Audio {
-    depth: usize,
+    pub(super) depth: usize,
     hidden_size: u64,
     head_dim: u64,
     conv_kernel_size: u64,
@@ -35,7 +37,7 @@ impl Gemma4Audio {
     }
 
     /// The scope keeps all but quantized layers alive, so only the linear layers are returned.
-    pub(super) fn load(&self, tower: &Scope) -> Vec<Linear> {
+    pub(super) fn load(&self, tower: &Scope) -> Vec<Rc<Vec<Linear>>> {
         let [first, second] = self.channels;
         let subsample = tower.at("subsample_conv_projection");
         for (layer, inputs, outputs) in [("layer0", 1, first), ("layer1", first, second)] {
@@ -44,9 +46,9 @@ impl Gemma4Audio {
         }
         let mut linears =
             vec![subsample.linear("input_proj_linear", first / 4 * second, self.hidden_size, false)];
-        linears.extend((0..self.depth).flat_map(|index| self.load_layer(&tower.at("layers").at(index))));
+        let layers = tower.layers("layers", self.depth, |scope, _| self.load_layer(scope));
         linears.push(tower.linear("output_proj", self.hidden_size, self.output_size, true));
-        linears
+        layers.into_iter().chain([Rc::new(linears)]).collect()
     }
 
     fn load_layer(&self, layer: &Scope) -> Vec<Linear> {

@@ -6,6 +6,7 @@
 //! The first version computes with the buffer itself.
 
 use std::cell::RefCell;
+use std::collections::BTreeSet;
 
 use super::{Wrapper, load_whole_for_a_moment, share_on_host};
 use crate::allocator::Stream;
@@ -42,6 +43,8 @@ pub(super) struct Fsdp {
     splits_root: bool,
     is_offloaded: bool,
     units: RefCell<Vec<Unit>>,
+    /// The parameters that have had a gradient, by their indices. A tower that reads no image has none.
+    used: RefCell<BTreeSet<usize>>,
     /// Each is kept until the next, so that communication overlaps with work.
     last_gathered: RefCell<Option<Tensor>>,
     last_scattered: RefCell<Option<Tensor>>,
@@ -73,6 +76,7 @@ impl Fsdp {
             splits_root: training.trainer.is_some() && !is_axolotl && !is_flat,
             is_offloaded: training.offload_params,
             units: RefCell::new(units),
+            used: RefCell::default(),
             last_gathered: None.into(),
             last_scattered: None.into(),
         }
@@ -115,6 +119,7 @@ impl Fsdp {
         }
         self.last_scattered.take();
         let with_grad = || unit.parameters.iter().filter(|parameter| parameter.whole.grad().is_some());
+        self.used.borrow_mut().extend(with_grad().map(|parameter| parameter.index));
         let share = sum(with_grad().map(|parameter| parameter.shard.bytes()));
         let sent = if self.reduces_before_cast { sum(with_grad().map(|it| it.sent_bytes)) } else { share };
         let all = self.buffer(Stream::Main, Kind::Temporaries, sent.saturating_mul(self.gpus));
@@ -214,7 +219,10 @@ impl Wrapper for Fsdp {
     }
 
     fn optimized(&self) -> Vec<Tensor> {
-        let on_card = if self.is_offloaded { Vec::new() } else { self.trained() };
+        let mut on_card = if self.is_offloaded { Vec::new() } else { self.trained() };
+        // Adagrad makes its state before any backward pass.
+        let used = self.used.borrow();
+        on_card.retain(|parameter| used.is_empty() || used.contains(&parameter.index));
         on_card.into_iter().map(|parameter| parameter.shard).collect()
     }
 

@@ -17,10 +17,17 @@ impl Tensor {
     pub(crate) fn sum(&self, dim: usize) -> Self {
         let before = self.layout.clone();
         let dtype = if self.device().is_autocasting() { DType::F32 } else { self.dtype };
-        Op::new([self])
-            .finish(Self::empty(self.device(), before.select(dim).shape(), dtype), move |grad, _| {
-                [Some(grad.reshape(before.narrow(dim, 1).shape()).expand(before.shape()))]
-            })
+        let output = Self::empty(self.device(), before.select(dim).shape(), dtype);
+        if dim + 1 < self.shape().len() && output.numel() > 1 {
+            self.device().borrow_workspace(&[staging_bytes(
+                self.device().chip,
+                self.shape()[dim],
+                output.numel(),
+            )]);
+        }
+        Op::new([self]).finish(output, move |grad, _| {
+            [Some(grad.reshape(before.narrow(dim, 1).shape()).expand(before.shape()))]
+        })
     }
 
     /// Reduces to `shape`, over the dimensions that broadcasting would add. Off the tape.
