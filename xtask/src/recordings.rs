@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, anyhow, ensure};
 use serde_json::Value;
@@ -84,23 +85,27 @@ pub(crate) fn architectures(workspace: &Workspace, texts: &[String]) -> Result<(
 pub(crate) fn compare(workspace: &Workspace, args: &draw::Args) -> Result<()> {
     let memfit = Memfit::prepare(workspace)?;
     let rows = draw::rows(workspace, args)?;
+    let close_needs = AtomicUsize::new(0);
     let agreeing = count_in_parallel(&rows, |row| match differences(&memfit, row) {
         Ok([allocated, need]) => {
             let [allocated_percent, need_percent] = [allocated, need].map(|share| share * 100.0);
-            println!(
-                "allocated {allocated_percent:+.2}%, need {need_percent:+.2}%: {} on {}",
-                row.title(),
-                row.gpu_name()
-            );
-            allocated.abs().max(need.abs()) <= LARGEST_DIFFERENCE
+            let job = format!("{} on {}", row.title(), row.gpu_name());
+            println!("allocated {allocated_percent:+.2}%, need {need_percent:+.2}%: {job}");
+            // The need is only counted. One small tensor in another place can pin a whole segment.
+            close_needs.fetch_add((need.abs() <= LARGEST_DIFFERENCE).into(), Ordering::Relaxed);
+            allocated.abs() <= LARGEST_DIFFERENCE
         }
         Err(error) => {
             println!("{error}: {}", row.title());
             false
         }
     });
-    println!("{agreeing} of {} jobs agree within {}%.", rows.len(), LARGEST_DIFFERENCE * 100.0);
-    ensure!(agreeing == rows.len(), "some do not; `cargo xtask diff-timeline` shows where");
+    let [jobs, needs] = [rows.len(), close_needs.into_inner()];
+    let percent = LARGEST_DIFFERENCE * 100.0;
+    println!(
+        "Of {jobs} jobs, {agreeing} agree within {percent}% in their allocated peak, and {needs} in their need."
+    );
+    ensure!(agreeing == jobs, "some allocated peaks differ; `cargo xtask diff-timeline` shows where");
     Ok(())
 }
 

@@ -131,6 +131,11 @@ impl Trials<'_> {
             all.extend(self.with_tweaks(&[Change::Offload], tweaks));
         }
 
+        // Each try at a smaller input or at more cards is another recording, and these cost their user the most.
+        if self.estimator.model().is_recorded() && !all.is_empty() {
+            all.extend(self.larger_card());
+            return all;
+        }
         all.extend(self.smaller_input(if all.is_empty() { tweaks } else { &[] }));
 
         let sharded = self.more_cards(None, extras);

@@ -63,7 +63,7 @@ pub(crate) struct Description {
     pub(crate) output_hidden_states: bool,
     /// Whether its loss on each token is computed in fp32, as by `ForMaskedLMLoss`.
     pub(crate) upcasts_logits: bool,
-    /// The large layers in transformers' `_keep_in_fp32_modules`, which the description loads like the rest.
+    /// The large layers in transformers' `_keep_in_fp32_modules`, which the description quantizes like the rest.
     pub(crate) kept_in_fp32: Option<&'static str>,
     /// Whether its forward pass is not described in full, so that estimates are lower bounds.
     pub(crate) is_outline: bool,

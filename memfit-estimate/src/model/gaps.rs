@@ -44,15 +44,13 @@ impl Model {
             gaps.push(Gap::more(format!("the KV cache, if {} is overridden", config_field("use_cache"))));
         }
 
-        // `from_pretrained` neither casts some layers to fp16 nor quantizes them. That takes no more than all in fp32.
+        // `from_pretrained` does not quantize some layers. That takes no more than all in fp32.
         if let Some(layers) = self.description.kept_in_fp32
             && has_card
-            && (plan.precision == Precision::Fp16 || plan.quantize.is_some())
+            && plan.quantize.is_some()
             && !has_room(self, &Plan { precision: Precision::Fp32, quantize: None, ..plan.clone() }, 0)
         {
-            gaps.push(Gap::more(format!(
-                "the {layers} layers, which from_pretrained keeps out of fp16 and nf4"
-            )));
+            gaps.push(Gap::more(format!("the {layers} layers, which from_pretrained does not quantize")));
         }
         if plan.training().is_some_and(|training| training.method == Method::Grpo) {
             gaps.push(Gap::more("the prompts, generating the answers, and any model that judges them"));

@@ -6,6 +6,7 @@ use std::rc::Rc;
 
 use super::cache::CacheSlot;
 use super::footprint::CacheLayer;
+use super::options::Storage;
 use super::options::{Fp32Shards, LoadOptions, Sharding};
 use super::parameters::{Parameter, Parameters};
 use crate::arithmetic::LARGEST_SIZE;
@@ -57,6 +58,11 @@ impl<'a> Scope<'a> {
     pub(crate) fn in_fp32<T>(&self, load: impl FnOnce(&Scope) -> T) -> T {
         let options = LoadOptions { dtype: DType::F32, cast_from: None, ..*self.options };
         load(&Scope { options: &options, ..self.clone() })
+    }
+
+    /// Whether weights are loaded in fp16, and not quantized.
+    pub(crate) fn is_plain_fp16(&self) -> bool {
+        self.options.dtype == DType::F16 && matches!(self.options.storage, Storage::Unquantized)
     }
 
     /// Also returns the weights that `load` makes and that are trained.

@@ -197,11 +197,9 @@ fn t5s_layers_in_fp32_are_a_gap_if_they_may_not_fit() {
     let job = |precision| Job::train().keep_outputs(false).precision(precision).batch(16).seq(512);
     let mut packed = job(Precision::Bf16).lora_rank(8);
     packed.quantize = Some(Quantization::Nf4);
-    for narrowed in [job(Precision::Fp16), packed] {
-        let verdicts: Vec<_> = (1..=16).map(|gib| on_a_card_of(gib, "t5-small", &narrowed).0).collect();
-        assert!(verdicts.contains(&Verdict::Unknown) && verdicts[15] == Verdict::Fits, "{verdicts:?}");
-    }
-    assert!((1..=16).all(|gib| on_a_card_of(gib, "t5-small", &job(Precision::Bf16)).1.is_empty()));
+    let verdicts: Vec<_> = (1..=16).map(|gib| on_a_card_of(gib, "t5-small", &packed).0).collect();
+    assert!(verdicts.contains(&Verdict::Unknown) && verdicts[15] == Verdict::Fits, "{verdicts:?}");
+    assert!((1..=16).all(|gib| on_a_card_of(gib, "t5-small", &job(Precision::Fp16)).1.is_empty()));
 }
 
 #[test]

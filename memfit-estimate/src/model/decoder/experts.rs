@@ -214,8 +214,9 @@ impl ExpertBank {
 }
 
 fn weighted_sum(outputs: &Tensor, weights: &Tensor) -> Tensor {
-    let sum =
-        |outputs: &Tensor, weights: &Tensor| (outputs * weights).sum(1).then(|sum| sum.to(outputs.dtype()));
+    let sum = |outputs: &Tensor, weights: &Tensor| {
+        (outputs * weights).then(|weighted| weighted.sum(1)).then(|sum| sum.to(outputs.dtype()))
+    };
     let [tokens, top_k, hidden_size] = outputs.dims();
     let token_bytes = top_k * hidden_size * outputs.dtype().promote(weights.dtype()).bytes();
     let chunk = (CHUNK_BYTES / token_bytes).max(1);

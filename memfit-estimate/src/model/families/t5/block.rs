@@ -167,6 +167,8 @@ struct FeedForward {
     wi: Linear,
     wi_1: Option<Linear>,
     wo: Linear,
+    /// It would overflow in fp16, so `from_pretrained` keeps it in fp32. The residual is in fp32 from there on.
+    is_wo_fp32: bool,
     layer_norm: RmsNorm,
 }
 
@@ -175,10 +177,13 @@ impl FeedForward {
         let T5Config { d_model, d_ff, is_gated_act, .. } = *config;
         let scope = layer.at("DenseReluDense");
         scope.declare_intermediate_size(d_ff);
+        let wo = |scope: &Scope| scope.linear("wo", d_ff, d_model, false);
+        let is_wo_fp32 = scope.is_plain_fp16();
         Self {
             wi: scope.linear(if is_gated_act { "wi_0" } else { "wi" }, d_model, d_ff, false),
             wi_1: is_gated_act.then(|| scope.linear("wi_1", d_model, d_ff, false)),
-            wo: scope.linear("wo", d_ff, d_model, false),
+            wo: if is_wo_fp32 { scope.in_fp32(wo) } else { wo(&scope) },
+            is_wo_fp32,
             layer_norm: RmsNorm::load(&layer.at("layer_norm"), d_model, RmsNormKind::Fp32Variance),
         }
     }
@@ -198,7 +203,7 @@ impl FeedForward {
         }
         h = h.dropout(config.dropout_rate);
         // Under autocast this widens what the product is about to narrow again.
-        h = h.to(self.layer_norm.dtype());
+        h = h.to(if self.is_wo_fp32 { DType::F32 } else { self.layer_norm.dtype() });
         self.wo.forward(&h)
     }
 }
