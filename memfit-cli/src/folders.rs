@@ -29,6 +29,11 @@ pub(crate) fn cache(variable: &str, name: &str) -> Option<PathBuf> {
     named_by(variable).or_else(|| Some(user_caches()?.join(name)))
 }
 
+/// memfit's own cache.
+pub(crate) fn own_cache() -> Option<PathBuf> {
+    cache("MEMFIT_CACHE_DIR", "memfit")
+}
+
 /// One of Hugging Face's paths: where the first of `variables` says, or else under `name` in its home.
 pub(crate) fn hugging_face(variables: &[&str], name: &str) -> Option<PathBuf> {
     let given = variables.iter().find_map(|variable| named_by(variable));

@@ -18,8 +18,7 @@ pub(crate) struct BatchCache<'a> {
 
 impl<'a> BatchCache<'a> {
     pub(crate) fn new(warnings: &'a Warnings) -> Result<Self> {
-        let folder = folders::cache("MEMFIT_CACHE_DIR", "memfit")
-            .context("there is no home folder; set MEMFIT_CACHE_DIR")?;
+        let folder = folders::own_cache().context("there is no home folder; set MEMFIT_CACHE_DIR")?;
         Ok(Self { file: CacheFile::new(folder.join("batches.json")), warnings })
     }
 

@@ -47,7 +47,7 @@ pub(super) fn builtin(name: &str, options: &Options) -> Result<Found<Model>> {
         true => None,
         false => Some(Ok(Model::builtin(name).map_err(|error| anyhow!("{error}. {HINT}"))?)),
     };
-    recording::if_needed(described, Files::Builtin(configs), name, Source::Builtin, options)
+    recording::if_needed(described, Files::Stored(configs, None), name, Source::Builtin, options)
 }
 
 /// The file that says what a folder holds.

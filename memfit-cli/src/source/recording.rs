@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Configs, Error, Gpu, Head, Mode, Model};
 
-use super::served::is_undescribed;
+use super::served::{is_a_pipeline, is_undescribed};
 use super::store::{Store, in_parallel};
 use super::{Found, Options, Source};
 use crate::hub::Progress;
@@ -25,8 +25,7 @@ pub(crate) struct Recording {
 
 /// Where a model's files are.
 pub(super) enum Files {
-    Builtin(Configs),
-    /// Its main config, and the place that has the rest.
+    /// Its main config, and the place that has the rest, if there is more.
     Stored(Configs, Option<Store>),
     Torchvision(String),
 }
@@ -40,17 +39,15 @@ pub(super) fn if_needed(
     options: &Options,
 ) -> Result<Found<Model>> {
     let recording = &options.recording;
-    let has_own_code = files.configs().is_some_and(Configs::names_own_code);
-    let is_asked_for = recording.always || recording.trusts_remote_code && has_own_code;
+    let runs_own_code = recording.trusts_remote_code && files.configs().is_some_and(Configs::names_own_code);
+    let is_asked_for = recording.always || runs_own_code;
     let is_needed = match &described {
         Some(Ok(model)) => model.needs_recording(recording.head),
         Some(Err(error)) => is_undescribed(error),
         None => true,
     };
     let described = match described {
-        None if options.mode == Some(Mode::Serve) => {
-            bail!("{label}: this is a diffusers pipeline, which is not served; use --mode generate")
-        }
+        None if options.mode == Some(Mode::Serve) => return Err(is_a_pipeline(label)),
         Some(described) if options.mode == Some(Mode::Serve) || !is_needed && !is_asked_for => {
             return Ok(Found::new(described?, source));
         }
@@ -72,7 +69,7 @@ pub(super) fn if_needed(
         };
         bail!("{label}: {why}. That needs PyTorch for CUDA, and no GPU: {install}, or give --python");
     };
-    let (configs, files) = files.gather(recording.trusts_remote_code && has_own_code)?;
+    let (configs, files) = files.gather(runs_own_code)?;
     let recipe = recipe_for(python, files, recording.status.clone())?;
     let model = Model::recorded(recipe, &configs, recording.head, &recording.gpu);
     Ok(Found::new(model.with_context(|| label.to_owned())?, source))
@@ -88,7 +85,7 @@ fn why_not_described(error: &anyhow::Error) -> String {
 impl Files {
     fn configs(&self) -> Option<&Configs> {
         match self {
-            Self::Builtin(configs) | Self::Stored(configs, _) => Some(configs),
+            Self::Stored(configs, _) => Some(configs),
             Self::Torchvision(_) => None,
         }
     }
@@ -106,7 +103,6 @@ impl Files {
     fn gather(self, trusts_its_code: bool) -> Result<(Configs, ModelFiles)> {
         let mut model = ModelFiles { trusts_its_code, ..ModelFiles::default() };
         let (mut configs, store) = match self {
-            Self::Builtin(configs) => (configs, None),
             Self::Stored(configs, store) => (configs, store),
             Self::Torchvision(name) => {
                 model.torchvision = Some(name);

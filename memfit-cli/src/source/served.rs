@@ -60,7 +60,7 @@ pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Re
         return config.map(|_| None);
     }
     if matches!(config, Ok(None)) && store.parse(PIPELINE_INDEX, |_| Ok(()))?.is_some() {
-        return Err(is_a_pipeline(store));
+        return Err(is_a_pipeline(&store.label(PIPELINE_INDEX)));
     }
     // As in transformers, a single file comes before an index.
     let weights = match single? {
@@ -95,15 +95,16 @@ fn is_too_small(weights: &Weights, model: &Model) -> bool {
 
 fn refuse_pipeline(store: &Store, names: &[String]) -> Result<()> {
     let has = |file: &str| names.iter().any(|name| name == file);
-    if has(PIPELINE_INDEX) && !has(CONFIG) { Err(is_a_pipeline(store)) } else { Ok(()) }
+    if has(PIPELINE_INDEX) && !has(CONFIG) {
+        Err(is_a_pipeline(&store.label(PIPELINE_INDEX)))
+    } else {
+        Ok(())
+    }
 }
 
 /// Its models are in folders. Any weights at its root are a copy of some of them, or an adapter.
-fn is_a_pipeline(store: &Store) -> anyhow::Error {
-    anyhow!(
-        "{}: this is a diffusers pipeline, which is not served; use --mode generate",
-        store.label(PIPELINE_INDEX)
-    )
+pub(super) fn is_a_pipeline(label: &str) -> anyhow::Error {
+    anyhow!("{label}: this is a diffusers pipeline, which is not served; use --mode generate")
 }
 
 /// Whether a config is sound, but of a model that is not described.

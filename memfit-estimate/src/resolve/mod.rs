@@ -96,7 +96,7 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         add_images(&mut job, model, &mut plan)?;
     }
     // Each image has a token after it, which tells it from the next.
-    let of_images = plan.images.saturating_mul(plan.picture.tokens + u64::from(plan.picture.tokens > 0));
+    let of_images = plan.images.saturating_mul(plan.picture.tokens + 1);
     if let Some(positions) = description.text {
         let usual = if job.mode == Mode::Serve { DEFAULT_CONTEXT } else { DEFAULT_SEQ };
         plan.seq = *job.seq.get_or_insert(

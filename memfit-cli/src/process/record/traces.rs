@@ -24,7 +24,7 @@ pub(crate) struct Traces {
 impl Traces {
     /// `None` where there is no home folder.
     pub(crate) fn of_user() -> Option<Self> {
-        Some(Self { folder: folders::cache("MEMFIT_CACHE_DIR", "memfit")?.join("traces") })
+        Some(Self { folder: folders::own_cache()?.join("traces") })
     }
 
     pub(super) fn get(&self, key: &str) -> Option<Vec<u8>> {

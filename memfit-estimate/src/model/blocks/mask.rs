@@ -50,11 +50,20 @@ fn create_causal_mask(pass: &Pass, padding: Option<&Tensor>, span: Span, dtype: 
 
 /// The mask for attention in both directions over so many `keys`. Only padding makes one.
 pub(crate) fn padding_mask(pass: &Pass, keys: u64, dtype: DType) -> Option<Tensor> {
-    if pass.attention_mask.is_none() || pass.attention == Attention::Flash {
+    let [batch, queries] = pass.inputs.input_ids.dims();
+    pass.attention_mask.as_ref().and_then(|_| bidirectional_mask(pass, [batch, queries, keys], dtype))
+}
+
+/// The same for any padded `[rows, queries, keys]`, such as a tower's patches. Flash attention takes none.
+pub(crate) fn bidirectional_mask(
+    pass: &Pass,
+    [rows, queries, keys]: [u64; 3],
+    dtype: DType,
+) -> Option<Tensor> {
+    if pass.attention == Attention::Flash {
         return None;
     }
-    let [batch, queries] = pass.inputs.input_ids.dims();
-    let mask = Tensor::empty(pass.inputs.input_ids.device(), &[batch, 1, queries, keys], DType::Bool);
+    let mask = Tensor::empty(pass.inputs.input_ids.device(), &[rows, 1, queries, keys], DType::Bool);
     Some(if pass.attention == Attention::Eager { mask.empty_like_as(dtype) } else { mask })
 }
 
@@ -71,18 +80,4 @@ pub(crate) fn local_mask(pass: &Pass, reach: u64, dtype: DType) -> Option<Tensor
         let _distances = differences.empty_like();
     }
     create_causal_mask(pass, pass.attention_mask.as_ref(), Span::Sliding(reach), dtype)
-}
-
-/// A tower's mask over `[images, patches]`, if any patches are padding.
-pub(crate) fn patch_mask(
-    pass: &Pass,
-    is_padded: bool,
-    [images, patches]: [u64; 2],
-    dtype: DType,
-) -> Option<Tensor> {
-    if !is_padded || pass.attention == Attention::Flash {
-        return None;
-    }
-    let mask = Tensor::empty(pass.inputs.input_ids.device(), &[images, 1, patches, patches], DType::Bool);
-    Some(if pass.attention == Attention::Eager { mask.empty_like_as(dtype) } else { mask })
 }

@@ -15,7 +15,7 @@ pub(super) use attention::{Attend, Context, Scores, SharedKeysAndValues};
 pub(super) use head::DecoderHead;
 pub(super) use heads::Heads;
 pub(super) use mask::{
-    causal_mask, causal_mask_with_images, local_mask, padding_mask, patch_mask, unpadded_causal_mask,
+    bidirectional_mask, causal_mask, causal_mask_with_images, local_mask, padding_mask, unpadded_causal_mask,
 };
 pub(super) use mlp::Mlp;
 pub(super) use norm::{LayerNorm, RmsNorm, RmsNormKind};

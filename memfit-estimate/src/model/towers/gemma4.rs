@@ -6,7 +6,7 @@ use std::rc::Rc;
 use super::gemma4_audio::Gemma4Audio;
 use crate::error::Error;
 use crate::model::blocks::{
-    Activation, Attend, Context, Heads, RmsNorm, RmsNormKind, RopeTables, Scores, patch_mask,
+    Activation, Attend, Context, Heads, RmsNorm, RmsNormKind, RopeTables, Scores, bidirectional_mask,
 };
 use crate::model::config::Config;
 use crate::model::decoder::{ImageFeatures, LoadedTower, Tower};
@@ -130,7 +130,9 @@ impl Loaded {
         let [images, patches, _] = inputs_embeds.dims();
         let is_padded = pass.inputs.image_tokens * self.spec.pooling_size.pow(2) < patches;
         let encoded = {
-            let mask = patch_mask(pass, is_padded, [images, patches], inputs_embeds.dtype());
+            let mask = is_padded
+                .then(|| bidirectional_mask(pass, [images, patches, patches], inputs_embeds.dtype()))
+                .flatten();
             let rope = RopeTables::axial(
                 &inputs_embeds,
                 [images, patches],
