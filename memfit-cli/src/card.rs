@@ -80,6 +80,8 @@ impl Card {
         // Only the built-in cards know their multiprocessors.
         let mut gpu = Gpu::named(&found.name).unwrap_or_else(|_| Gpu::unlimited());
         gpu.name = Some(found.name.clone());
+        // The driver's total includes what it keeps for itself, which CUDA does not report.
+        gpu.taken_bytes = gpu.capacity_bytes.or(total_bytes).unwrap_or(capacity).saturating_sub(capacity);
         gpu.capacity_bytes = Some(capacity);
         let is_builtin = gpu.multiprocessors.is_some();
         if found.compute_capability.is_some() || !is_builtin {

@@ -36,8 +36,14 @@ pub(crate) fn own_cache() -> Option<PathBuf> {
 
 /// One of Hugging Face's paths: where the first of `variables` says, or else under `name` in its home.
 pub(crate) fn hugging_face(variables: &[&str], name: &str) -> Option<PathBuf> {
-    let given = variables.iter().find_map(|variable| named_by(variable));
-    given.or_else(|| Some(cache("HF_HOME", "huggingface")?.join(name)))
+    // huggingface_hub expands variables too, as in `$SCRATCH/models`, and leaves one that is not set as it is.
+    let path_in = |variable: &str| {
+        let path = named_by(variable)?;
+        let Some(text) = path.to_str() else { return Some(path) };
+        Some(shellexpand::env_with_context_no_errors(text, |name| std::env::var(name).ok()).as_ref().into())
+    };
+    let home = || path_in("HF_HOME").or_else(|| Some(user_caches()?.join("huggingface")));
+    variables.iter().find_map(|variable| path_in(variable)).or_else(|| Some(home()?.join(name)))
 }
 
 /// The models downloaded from the hub.

@@ -4,9 +4,11 @@ use std::fmt;
 
 use crate::budget::Budget;
 use crate::choice::{CacheDtype, Engine, Head, Mode, Precision};
-use crate::job::{Field, Job, Setting, Settings};
+use crate::job::{EngineVersion, Field, Job, Probability, Setting, Settings};
 use crate::message::{Message, message};
 use crate::report::Estimate;
+use crate::serve::Serving;
+use crate::serve::vllm::Release;
 use crate::sleap::Training;
 use crate::tensor::AttentionKernel;
 
@@ -75,6 +77,9 @@ impl Inputs {
         if job.mode == Mode::Serve && (job.precision != Precision::Fp32 || !uses_pytorch(job)) {
             settings.cache_dtype.get_or_insert(CacheDtype::Half);
         }
+        if let Some(serving) = &estimate.serving {
+            fill_in_engine(&mut settings, serving);
+        }
         for setting in settings.iter().filter(|setting| !listed.contains(&setting.field())) {
             if given.get(setting.field()).is_some() || is_default_worth_listing(&setting, job) {
                 inputs.add(setting, given);
@@ -83,8 +88,11 @@ impl Inputs {
         if uses_pytorch(job) {
             inputs.assumed.extend(job.alloc_conf.clone().map(Assumption::AllocConf));
         }
-        for setting in budget.for_job(job).settings() {
-            inputs.add(setting, given);
+        let [overhead, headroom] = budget.for_job(job).settings();
+        inputs.add(overhead, given);
+        // vLLM's utilization stands in for it.
+        if job.engine != Some(Engine::Vllm) {
+            inputs.add(headroom, given);
         }
 
         inputs.assumed.extend(estimate.attention_kernels.iter().copied().map(Assumption::Kernel));
@@ -102,6 +110,19 @@ impl Inputs {
             self.given.push(setting);
         } else {
             self.assumed.push(Assumption::Default(setting));
+        }
+    }
+}
+
+/// The engine's defaults, which depend on the card and so are not in the job.
+fn fill_in_engine(settings: &mut Settings, serving: &Serving) {
+    if let Some(vllm) = &serving.vllm {
+        settings.engine_version.get_or_insert(EngineVersion::Vllm(Release::LATEST.0));
+        settings.gpu_memory_utilization = Probability::new(vllm.gpu_memory_utilization);
+        settings.max_num_seqs = Some(vllm.max_num_seqs);
+        settings.max_num_batched_tokens = Some(vllm.max_num_batched_tokens);
+        if vllm.has_fp8_cache {
+            settings.cache_dtype = Some(CacheDtype::Fp8);
         }
     }
 }
@@ -127,7 +148,7 @@ fn is_default_worth_listing(setting: &Setting, job: &Job) -> bool {
         // These change the figures so much that they are listed even when off.
         (Field::KeepOutputs, trains && job.trainer.is_none() && job.head != Some(Head::Diffusion)),
         (Field::Checkpointing, trains && (job.attention.is_some() || job.head == Some(Head::Diffusion))),
-        (Field::Padded, job.seq.is_some() && job.attention.is_some()),
+        (Field::Padded, job.seq.is_some() && job.attention.is_some() && uses_pytorch(job)),
     ];
     let exception = exceptions.into_iter().find(|&(field, _)| field == setting.field());
     exception.map_or(setting.as_switch() != Some(false), |(_, is_listed)| is_listed)

@@ -5,6 +5,7 @@ use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
 use crate::overhead;
+use crate::serve::vllm;
 
 /// A card, less what is not the allocator's to use.
 #[derive(Clone, Debug, PartialEq)]
@@ -60,13 +61,19 @@ impl Budget {
         Ok(())
     }
 
-    /// This budget with the default overhead of `job`, as an estimate has it.
+    /// This budget with the default overhead of `job`, as an estimate has it. vLLM keeps a margin of its own, in
+    /// place of the headroom.
     #[must_use]
     pub fn for_job(&self, job: &Job) -> Self {
-        let has_own_kernels = matches!(job.engine, Some(Engine::Vllm | Engine::LlamaCpp));
-        let on_one_card = if has_own_kernels { overhead::OF_ANY_CARD } else { overhead::of(&self.gpu) };
-        let nccl = if job.gpus > 1 { overhead::OF_NCCL } else { 0 };
-        self.clone().overhead_bytes(self.overhead_bytes.unwrap_or(on_one_card + nccl))
+        let nccl = match job.engine {
+            _ if job.gpus == 1 => 0,
+            Some(Engine::LlamaCpp) => 0,
+            Some(Engine::Vllm) => vllm::nccl_bytes(&self.gpu),
+            Some(Engine::Transformers) | None => overhead::OF_NCCL,
+        };
+        let budget =
+            self.clone().overhead_bytes(self.overhead_bytes.unwrap_or(overhead::of(&self.gpu) + nccl));
+        if job.engine == Some(Engine::Vllm) { budget.headroom_percent(0.0) } else { budget }
     }
 
     /// This overhead and headroom on another card.
@@ -81,12 +88,14 @@ impl Budget {
 
     /// This budget for a job that caps its allocator at a `fraction` of the card, and keeps `host_bytes` in RAM.
     pub(crate) fn narrowed(self, fraction: Option<f64>, host_bytes: Option<u64>) -> Self {
-        // An estimate may ask about a second job with the first one's budget.
-        let whole = Self { withheld_bytes: 0, ..self };
-        let shared = if whole.gpu.unified_memory { host_bytes.unwrap_or(0) } else { 0 };
-        let cap = fraction.zip(whole.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
-        let above_cap = cap.zip(whole.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
-        Self { withheld_bytes: shared.max(above_cap), ..whole }
+        let shared = if self.gpu.unified_memory { host_bytes.unwrap_or(0) } else { 0 };
+        let cap = fraction.zip(self.gpu.capacity_bytes).map(|(share, all)| (all as f64 * share) as u64);
+        let above_cap = cap.zip(self.limit_bytes()).map_or(0, |(cap, limit)| limit.saturating_sub(cap));
+        self.withholding(shared.max(above_cap))
+    }
+
+    pub(crate) fn withholding(self, withheld_bytes: u64) -> Self {
+        Self { withheld_bytes, ..self }
     }
 
     pub(crate) fn withheld(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! The defaults that follow from a model's checkpoint or from a trainer: the mode, the precision and the batch.
 
-use crate::choice::{Autocast, CacheDtype, Engine, Mode, Precision, Trainer};
-use crate::job::{Job, Settings};
+use crate::choice::{Autocast, Engine, Mode, Precision, Trainer};
+use crate::job::{Job, Probability, Settings};
 use crate::model::Model;
 
 impl Settings {
@@ -13,6 +13,11 @@ impl Settings {
         let mut job = Job::new(self.implied_mode().unwrap_or(usual_mode));
         if job.mode == Mode::Serve {
             job.precision = self.served_precision(model).unwrap_or(job.precision);
+        }
+        // What vLLM keeps free of a card is the rest of its utilization.
+        if self.implied_engine() == Some(Engine::Vllm) {
+            let share = |percent: f64| Probability::new((100.0 - percent) / 100.0);
+            job.gpu_memory_utilization = self.headroom.and_then(share);
         }
         if let Some(trainer) = self.trainer {
             job = self.as_trainer_starts(trainer, job, model);
@@ -52,10 +57,7 @@ impl Settings {
 
     /// transformers loads a checkpoint as it is stored. The other engines narrow fp32 to 16 bits.
     fn served_precision(&self, model: &Model) -> Option<Precision> {
-        let in_transformers = match self.engine {
-            Some(engine) => engine == Engine::Transformers,
-            None => self.cache_dtype.is_none_or(|dtype| dtype == CacheDtype::Half),
-        };
+        let in_transformers = self.implied_engine().is_none_or(|engine| engine == Engine::Transformers);
         model.stored_precision().filter(|&stored| stored != Precision::Fp32 || in_transformers)
     }
 }

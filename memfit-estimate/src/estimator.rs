@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::budget::Budget;
 use crate::error::Error;
-use crate::estimate::{Simulation, if_it_has_room};
+use crate::estimate::{Room, Simulation, if_it_has_room};
 use crate::job::Job;
 use crate::model::Model;
 use crate::report::Estimate;
@@ -33,16 +33,6 @@ impl Recorded<'_> {
     pub fn required_bytes(&self) -> Result<u64, Error> {
         self.simulation.required_bytes()
     }
-}
-
-/// A simulated job that leaves the headroom free.
-#[derive(Clone, Debug)]
-pub(crate) struct Room {
-    /// The job, with its defaults filled in.
-    pub(crate) job: Job,
-    pub(crate) peak_allocated_bytes: u64,
-    /// It is unknown if the real job may need more than the simulated one.
-    pub(crate) verdict: Verdict,
 }
 
 impl<'a> Estimator<'a> {
@@ -84,13 +74,19 @@ impl<'a> Estimator<'a> {
         Ok(Recorded { estimate, simulation })
     }
 
-    /// `None` unless the simulated job leaves the headroom free. A "no" is cheaper than an estimate.
+    /// `None` unless the simulated job leaves the headroom free and holds its batch. A "no" is cheaper than an estimate.
     pub(crate) fn room(&self, job: &Job, budget: &Budget) -> Option<Room> {
         if let Some(known) = self.estimates.get(job, budget) {
-            let Estimate { verdict, peak_allocated_bytes, .. } = *known;
+            let Estimate { verdict, peak_allocated_bytes, overhead_bytes, .. } = *known;
             match verdict {
+                _ if !known.holds_batch() => return None,
                 Verdict::Fits | Verdict::NoCard => {
-                    return Some(Room { job: known.job.clone(), peak_allocated_bytes, verdict });
+                    return Some(Room {
+                        job: known.job.clone(),
+                        peak_allocated_bytes,
+                        overhead_bytes,
+                        verdict,
+                    });
                 }
                 Verdict::Tight | Verdict::DoesNotFit => return None,
                 // This verdict does not say how the simulated job fared.
@@ -100,11 +96,7 @@ impl<'a> Estimator<'a> {
         if let Some(known) = self.rooms.get(job, budget) {
             return known;
         }
-        let room = if_it_has_room(self.model, job, budget).map(|(job, peak_allocated_bytes, verdict)| Room {
-            job,
-            peak_allocated_bytes,
-            verdict,
-        });
+        let room = if_it_has_room(self.model, job, budget);
         self.rooms.insert(job, budget, room.clone());
         room
     }

@@ -14,6 +14,8 @@
 //! 4. `tensor`: operators, autograd, autocast and checkpointing.
 //! 5. `script` and `allocator`: the requests, played on segments and blocks under the card's limit.
 //!
+//! vLLM and llama.cpp do not leave their memory to that allocator, so `serve` follows each one's own sum.
+//!
 //! A model that is not described can be [recorded](Model::recorded) instead. Its requests then come from the real
 //! library, through a [`Recipe`] that the caller supplies, and all from the last layer on is the same.
 
@@ -70,14 +72,16 @@ pub use estimator::{Estimator, Recorded};
 pub use forecast::Forecast;
 pub use gap::{Effect, Evidence, Gap, Part};
 pub use gpu::Gpu;
-pub use job::{BadValue, Field, Job, Probability, Setting, Settings, ZeroSizes, parse_count};
+pub use job::{
+    BadValue, EngineVersion, Field, GpuLayers, Job, Probability, Setting, Settings, ZeroSizes, parse_count,
+};
 pub use message::{Message, Naming};
 pub use model::{BuiltinPipeline, Configs, Model, vision};
 pub use note::{Note, Unmeasured};
 pub use recipe::Recipe;
 pub use report::Estimate;
 pub use script::{Breakdown, CurvePoint, Phase, Request, Requests};
-pub use serve::{CacheLayers, Serving};
+pub use serve::{Buffers, CacheLayers, LlamaCpp, Serving, Split, Vllm};
 pub use suggest::UnknownName;
 pub use sweep::{Sweep, SweepPoint};
 pub use tensor::AttentionKernel;

@@ -4,8 +4,8 @@ use std::fmt;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::choice::{Engine, Loss, Mode, Precision, Torch, Trainer, Transformers};
-use crate::job::{Field, Setting};
+use crate::choice::{Engine, Loss, Mode, Precision, Quantization, Torch, Trainer, Transformers};
+use crate::job::{EngineVersion, Field, Setting};
 use crate::message::{Message, message};
 
 /// Where an estimate is less sure than usual, or not what its reader may expect.
@@ -54,6 +54,14 @@ pub enum Note {
     Conv1dNotQuantized,
     /// llama.cpp was asked about a checkpoint that is not a GGUF.
     NotAGguf,
+    /// A model with a tower is sized for llama.cpp from its config, so without its projector.
+    NoProjector,
+    /// vLLM runs the model in fp32, for want of a 16-bit type that suits both it and the card.
+    VllmInFp32,
+    /// vLLM's share of the card leaves too little beside it. It would start with this one.
+    UtilizationTooHigh(f64),
+    /// The engine's release is later than this one, which is the latest that is known.
+    NewerEngine(EngineVersion),
     /// No more than so many decoding steps were simulated.
     DecodingCutShort(u64),
     /// The card's compute capability is not known.
@@ -206,8 +214,22 @@ impl Note {
                 ]
             }
             Self::NotAGguf => message![
-                "This counts the checkpoint's own weights. To size a quantized GGUF, give its file or repository."
+                "This is for a GGUF that is not quantized. For a smaller one, add ",
+                Setting::Quantize(Quantization::Q4KM),
+                ", or give its file or repository.",
             ],
+            Self::NoProjector => message![
+                "This is for text alone. To count the projector for images, give the repository of the model's GGUF files."
+            ],
+            Self::VllmInFp32 => message![
+                "This model overflows in fp16 and this card has no bf16, so vLLM runs it in fp32, at twice the size."
+            ],
+            Self::UtilizationTooHigh(highest) => message![
+                "What vLLM keeps beside its share needs room on the card too. Keep ",
+                Field::GpuMemoryUtilization,
+                format!(" at {highest} or below."),
+            ],
+            Self::NewerEngine(latest) => format!("This follows {latest}, the latest release that memfit knows.").into(),
             Self::DecodingCutShort(steps) => message![format!(
                 "At most {steps} decoding steps were simulated, including the last. That does not change the \
                  allocated peak, but the reserved peak is approximate."
@@ -327,10 +349,10 @@ impl Note {
 impl Unmeasured {
     fn words(self) -> &'static str {
         match self {
-            Self::Vllm => {
-                "this follows the source of vLLM 0.35, and is unmeasured. Its CUDA graphs must fit in the headroom."
+            Self::Vllm => "vLLM's CUDA graphs and its other memory outside PyTorch are as in public logs.",
+            Self::LlamaCpp => {
+                "the compute buffer follows llama.cpp's graph, and differs a little between builds."
             }
-            Self::LlamaCpp => "the working memory follows llama.cpp's graph, and is unmeasured on a GPU.",
             Self::TensorParallel => "the weights are assumed to be split evenly over the cards.",
             Self::FlashAttention => {
                 "FlashAttention is counted as PyTorch's own copy of its kernel, and padding as tokens."

@@ -5,21 +5,23 @@ use std::collections::BTreeSet;
 use crate::choice::{Attention, Autocast, Engine, Head, Mode, Optimizer, Parallel, Precision};
 use crate::gap::printable;
 use crate::gpu::Gpu;
-use crate::job::Job;
+use crate::job::{EngineVersion, Job};
 use crate::model::Model;
 use crate::note::{Note, Unmeasured};
 use crate::plan::Plan;
+use crate::serve::vllm::Release;
 use crate::step::MOST_DECODE_STEPS;
 
 /// From so many tokens on, one pass over all prompts takes gigabytes.
 const LONG_PASS: u64 = 8192;
 
 fn unmeasured(job: &Job) -> impl Iterator<Item = Unmeasured> {
+    let has_own_kernels = matches!(job.engine, Some(Engine::Vllm | Engine::LlamaCpp));
     let parts = [
         (Unmeasured::Vllm, job.engine == Some(Engine::Vllm)),
         (Unmeasured::LlamaCpp, job.engine == Some(Engine::LlamaCpp)),
-        (Unmeasured::TensorParallel, job.parallel == Some(Parallel::Tensor)),
-        (Unmeasured::FlashAttention, job.attention == Some(Attention::Flash)),
+        (Unmeasured::TensorParallel, job.parallel == Some(Parallel::Tensor) && !has_own_kernels),
+        (Unmeasured::FlashAttention, job.attention == Some(Attention::Flash) && !has_own_kernels),
         (Unmeasured::Torchao, job.optimizer.is_some_and(Optimizer::is_from_torchao)),
         (Unmeasured::Zero, job.parallel.is_some_and(Parallel::is_deepspeed)),
     ];
@@ -46,6 +48,14 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         (Note::UnknownCapability, generation.is_none() && job.engine != Some(Engine::LlamaCpp)),
         (Note::CudnnAttention, matches!(generation, Some(9 | 10)) && has_16_bit_sdpa),
         (Note::NoBf16, gpu.predates_ampere() && plan.runs_in_transformers() && uses_bf16),
+        (
+            Note::VllmInFp32,
+            plan.server().is_some() && plan.precision == Precision::Fp32 && job.precision != Precision::Fp32,
+        ),
+        (
+            Note::NewerEngine(EngineVersion::Vllm(Release::LATEST.0)),
+            Release::of(job.engine_version) > Release::LATEST,
+        ),
         (Note::DecimalSize, gpu.name.is_none() && has_decimal_size),
         (Note::ConvolutionWorkspaces, !model.description().is_transformer && !model.is_recorded()),
         (Note::LossWithoutHead, job.mode == Mode::Train && job.head == Some(Head::None)),
@@ -61,7 +71,10 @@ pub(crate) fn for_job(model: &Model, job: &Job, plan: &Plan, gpu: &Gpu) -> Vec<N
         ),
         (Note::PagedOptimizer, job.optimizer.is_some_and(Optimizer::is_paged)),
         (Note::UnifiedMemory, gpu.unified_memory),
-        (Note::MemoryFraction, matches!(job.memory_fraction(), Ok(Some(..1.0)))),
+        (
+            Note::MemoryFraction,
+            plan.runs_in_transformers() && matches!(job.memory_fraction(), Ok(Some(..1.0))),
+        ),
     ];
 
     let mut notes = model.notes(plan);

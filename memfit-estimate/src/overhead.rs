@@ -7,8 +7,8 @@ use crate::gpu::Gpu;
 
 const MIB: u64 = 1 << 20;
 
-/// Above every generation's figure. It is for a card of no known generation, and for engines with kernels of their own.
-pub(crate) const OF_ANY_CARD: u64 = 750 * MIB;
+/// Above every generation's figure. It is for a card of no known generation.
+const OF_ANY_CARD: u64 = 750 * MIB;
 /// NCCL's buffers. On several A100s or H100s, the median report is over 900 MiB higher than on one.
 pub(crate) const OF_NCCL: u64 = 1024 * MIB;
 

@@ -5,7 +5,7 @@ use regex::bytes::Regex;
 use crate::choice::{
     Attention, CacheDtype, Engine, Head, Loss, Method, Optimizer, Parallel, Precision, Quantization, Trainer,
 };
-use crate::job::ZeroSizes;
+use crate::job::{EngineVersion, GpuLayers, ZeroSizes};
 
 /// The LoRA target that stands for every linear layer but the language model's head.
 pub(crate) const ALL_LINEAR: &str = "all-linear";
@@ -124,6 +124,16 @@ pub(crate) struct Server {
     pub(crate) engine: Engine,
     /// `None` for the engine's own choice.
     pub(crate) cache_dtype: Option<CacheDtype>,
+    pub(crate) version: Option<EngineVersion>,
+    pub(crate) text_only: bool,
+    /// vLLM's defaults for these three depend on the card, and on what would start there.
+    pub(crate) gpu_memory_utilization: Option<f64>,
+    pub(crate) max_num_seqs: Option<u64>,
+    pub(crate) tokens_per_pass: Option<u64>,
+    pub(crate) n_gpu_layers: GpuLayers,
+    pub(crate) n_cpu_moe: u64,
+    /// llama.cpp's.
+    pub(crate) flash_attention: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -140,6 +150,15 @@ pub(crate) struct Lora {
 }
 
 impl Precision {
+    /// The name of the weights' type in PyTorch.
+    pub(crate) fn torch_name(self) -> &'static str {
+        match self {
+            Self::Fp32 | Self::AmpBf16 | Self::AmpFp16 => "float32",
+            Self::Bf16 => "bfloat16",
+            Self::Fp16 => "float16",
+        }
+    }
+
     /// The bytes of one unquantized weight.
     pub(crate) fn weight_bytes(self) -> u64 {
         match self {

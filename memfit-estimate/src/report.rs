@@ -8,7 +8,7 @@ use crate::job::Job;
 use crate::message::Naming;
 use crate::note::Note;
 use crate::script::{Breakdown, CurvePoint, Phase};
-use crate::serve::Serving;
+use crate::serve::{Serving, Split};
 use crate::tensor::AttentionKernel;
 use crate::verdict::Verdict;
 
@@ -31,16 +31,17 @@ pub struct Estimate {
     pub peak_allocated_bytes: u64,
     /// The most that the allocator holds at once: `torch.cuda.max_memory_reserved`.
     pub peak_reserved_bytes: u64,
-    /// The CUDA context and libraries, on top of the reserved bytes. This is assumed, not computed.
+    /// The CUDA context and libraries, on top of the reserved bytes. In vLLM, also its CUDA graphs and all else
+    /// outside PyTorch. This is assumed, not computed.
     pub overhead_bytes: u64,
-    /// What else the allocator cannot have: all above the job's own cap, or on a card that shares the host's
+    /// What else the allocator cannot have: all above the job's own cap, what vLLM leaves free, or on a card that shares the host's
     /// memory, the job's [`host_bytes`](Self::host_bytes).
     #[serde(default)]
     pub withheld_bytes: u64,
     /// What a job must leave free not to be tight. `None` on an unlimited card.
     pub headroom_bytes: Option<u64>,
-    /// What the job leaves in the host's memory, for all cards together: what training offloads or pages, or llama.cpp's
-    /// embeddings.
+    /// What the job leaves in the host's memory, for all cards together: what training offloads or pages, or the weights
+    /// and the cache that llama.cpp keeps there.
     pub host_bytes: Option<u64>,
     /// Whether a part of the job follows a library's source without having been measured. The notes say which.
     pub approximate: bool,
@@ -79,6 +80,16 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// In llama.cpp, the most of the model that fits on the cards, if the job has more or less than that there.
+    pub fn best_split(&self) -> Option<&Split> {
+        self.serving.as_ref()?.llama_cpp.as_ref()?.best_split.as_ref()
+    }
+
+    /// False if vLLM would make some of the job's sequences wait, though it may well start.
+    pub fn holds_batch(&self) -> bool {
+        self.serving.as_ref().is_none_or(|serving| serving.holds(self.job.batch))
+    }
+
     /// Turns its notes and gaps into plain text, with each field as `naming` writes it, ready to be serialized.
     pub fn reword(&mut self, naming: &dyn Naming) {
         for note in &mut self.notes {

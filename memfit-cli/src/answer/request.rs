@@ -54,6 +54,8 @@ pub enum Subject {
 pub struct ModelFile {
     /// Its name in its folder or repository.
     pub name: String,
+    /// The arguments with which llama.cpp finds it and its projector.
+    pub arguments: Vec<String>,
     /// The model in it, or why it could not be read.
     pub model: anyhow::Result<Model>,
 }

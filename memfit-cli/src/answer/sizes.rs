@@ -42,8 +42,14 @@ impl Trial {
     fn of(estimate: Result<impl AsRef<Estimate>, Error>) -> Result<Self, Error> {
         match estimate {
             Ok(estimate) => {
-                let Estimate { verdict, peak_allocated_bytes, lower_bound, .. } = *estimate.as_ref();
-                Ok(Self { verdict, peak_bytes: peak_allocated_bytes, is_lower_bound: lower_bound })
+                let estimate = estimate.as_ref();
+                // A server that makes some of its sequences wait does not count as having room for them.
+                let verdict = if estimate.holds_batch() { estimate.verdict } else { Verdict::DoesNotFit };
+                Ok(Self {
+                    verdict,
+                    peak_bytes: estimate.peak_allocated_bytes,
+                    is_lower_bound: estimate.lower_bound,
+                })
             }
             Err(Error::TooLarge) => {
                 Ok(Self { verdict: Verdict::DoesNotFit, peak_bytes: 0, is_lower_bound: false })

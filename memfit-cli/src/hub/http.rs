@@ -7,36 +7,62 @@ use anyhow::{Result, bail};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use ureq::Agent;
 use ureq::config::RedirectAuthHeaders;
+use ureq::http::HeaderMap;
 use ureq::tls::{RootCerts, TlsConfig};
 
 use super::Progress;
 use super::repo::RepoId;
+use super::transfer::{self, Meter};
 
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 const TRIES: u32 = 3;
 const FIRST_PAUSE: Duration = Duration::from_millis(250);
-/// A server that asks for a longer pause is not waited for.
-const LONGEST_PAUSE: Duration = Duration::from_secs(5);
+/// The hub counts requests over five minutes. A server that asks for a longer pause is not waited for.
+const LONGEST_PAUSE: Duration = Duration::from_secs(301);
 /// The largest real index of shards has some 20 MB.
 const LARGEST_FILE: u64 = 64 << 20;
 
 pub(crate) struct Client {
     agent: Agent,
-    endpoint: String,
+    pub(super) endpoint: String,
     repo: RepoId,
     token: Option<String>,
-    /// For each try, from the name lookup to the last byte.
+    /// How long the server may be silent.
     timeout: Duration,
     progress: Progress,
+    meter: Meter,
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Want {
+pub(super) enum Want<'a> {
     Whole,
     /// From this offset, at most so many bytes.
     Range(u64, u64),
-    /// What the hub knows of the repository, in place of a file.
-    Listing,
+    /// The page of a listing at this address, in place of a file.
+    Page(&'a str),
+}
+
+pub(super) struct Fetched {
+    pub(super) bytes: Vec<u8>,
+    /// Of the whole file.
+    pub(super) length: u64,
+    pub(super) next_page: Option<String>,
+}
+
+/// The hub could not be reached, or kept failing. The text has the cause and the fix.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Unreachable(String);
+
+impl Unreachable {
+    /// It may also have come through the reader of a header, as an I/O error.
+    pub(crate) fn is_cause_of(error: &anyhow::Error) -> bool {
+        let through_reader = match error.downcast_ref() {
+            Some(memfit_estimate::Error::Read(io)) => io.kind() == ErrorKind::Other,
+            _ => false,
+        };
+        through_reader || error.is::<Self>()
+    }
 }
 
 /// There is no such file or repository. The text has the fix.
@@ -66,7 +92,8 @@ impl Client {
         if token.as_ref().is_some_and(|token| !token.chars().all(|c| c.is_ascii_graphic())) {
             bail!("the hub token has characters that no token has; check HF_TOKEN, or log in again");
         }
-        Ok(Self { agent: Self::agent(timeout), endpoint, repo, token, timeout, progress })
+        let meter = Meter::new(progress.clone());
+        Ok(Self { agent: Self::agent(), endpoint, repo, token, timeout, progress, meter })
     }
 
     pub(crate) fn repo(&self) -> &RepoId {
@@ -75,22 +102,15 @@ impl Client {
 
     /// A small file from the main branch.
     pub(crate) fn whole(&self, file: &str) -> Result<Vec<u8>> {
-        Ok(self.get(file, Want::Whole)?.0)
+        Ok(self.get(file, Want::Whole)?.bytes)
     }
 
-    /// The names of all files.
-    pub(crate) fn list(&self) -> Result<Vec<String>> {
-        let about: serde_json::Value =
-            serde_json::from_slice(&self.get("folder", Want::Listing)?.0).unwrap_or_default();
-        let Some(files) = about["siblings"].as_array() else {
-            bail!("{} sent no list of files; check HF_ENDPOINT, or give a local folder", self.endpoint);
-        };
-        let names = files.iter().filter_map(|file| file["rfilename"].as_str());
-        Ok(names.filter(|name| !name.contains(char::is_control)).map(str::to_owned).collect())
+    /// By a single try.
+    pub(super) fn has(&self, file: &str) -> bool {
+        self.try_once(file, Want::Whole).is_ok()
     }
 
-    /// The bytes, and the length of the whole file.
-    pub(super) fn get(&self, file: &str, want: Want) -> Result<(Vec<u8>, u64)> {
+    pub(super) fn get(&self, file: &str, want: Want) -> Result<Fetched> {
         let mut tries = 0;
         loop {
             let (cause, pause) = match self.try_once(file, want) {
@@ -104,21 +124,21 @@ impl Client {
             tries += 1;
             if tries == TRIES || pause > LONGEST_PAUSE {
                 let endpoint = &self.endpoint;
-                bail!(
+                bail!(Unreachable(format!(
                     "cannot download from {endpoint} ({cause}); check the network or try later, or give a local {file}"
-                );
+                )));
             }
-            (self.progress)(&format!("{}: {cause}; trying again", self.endpoint));
+            let when = if pause.as_secs() > 1 { format!(" in {} s", pause.as_secs()) } else { String::new() };
+            (self.progress)(&format!("{}: {cause}; trying again{when}", self.endpoint));
             std::thread::sleep(pause);
         }
     }
 
-    fn agent(timeout: Duration) -> Agent {
+    fn agent() -> Agent {
         // The system's roots, because a company's proxy signs with its own.
         let tls = TlsConfig::builder().root_certs(RootCerts::PlatformVerifier);
         Agent::config_builder()
             .tls_config(tls.build())
-            .timeout_global(Some(timeout))
             .redirect_auth_headers(RedirectAuthHeaders::SameHost)
             .http_status_as_error(false)
             .user_agent(concat!("memfit/", env!("CARGO_PKG_VERSION")))
@@ -126,7 +146,7 @@ impl Client {
             .into()
     }
 
-    fn try_once(&self, file: &str, want: Want) -> Result<(Vec<u8>, u64), Failure> {
+    fn try_once(&self, file: &str, want: Want) -> Result<Fetched, Failure> {
         let Self { agent, endpoint, repo, .. } = self;
         let url = format!("{endpoint}/{repo}/resolve/main/{}", utf8_percent_encode(file, ESCAPED));
         let mut request = match want {
@@ -134,19 +154,15 @@ impl Client {
             Want::Range(start, size) => {
                 agent.get(url).header("Range", format!("bytes={start}-{}", start + size - 1))
             }
-            Want::Listing => agent.get(format!("{endpoint}/api/models/{repo}")),
+            Want::Page(address) => agent.get(address),
         };
         if let Some(token) = &self.token {
             request = request.header("Authorization", format!("Bearer {token}"));
         }
-        let (head, body) = request.call().map_err(|error| self.transport_failure(&error))?.into_parts();
+        let (head, body) =
+            transfer::start(request, self.timeout).map_err(|error| self.transport_failure(&error))?;
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
-        let read = |most: u64| {
-            body.into_with_config()
-                .limit(most + 1)
-                .read_to_vec()
-                .map_err(|error| self.transport_failure(&error))
-        };
+        let read = |most| body.read(most, &self.meter).map_err(|error| self.transport_failure(&error));
         match (head.status.as_u16(), want) {
             (200 | 206, Want::Range(start, size)) => {
                 let stated = header("Content-Range").and_then(|range| {
@@ -157,19 +173,20 @@ impl Client {
                         "{endpoint} ignores the Range header, and weights are never downloaded; check HF_ENDPOINT, or give a local config.json"
                     )));
                 };
-                Ok((read(size)?, length))
+                Ok(Fetched { bytes: read(size)?, length, next_page: None })
             }
             (416, _) => Err(Failure::Final("it is empty on the hub; give another file".to_owned())),
             (200, _) => {
                 let bytes = read(LARGEST_FILE)?;
-                let length = bytes.len() as u64;
-                Ok((bytes, length))
+                Ok(Fetched {
+                    length: bytes.len() as u64,
+                    bytes,
+                    next_page: header("Link").and_then(next_page),
+                })
             }
             (408 | 429 | 500.., _) => Err(Failure::Passing {
                 cause: format!("HTTP {}", head.status),
-                pause: header("Retry-After")
-                    .and_then(|seconds| seconds.parse().ok())
-                    .map(Duration::from_secs),
+                pause: asked_pause(&head.headers),
             }),
             (404, _) => Err(Failure::Missing(self.refusal(file, 404, header("X-Error-Code")))),
             (status, _) => Err(Failure::Final(self.refusal(file, status, header("X-Error-Code")))),
@@ -222,11 +239,29 @@ impl Client {
             Rustls(_) => Failure::Final(untrusted()),
             Io(io) if io.kind() == ErrorKind::InvalidData => Failure::Final(untrusted()),
             Io(io) => Failure::Passing { cause: io.to_string(), pause: None },
-            Timeout(_) => Failure::Passing {
-                cause: format!("timed out after {} s", self.timeout.as_secs()),
-                pause: None,
-            },
+            Timeout(_) => {
+                Failure::Passing { cause: format!("silent for {} s", self.timeout.as_secs()), pause: None }
+            }
             _ => Failure::Passing { cause: error.to_string(), pause: None },
         }
     }
+}
+
+/// From a header such as `<https://…?cursor=…>; rel="next"`.
+fn next_page(links: &str) -> Option<String> {
+    let mut each = links.split('<').filter_map(|link| link.split_once('>'));
+    each.find(|(_, about)| about.replace('"', "").contains("rel=next")).map(|(address, _)| address.to_owned())
+}
+
+/// The hub's `RateLimit: "api";r=0;t=55` gives the requests that remain, and the seconds until there are more.
+fn asked_pause(headers: &HeaderMap) -> Option<Duration> {
+    let text = |name: &str| headers.get(name)?.to_str().ok();
+    let in_limit = |key: &str| {
+        let mut pairs = text("RateLimit")?.split([';', ',']).filter_map(|part| part.split_once('='));
+        pairs.find(|(own, _)| own.trim() == key)?.1.trim().parse::<u64>().ok()
+    };
+    // The count of seconds is rounded down.
+    let until_reset =
+        in_limit("t").filter(|_| in_limit("r") == Some(0)).map(|seconds| seconds.saturating_add(1));
+    until_reset.or_else(|| text("Retry-After")?.trim().parse().ok()).map(Duration::from_secs)
 }

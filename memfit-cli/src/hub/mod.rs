@@ -1,8 +1,10 @@
 //! The Hugging Face hub: its local cache, and its HTTP interface. Nothing is written to the cache.
 
 mod http;
+mod listing;
 mod ranged;
 mod repo;
+mod transfer;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use anyhow::{Result, bail};
 
 use crate::folders;
 
-pub(crate) use http::{Client, Missing};
+pub(crate) use http::{Client, Missing, Unreachable};
 pub(crate) use ranged::Ranged;
 pub(crate) use repo::RepoId;
 
@@ -34,7 +36,7 @@ pub(crate) struct Hub {
 impl Hub {
     pub(crate) fn from_environment() -> Self {
         let offline = variable("HF_HUB_OFFLINE").or_else(|| variable("TRANSFORMERS_OFFLINE"));
-        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u16>().ok());
+        let seconds = variable("HF_HUB_DOWNLOAD_TIMEOUT").and_then(|text| text.parse::<u32>().ok());
         Self {
             cache: folders::hub_models(),
             token_file: folders::hugging_face(&["HF_TOKEN_PATH"], "token"),
@@ -43,19 +45,35 @@ impl Hub {
                 .unwrap_or(DEFAULT_ENDPOINT)
                 .trim_end_matches('/')
                 .to_owned(),
-            offline: offline
-                .is_some_and(|text| ["1", "on", "yes", "true"].contains(&text.to_lowercase().as_str())),
+            offline: offline.is_some_and(is_true),
             timeout: seconds
                 .filter(|&seconds| seconds > 0)
                 .map_or(DEFAULT_TIMEOUT, |seconds| Duration::from_secs(seconds.into())),
         }
     }
 
-    /// The folder with what is cached of the main branch.
+    /// The folder with what is cached of the main branch. Offline, any other revision will do.
     pub(crate) fn cached(&self, repo: &RepoId) -> Option<PathBuf> {
         let folder = self.cache.as_ref()?.join(repo.cache_folder());
-        let commit = std::fs::read_to_string(folder.join("refs/main")).ok()?;
-        Some(folder.join("snapshots").join(commit.trim())).filter(|path| path.is_dir())
+        let commit = std::fs::read_to_string(folder.join("refs/main")).ok();
+        let main =
+            commit.map(|commit| folder.join("snapshots").join(commit.trim())).filter(|path| path.is_dir());
+        main.or_else(|| self.latest_snapshot(repo).filter(|_| self.offline))
+    }
+
+    /// The folder of any revision, the newest first. A download by commit, as llama.cpp and vLLM can make, leaves no
+    /// word of which one is the main branch.
+    pub(crate) fn latest_snapshot(&self, repo: &RepoId) -> Option<PathBuf> {
+        let snapshots = self.cache.as_ref()?.join(repo.cache_folder()).join("snapshots").read_dir().ok()?;
+        let folders = snapshots.flatten().map(|entry| entry.path()).filter(|path| path.is_dir());
+        folders.max_by_key(|path| path.metadata().and_then(|about| about.modified()).ok())
+    }
+
+    /// Whether there is such a repository with a config, by the cache or by one quiet request.
+    pub(crate) fn has(&self, repo: &RepoId) -> bool {
+        let quiet: Progress = Arc::new(|_| {});
+        self.latest_snapshot(repo).is_some()
+            || self.client(repo, &quiet).is_ok_and(|client| client.has("config.json"))
     }
 
     pub(crate) fn is_offline(&self) -> bool {
@@ -69,10 +87,20 @@ impl Hub {
                 self.cache.as_ref().map_or("a cache".into(), |folder| folder.to_string_lossy())
             );
         }
-        let token = variable("HF_TOKEN")
-            .or_else(|| not_blank(&std::fs::read_to_string(self.token_file.as_ref()?).ok()?));
-        Client::new(self.endpoint.clone(), repo.clone(), token, self.timeout, progress.clone())
+        Client::new(self.endpoint.clone(), repo.clone(), self.token(), self.timeout, progress.clone())
     }
+
+    fn token(&self) -> Option<String> {
+        if variable("HF_HUB_DISABLE_IMPLICIT_TOKEN").is_some_and(is_true) {
+            return None;
+        }
+        let in_file = || not_blank(&std::fs::read_to_string(self.token_file.as_ref()?).ok()?);
+        variable("HF_TOKEN").or_else(|| variable("HUGGING_FACE_HUB_TOKEN")).or_else(in_file)
+    }
+}
+
+fn is_true(text: String) -> bool {
+    ["1", "on", "yes", "true"].contains(&text.to_lowercase().as_str())
 }
 
 fn not_blank(text: &str) -> Option<String> {

@@ -4,7 +4,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 
 use anyhow::Result;
 
-use super::http::{Client, Want};
+use super::http::{Client, Fetched, Want};
 
 /// This holds most safetensors headers. Each further piece is twice the last, for a GGUF's vocabulary.
 const FIRST_PIECE: u64 = 1 << 16;
@@ -24,7 +24,7 @@ pub(crate) struct Ranged<'a> {
 
 impl<'a> Ranged<'a> {
     pub(crate) fn open(client: &'a Client, file: &str) -> Result<Self> {
-        let (piece, length) = client.get(file, Want::Range(0, FIRST_PIECE))?;
+        let Fetched { bytes: piece, length, .. } = client.get(file, Want::Range(0, FIRST_PIECE))?;
         Ok(Self { client, file: file.to_owned(), length, position: 0, piece, start: 0 })
     }
 }
@@ -36,9 +36,11 @@ impl Read for Ranged<'_> {
         }
         if !(self.start..self.start + self.piece.len() as u64).contains(&self.position) {
             let size = (2 * self.piece.len() as u64).clamp(SECOND_PIECE, LARGEST_PIECE);
-            let (piece, _) =
-                self.client.get(&self.file, Want::Range(self.position, size)).map_err(io::Error::other)?;
-            self.piece = piece;
+            self.piece = self
+                .client
+                .get(&self.file, Want::Range(self.position, size))
+                .map_err(io::Error::other)?
+                .bytes;
             self.start = self.position;
         }
         let count = (&self.piece[(self.position - self.start) as usize..]).read(buffer)?;

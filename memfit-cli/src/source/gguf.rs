@@ -1,11 +1,15 @@
 //! Finds the quantizations of a model among the GGUF files of a folder or a repository.
 
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Model, Weights};
 
+use super::Found;
 use super::store::{Store, in_parallel};
 use crate::answer::{ModelFile, Subject};
-use crate::hub::Progress;
+use crate::hub::{Progress, Unreachable};
 
 /// How llama.cpp's own downloader tells drafts for speculative decoding, and how people name others.
 const DRAFTS: [&str; 5] = ["mtp", "dflash", "dspark", "eagle3", "draft"];
@@ -16,7 +20,7 @@ pub(super) fn find(
     names: &[String],
     tag: Option<&str>,
     progress: &Progress,
-) -> Result<Option<Subject>> {
+) -> Result<Option<Found<Subject>>> {
     let mut all = candidates(names);
     if let Some(tag) = tag
         && !all.is_empty()
@@ -30,26 +34,79 @@ pub(super) fn find(
     if let (Store::Hub(client), count @ 2..) = (store, all.len()) {
         progress(&format!("Reading the headers of {count} GGUF files in {}", client.repo()));
     }
+    let projector_names: BTreeSet<&str> =
+        all.iter().filter_map(|parts| projector_for(&parts[0], names)).collect();
+    let projector_names = Vec::from_iter(projector_names);
+    let projectors =
+        in_parallel(&projector_names, |&name| unless_unreachable(store.shards(&[name.to_owned()])))?;
     let read = |parts: &Vec<String>| {
-        let model = |weights| Model::from_weights(weights).with_context(|| store.label(&parts[0]));
-        Ok(match store.shards(parts) {
+        let name = &parts[0];
+        let projector = projector_for(name, names);
+        let place = projector_names.iter().position(|&own| Some(own) == projector);
+        let model = |weights| {
+            let model = Model::from_weights(weights).with_context(|| store.label(name))?;
+            match place.map(|place| &projectors[place]) {
+                Some(Ok(projector)) => Ok(model.with_projector(projector)),
+                Some(Err(error)) => bail!("{error:#}"),
+                None => Ok(model),
+            }
+        };
+        Ok(match unless_unreachable(store.shards(parts))? {
             Ok(weights) if weights.is_companion() => None,
-            weights => Some(ModelFile { name: parts[0].clone(), model: weights.and_then(model) }),
+            weights => Some(ModelFile {
+                name: name.clone(),
+                arguments: store.gguf_arguments(name, projector),
+                model: weights.and_then(model),
+            }),
         })
     };
     let mut files: Vec<ModelFile> = in_parallel(&all, read)?.into_iter().flatten().collect();
     match (files.len(), all.first()) {
-        (0, None) => Ok(None),
         (0, Some(parts)) if tag.is_some() => {
             bail!(
                 "{}: it only goes with a model (as a projector or an adapter does), and is not one itself; pick another file",
                 store.label(&parts[0])
             )
         }
-        (0, Some(_)) => Ok(None),
-        (1, _) => Ok(Some(Subject::Model(files.remove(0).model?))),
-        _ => Ok(Some(Subject::Files(files))),
+        (0, _) => Ok(None),
+        (1, _) => {
+            let ModelFile { arguments, model, .. } = files.remove(0);
+            Ok(Some(Found {
+                gguf_arguments: arguments,
+                ..Found::new(Subject::Model(model?), store.source())
+            }))
+        }
+        _ => Ok(Some(Found::new(Subject::Files(files), store.source()))),
     }
+}
+
+/// A broken file is left out of an answer, with its reason. One that could not be fetched may be the best of all, so
+/// that fails the whole answer.
+fn unless_unreachable(read: Result<Weights>) -> Result<Result<Weights>> {
+    match read {
+        Err(error) if Unreachable::is_cause_of(&error) => Err(error),
+        read => Ok(read),
+    }
+}
+
+/// The projector that llama.cpp takes for a model (`find_best_sibling` in `common/download.cpp`): one in the deepest
+/// folder on the way to it, with the nearest number of bits.
+fn projector_for<'a>(model: &str, names: &'a [String]) -> Option<&'a str> {
+    let folder = |path: &str| path.rfind('/').map_or(0, |slash| slash + 1);
+    let is_projector = |name: &&String| {
+        let is_named_so = name[folder(name)..].to_lowercase().contains("mmproj") && name.ends_with(".gguf");
+        is_named_so && model.starts_with(&name[..folder(name)])
+    };
+    let rank =
+        |name: &&String| (Reverse(folder(name)), bits_in(name).abs_diff(bits_in(model)), (*name).clone());
+    names.iter().filter(is_projector).min_by_key(rank).map(String::as_str)
+}
+
+/// The first number in the last word of a name, such as 4 for `m-Q4_K_M.gguf`.
+fn bits_in(name: &str) -> u64 {
+    let stem = name.split("-00001-of-").next().unwrap_or(name).trim_end_matches(".gguf");
+    let tag = stem.rsplit(['-', '.']).next().unwrap_or(stem);
+    tag.split(|c: char| !c.is_ascii_digit()).find_map(|digits| digits.parse().ok()).unwrap_or(0)
 }
 
 /// The parts of each GGUF that, by its name, may be the model.

@@ -13,7 +13,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail};
 use memfit_estimate::sleap::{Labels, Training};
-use memfit_estimate::{Engine, Error, Mode, Model, TrainerFile};
+use memfit_estimate::{Configs, Engine, Error, Mode, Model, TrainerFile};
 use serde::Serialize;
 
 use self::recording::Files;
@@ -53,15 +53,18 @@ pub(crate) struct Found<T> {
     pub(crate) source: Source,
     /// The command that installs what it takes to record it, if it would have been recorded.
     pub(crate) to_record: Option<String>,
+    /// The arguments with which llama.cpp finds a GGUF and its projector.
+    pub(crate) gguf_arguments: Vec<String>,
 }
 
 impl<T> Found<T> {
     fn new(model: T, source: Source) -> Self {
-        Self { model, source, to_record: None }
+        Self { model, source, to_record: None, gguf_arguments: Vec::new() }
     }
 
     pub(crate) fn map<U>(self, change: impl FnOnce(T) -> U) -> Found<U> {
-        Found { model: change(self.model), source: self.source, to_record: self.to_record }
+        let Self { model, source, to_record, gguf_arguments } = self;
+        Found { model: change(model), source, to_record, gguf_arguments }
     }
 }
 
@@ -75,8 +78,8 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<Found<Subject>>
         argument.is_dir() && sleap_config.is_none() && model::main_file_in(argument).is_none();
     if mode == Some(Mode::Serve) || tag.is_some() || mode.is_none() && is_folder_without_config {
         let choice = GgufChoice { prefers_gguf: engine == Some(Engine::LlamaCpp), tag };
-        if let Some((subject, source)) = find_served(place, choice, progress)? {
-            return Ok(Found::new(subject, source));
+        if let Some(found) = find_served(place, choice, progress)? {
+            return Ok(found);
         }
         anyhow::ensure!(
             tag.is_none(),
@@ -94,9 +97,7 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<Found<Subject>>
                 .map(Subject::Model))
         }
         (Some(("sleap", name)), _) => sleap(Training::named(name)?, Source::Builtin),
-        (_, Some("gguf" | "safetensors")) if argument.is_file() => {
-            Ok(Found::new(served::file(argument, progress)?, Source::File))
-        }
+        (_, Some("gguf" | "safetensors")) if argument.is_file() => served::file(argument, progress),
         (_, Some("bin" | "pt" | "pth" | "ckpt" | "onnx" | "h5")) if argument.is_file() => {
             bail!(
                 "{name}: only safetensors and GGUF weights are read; give the config.json, or size a script with memfit rehearse"
@@ -137,45 +138,51 @@ fn read<T>(path: &Path, parse: impl FnOnce(File) -> Result<T, Error>) -> Result<
 }
 
 /// `None` for a MODEL that is neither a folder with files to serve nor a repository.
-fn find_served(place: &Path, choice: GgufChoice, progress: &Progress) -> Result<Option<(Subject, Source)>> {
+fn find_served(place: &Path, choice: GgufChoice, progress: &Progress) -> Result<Option<Found<Subject>>> {
     if place.is_dir() {
-        return Ok(served::find(&Store::Folder(place.to_owned()), choice, progress)?
-            .map(|found| (found, Source::File)));
+        return served::find(&Store::Folder(place.to_owned()), choice, progress);
     }
-    if place.exists() {
-        return Ok(None);
-    }
-    let Some(repo) = RepoId::parse(&place.to_string_lossy()) else { return Ok(None) };
     let hub = Hub::from_environment();
-    let cached = hub
-        .cached(&repo)
-        .and_then(|folder| served::find(&Store::Folder(folder), choice, progress).transpose());
+    let Some(repo) = repository(place, &hub) else { return Ok(None) };
+    let in_cache = |folder| {
+        let found = served::find(&Store::Folder(folder), choice, progress).transpose()?;
+        Some(found.map(|found| Found { source: Source::HubCache, ..found }))
+    };
     // The cache may have only the config, some of the shards, or one GGUF of many.
-    let is_whole = |found: &Subject| match found {
+    let is_whole = |found: &Found<Subject>| match &found.model {
         Subject::Model(model) => {
             model.weights().is_some_and(|weights| !weights.is_gguf() || choice.tag.is_some())
         }
         Subject::Sleap(_) | Subject::Files(_) => false,
     };
-    let fallback = match cached {
-        Some(found) if hub.is_offline() || found.as_ref().is_ok_and(is_whole) => {
-            return Ok(Some((found?, Source::HubCache)));
-        }
-        cached => cached.and_then(Result::ok),
+    let fallback = match hub.cached(&repo).and_then(in_cache) {
+        Some(found) if hub.is_offline() || found.as_ref().is_ok_and(is_whole) => return found.map(Some),
+        cached => cached.or_else(|| hub.latest_snapshot(&repo).and_then(in_cache)).and_then(Result::ok),
     };
     let client = hub.client(&repo, progress).with_context(|| repo.to_string());
     match (client.and_then(|client| served::find(&Store::Hub(client), choice, progress)), fallback) {
-        (Ok(Some(found)), _) => Ok(Some((found, Source::Hub))),
-        (Ok(None), _) if choice.tag.is_some() => Ok(None),
-        (Ok(None), _) => {
+        (Ok(None), _) if choice.tag.is_none() => {
             bail!("{repo}: it has no {CONFIG}, safetensors or GGUF; for an adapter, give its base model")
         }
+        (Ok(found), _) => Ok(found),
         (Err(error), Some(found)) => {
             progress(&format!("{error:#}. Using the files in the cache instead."));
-            Ok(Some((found, Source::HubCache)))
+            Ok(Some(found))
         }
         (Err(error), None) => bail!("{error:#}{}", offline_alternative(&repo)),
     }
+}
+
+/// The repository that a MODEL names, unless it is a path or a built-in name.
+fn repository(argument: &Path, hub: &Hub) -> Option<RepoId> {
+    let name = argument.to_string_lossy();
+    if argument.exists() {
+        return None;
+    }
+    // The oldest repositories have no owner, as in `distilgpt2`. Most such words are slips for a built-in name.
+    let without_owner =
+        || RepoId::without_owner(&name).filter(|repo| Configs::builtin(&name).is_none() && hub.has(repo));
+    RepoId::parse(&name).or_else(without_owner)
 }
 
 fn offline_alternative(repo: &RepoId) -> String {

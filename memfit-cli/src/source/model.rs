@@ -7,9 +7,11 @@ use anyhow::{Context, Result, anyhow, bail};
 use memfit_estimate::{Configs, Error, Model};
 
 use super::recording::{self, Files};
-use super::served::Quantization;
+use super::served::{Quantization, with_processor};
 use super::store::Store;
-use super::{ADAPTER_CONFIG, CONFIG, Found, Options, PIPELINE_INDEX, Source, offline_alternative};
+use super::{
+    ADAPTER_CONFIG, CONFIG, Found, Options, PIPELINE_INDEX, Source, offline_alternative, repository,
+};
 use crate::hub::{Hub, Missing, RepoId};
 
 /// A path that holds a config wins, as it does in transformers. Then come built-in names and hub ids.
@@ -27,8 +29,9 @@ pub(super) fn find(argument: &Path, options: &Options) -> Result<Found<Model>> {
     if argument.exists() {
         return from_file(argument, Source::File, options);
     }
-    if let Some(repo) = RepoId::parse(&name) {
-        return from_hub(&repo, options);
+    let hub = Hub::from_environment();
+    if let Some(repo) = repository(argument, &hub) {
+        return from_hub(&repo, &hub, options);
     }
     if name.contains(['/', '\\']) || [".json", ".gguf", ".safetensors"].iter().any(|end| name.ends_with(end))
     {
@@ -72,10 +75,9 @@ fn from_file(path: &Path, source: Source, options: &Options) -> Result<Found<Mod
     from_configs(configs, store, &label, source, options)
 }
 
-fn from_hub(repo: &RepoId, options: &Options) -> Result<Found<Model>> {
-    let hub = Hub::from_environment();
-    let cached = hub.cached(repo).and_then(|folder| main_file_in(&folder));
-    if let Some(path) = cached.filter(|path| !path.ends_with(ADAPTER_CONFIG)) {
+fn from_hub(repo: &RepoId, hub: &Hub, options: &Options) -> Result<Found<Model>> {
+    let config_in = |folder: PathBuf| main_file_in(&folder).filter(|path| !path.ends_with(ADAPTER_CONFIG));
+    if let Some(path) = hub.cached(repo).and_then(config_in) {
         return from_file(&path, Source::HubCache, options);
     }
     let fetch = || {
@@ -88,8 +90,14 @@ fn from_hub(repo: &RepoId, options: &Options) -> Result<Found<Model>> {
         };
         anyhow::Ok((client, main, bytes))
     };
-    let (client, main, bytes) =
-        fetch().map_err(|error| anyhow!("{repo}: {error:#}{}", offline_alternative(repo)))?;
+    let (client, main, bytes) = match (fetch(), hub.latest_snapshot(repo).and_then(config_in)) {
+        (Ok(fetched), _) => fetched,
+        (Err(error), Some(path)) => {
+            (options.progress)(&format!("{repo}: {error:#}. Using the files in the cache instead."));
+            return from_file(&path, Source::HubCache, options);
+        }
+        (Err(error), None) => bail!("{repo}: {error:#}{}", offline_alternative(repo)),
+    };
     let label = format!("{repo}/{main}");
     let mut configs = Configs::default();
     configs.add(main, bytes.as_slice()).with_context(|| label.clone())?;
@@ -116,11 +124,5 @@ fn with_files_beside(mut model: Model, store: &Store) -> Result<Model> {
     if matches!(store, Store::Folder(_)) {
         model = Quantization::open(store).apply(model)?;
     }
-    if !model.has_tower() {
-        return Ok(model);
-    }
-    for name in Configs::PROCESSOR_FILES {
-        model = store.parse(name, |file| model.clone().with_processor_file(file))?.unwrap_or(model);
-    }
-    Ok(model)
+    with_processor(model, store)
 }

@@ -62,7 +62,9 @@ pub(super) fn if_needed(
     let Some(python) = python else {
         let install = libraries.install_command();
         let why = match described {
-            Some(Ok(model)) if !is_asked_for => return Ok(Found { model, source, to_record: Some(install) }),
+            Some(Ok(model)) if !is_asked_for => {
+                return Ok(Found { to_record: Some(install), ..Found::new(model, source) });
+            }
             Some(Ok(_)) => "a recording was asked for".to_owned(),
             Some(Err(error)) => format!("{}, so it must be recorded", why_not_described(&error)),
             None => "this is a diffusers pipeline, so it must be recorded".to_owned(),

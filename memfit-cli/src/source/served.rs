@@ -4,10 +4,10 @@ use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow};
-use memfit_estimate::{Error, Model, Weights};
+use memfit_estimate::{Configs, Error, Model, Weights};
 
 use super::store::Store;
-use super::{CONFIG, PIPELINE_INDEX, gguf};
+use super::{CONFIG, Found, PIPELINE_INDEX, gguf};
 use crate::answer::Subject;
 use crate::hub::Progress;
 use crate::threads::joined;
@@ -27,19 +27,22 @@ pub(super) struct GgufChoice<'a> {
 }
 
 /// A weights file, with the other shards that its name implies and the config beside it.
-pub(super) fn file(path: &Path, progress: &Progress) -> Result<Subject> {
+pub(super) fn file(path: &Path, progress: &Progress) -> Result<Found<Subject>> {
     let store = Store::Folder(path.parent().unwrap_or(path).to_owned());
     let name = path.file_name().unwrap_or_default().to_string_lossy();
-    let weights = store.shards(&Weights::shards_beside(&name))?;
+    let names = Weights::shards_beside(&name);
+    let weights = store.shards(&names)?;
     // Other files beside a config, such as an adapter, are not that model.
     let is_the_model =
         !weights.is_gguf() && ["model", "consolidated"].iter().any(|start| name.starts_with(start));
     let config = if is_the_model { store.parse(CONFIG, Model::from_config) } else { Ok(None) };
-    join(config, Quantization::open(&store), weights, progress).with_context(|| path.display().to_string())
+    let gguf_arguments = if weights.is_gguf() { store.gguf_arguments(&names[0], None) } else { Vec::new() };
+    let found = join(&store, config, Quantization::open(&store), weights, progress);
+    Ok(Found { gguf_arguments, ..found.with_context(|| path.display().to_string())? })
 }
 
 /// `None` if it has neither a config nor weights.
-pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Result<Option<Subject>> {
+pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Result<Option<Found<Subject>>> {
     if choice.prefers_gguf || choice.tag.is_some() {
         let names = store.list()?;
         refuse_pipeline(store, &names)?;
@@ -68,7 +71,7 @@ pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Re
         None => index?.map(|shards| store.shards(&shards)).transpose()?,
     };
     if let Some(weights) = weights {
-        return join(config, quantization, weights, progress).map(Some);
+        return join(store, config, quantization, weights, progress).map(Some);
     }
     let names = store.list()?;
     let others: Vec<&String> = names
@@ -82,10 +85,11 @@ pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Re
     if let Some(shards) = shards.filter(|shards| others.iter().all(|name| shards.contains(name))) {
         let weights = store.shards(&shards)?;
         if !matches!(&config, Ok(Some(model)) if is_too_small(&weights, model)) {
-            return join(config, quantization, weights, progress).map(Some);
+            return join(store, config, quantization, weights, progress).map(Some);
         }
     }
-    config?.map(|model| quantization.apply(model).map(Subject::Model)).transpose()
+    let model = config?.map(|model| with_processor(quantization.apply(model)?, store)).transpose()?;
+    Ok(model.map(|model| Found::new(Subject::Model(model), store.source())))
 }
 
 /// A file that no index names may be any part of the model, or something else that was left beside it.
@@ -117,13 +121,14 @@ pub(super) fn is_undescribed(error: &anyhow::Error) -> bool {
 
 /// Weights that are beside such a config still say what the model needs at least.
 fn join(
+    store: &Store,
     config: Result<Option<Model>>,
     quantization: Quantization,
     weights: Weights,
     progress: &Progress,
-) -> Result<Subject> {
+) -> Result<Found<Subject>> {
     let model = match config {
-        Ok(Some(model)) => quantization.apply(model)?.with_weights(weights),
+        Ok(Some(model)) => with_processor(quantization.apply(model)?, store)?.with_weights(weights),
         Ok(None) => Model::from_weights(weights)?,
         Err(error) => match error.downcast_ref() {
             Some(Error::UnknownFamily(name)) => Model::from_weights(weights)?.of_family(&name.given),
@@ -134,7 +139,18 @@ fn join(
             _ => return Err(error),
         },
     };
-    Ok(Subject::Model(model))
+    Ok(Found::new(Subject::Model(model), store.source()))
+}
+
+/// The files beside a config may limit the size of images.
+pub(super) fn with_processor(mut model: Model, store: &Store) -> Result<Model> {
+    if !model.has_tower() {
+        return Ok(model);
+    }
+    for name in Configs::PROCESSOR_FILES {
+        model = store.parse(name, |file| model.clone().with_processor_file(file))?.unwrap_or(model);
+    }
+    Ok(model)
 }
 
 /// The file beside a config that may state its quantization. A fault in it matters only if the config is used.

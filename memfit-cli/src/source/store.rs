@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use anyhow::{Context, Result};
 use memfit_estimate::{Error, Weights};
 
+use super::Source;
 use crate::hub::{Client, Missing, Ranged};
 
 /// Requests at a time.
@@ -73,6 +74,26 @@ impl Store {
             Self::Folder(folder) => folder.join(name).display().to_string(),
             Self::Hub(client) => format!("{}/{name}", client.repo()),
         }
+    }
+
+    pub(super) fn source(&self) -> Source {
+        match self {
+            Self::Folder(_) => Source::File,
+            Self::Hub(_) => Source::Hub,
+        }
+    }
+
+    /// How llama.cpp is told of a GGUF here. It finds a repository's projector by itself.
+    pub(super) fn gguf_arguments(&self, name: &str, projector: Option<&str>) -> Vec<String> {
+        let arguments = match self {
+            Self::Folder(_) => {
+                [Some(("--model", self.label(name))), projector.map(|it| ("--mmproj", self.label(it)))]
+            }
+            Self::Hub(client) => {
+                [Some(("--hf-repo", client.repo().to_string())), Some(("--hf-file", name.to_owned()))]
+            }
+        };
+        arguments.into_iter().flatten().flat_map(|(flag, value)| [flag.to_owned(), value]).collect()
     }
 
     fn named<T>(&self, name: &str, result: Result<T>) -> Result<Option<T>> {

@@ -4,7 +4,7 @@ use crate::choice::{
     Attention, Autocast, CacheDtype, Head, Loss, Mode, Optimizer, Parallel, Precision, Quantization, Trainer,
 };
 use crate::gpu::Gpu;
-use crate::job::{Job, Setting};
+use crate::job::{GpuLayers, Job, Probability, Setting};
 use crate::plan::ALL_LINEAR;
 
 /// One change to a job or its card.
@@ -49,8 +49,23 @@ pub enum Change {
     Batch(u64),
     /// LoRA of this rank.
     Lora(u64),
-    /// Frozen weights in 4 bits.
-    Quantize,
+    /// Frozen weights of fewer bits.
+    Quantize(Quantization),
+    /// A server that leaves out the model's tower or projector.
+    TextOnly,
+    /// vLLM with room to sample for only so many sequences.
+    MaxNumSeqs(u64),
+    /// vLLM with another share of the card.
+    Utilization(Probability),
+    /// llama.cpp with flash attention.
+    FlashKernel,
+    /// llama.cpp with a part of the model in the host's memory.
+    Split {
+        /// The layers on the cards.
+        n_gpu_layers: GpuLayers,
+        /// The first layers, whose experts are on the host.
+        n_cpu_moe: u64,
+    },
     /// A served cache of fewer bits.
     Cache(CacheDtype),
     /// Shorter sequences.
@@ -180,7 +195,7 @@ impl Change {
             Self::KeepOnlyLoss => vec![Setting::KeepOutputs(false)],
             Self::Checkpointing => vec![Setting::Checkpointing(true)],
             Self::ChunkedLoss => vec![Setting::Loss(Loss::Chunked)],
-            Self::FlashAttention => vec![Setting::Attention(Attention::Flash)],
+            Self::FlashAttention | Self::FlashKernel => vec![Setting::Attention(Attention::Flash)],
             Self::CacheLatents => vec![Setting::CacheLatents(true)],
             Self::OffloadModels => vec![Setting::OffloadModels(true)],
             Self::VaeSlicing => vec![Setting::VaeSlicing(true)],
@@ -198,7 +213,18 @@ impl Change {
                 }
             }
             Self::Lora(rank) => vec![Setting::LoraRank(rank)],
-            Self::Quantize => vec![Setting::Quantize(Quantization::Nf4)],
+            Self::Quantize(quantization) => vec![Setting::Quantize(quantization)],
+            Self::TextOnly => vec![Setting::TextOnly(true)],
+            Self::MaxNumSeqs(count) => vec![Setting::MaxNumSeqs(count)],
+            Self::Utilization(share) => vec![Setting::GpuMemoryUtilization(share)],
+            Self::Split { n_gpu_layers, n_cpu_moe } => {
+                let layers =
+                    (Some(n_gpu_layers) != job.n_gpu_layers).then_some(Setting::NGpuLayers(n_gpu_layers));
+                let experts =
+                    (n_cpu_moe != job.n_cpu_moe.unwrap_or(0)).then_some(Setting::NCpuMoe(n_cpu_moe));
+                layers.into_iter().chain(experts).collect()
+            }
+            Self::Cards(gpus) if job.mode == Mode::Serve => vec![Setting::Gpus(gpus)],
             Self::Cache(dtype) => vec![Setting::CacheDtype(dtype)],
             Self::Seq(seq) => vec![Setting::Seq(seq)],
             Self::Image(size) => vec![Setting::Image(size)],
@@ -209,7 +235,6 @@ impl Change {
             Self::Offload => vec![Setting::Parallel(Parallel::Zero3), Setting::OffloadOptimizer(true)],
             Self::Cards(gpus) => {
                 let parallel = match job.parallel {
-                    _ if job.mode == Mode::Serve => Parallel::Tensor,
                     None | Some(Parallel::Ddp) => Parallel::Fsdp,
                     Some(sharded) => sharded,
                 };
@@ -247,7 +272,14 @@ impl Change {
             Self::Precision(Precision::Fp32) => "slower",
             Self::Batch(_) => "fewer samples at a time",
             Self::Lora(_) => "trains only adapters",
-            Self::Quantize => "slower, and slightly less accurate",
+            Self::Quantize(Quantization::Nf4 | Quantization::Int8) => "slower, and slightly less accurate",
+            Self::Quantize(Quantization::Fp8) => "slightly less accurate",
+            Self::Quantize(_) => "a smaller GGUF, which is less accurate",
+            Self::TextOnly => "no images or sound",
+            Self::MaxNumSeqs(_) => "fewer requests at once",
+            Self::Utilization(_) => "vLLM's share of the card",
+            Self::FlashKernel => "usually faster too",
+            Self::Split { .. } => "slower, and needs host RAM",
             Self::Cache(_) => "a slightly less accurate cache",
             Self::Seq(_) => "longer sequences are cut",
             Self::Image(_) | Self::InputScale(_) => "less detail",
@@ -271,6 +303,9 @@ impl Change {
             | Self::EvalBatch(_)
             | Self::OffloadEvalLogits
             | Self::FlashAttention
+            | Self::FlashKernel
+            | Self::MaxNumSeqs(_)
+            | Self::Utilization(_)
             | Self::VaeSlicing
             | Self::VaeTiling
             | Self::Optimizer(Optimizer::AdamWFused)
@@ -285,9 +320,13 @@ impl Change {
             Self::Optimizer(_) => Shrinks::OptimizerState,
             Self::Lora(_) | Self::FreezeTower => Shrinks::Gradients,
             Self::PrecomputeReference | Self::CacheLatents | Self::OffloadModels => Shrinks::Weights,
-            Self::Precision(_) | Self::Quantize | Self::FewerAdapters | Self::Sharding(_) | Self::Offload => {
-                Shrinks::Weights
-            }
+            Self::Precision(_)
+            | Self::Quantize(_)
+            | Self::TextOnly
+            | Self::Split { .. }
+            | Self::FewerAdapters
+            | Self::Sharding(_)
+            | Self::Offload => Shrinks::Weights,
         }
     }
 }

@@ -11,7 +11,7 @@ pub use self::change::Change;
 use self::change::accumulates;
 use self::trials::Trials;
 use crate::budget::Budget;
-use crate::choice::Mode;
+use crate::choice::{Engine, Mode};
 use crate::error::Error;
 use crate::estimator::Estimator;
 use crate::gpu::Gpu;
@@ -19,6 +19,7 @@ use crate::job::{Job, Setting};
 use crate::model::Model;
 use crate::report::Estimate;
 use crate::resolve::resolve;
+use crate::serve::llama_cpp;
 use crate::verdict::Verdict;
 
 const LORA_RANK: u64 = 16;
@@ -40,7 +41,7 @@ pub struct Advice {
     pub verdict: Verdict,
     /// Its allocated peak.
     pub peak_allocated_bytes: u64,
-    /// How much lower that is than before.
+    /// How much lower that is than before, with what vLLM saves outside PyTorch.
     pub saving_bytes: u64,
 }
 
@@ -77,14 +78,14 @@ impl Estimator<'_> {
         largest_batch: impl Fn(&Job) -> u64,
     ) -> Vec<Advice> {
         let has_room = match known.verdict {
-            Verdict::Fits | Verdict::NoCard => true,
+            Verdict::Fits | Verdict::NoCard => known.holds_batch(),
             Verdict::Tight | Verdict::DoesNotFit => false,
             Verdict::Unknown => self.room(&known.job, budget).is_some(),
         };
         let trials = Trials { estimator: self, known, budget };
         // A batch of 1 shows whether any smaller batch would do. The largest one is found afterwards.
         let smaller_batch = if has_room { known.job.batch.div_ceil(2) } else { 1 };
-        let mut tweaks = candidates::tweaks(self.model(), &known.job, &budget.gpu, smaller_batch);
+        let mut tweaks = candidates::tweaks(self.model(), known, smaller_batch);
         tweaks.retain(|tweak| trials.is_possible(slice::from_ref(tweak)));
 
         if has_room {
@@ -124,6 +125,8 @@ impl Trials<'_> {
 
         // QLoRA is only worth its cost where LoRA is not enough.
         all.extend(self.ways_to_freeze().iter().find_map(|changes| self.with_tweaks(changes, extras)));
+
+        all.extend(candidates::split(self.known).and_then(|split| self.attempt(&[split])));
 
         // Offloading is the last way to train every weight on these cards.
         let can_offload = self.known.job.lora_rank.is_none() && !self.estimator.model().is_recorded();
@@ -174,16 +177,14 @@ impl Trials<'_> {
 
     /// LoRA and then QLoRA. For weights that are frozen already, only quantizing them is left.
     fn ways_to_freeze(&self) -> Vec<Vec<Change>> {
-        let mut ways = match self.lora() {
-            Some(lora) => vec![vec![lora.clone()], vec![lora, Change::Quantize]],
-            None => vec![vec![Change::Quantize]],
-        };
-        // A checkpoint is not quantized twice.
         let is_quantized = self.estimator.model().is_quantized();
-        ways.retain(|changes| {
-            self.is_possible(changes) && !(is_quantized && changes.contains(&Change::Quantize))
-        });
-        ways
+        // A checkpoint is not quantized twice, but a GGUF can be made of it.
+        let can_quantize = !is_quantized || self.known.job.engine == Some(Engine::LlamaCpp);
+        let quantizations = candidates::quantizations(&self.known.job).into_iter().filter(|_| can_quantize);
+        let quantized =
+            quantizations.map(|it| self.lora().into_iter().chain([Change::Quantize(it)]).collect());
+        let ways = self.lora().map(|lora| vec![lora]).into_iter().chain(quantized);
+        ways.filter(|changes: &Vec<Change>| self.is_possible(changes)).collect()
     }
 
     /// The largest input that fits. The smallest is tried first, since it shows whether any does.
@@ -207,7 +208,11 @@ impl Trials<'_> {
         let cards_filled = shard_bytes.saturating_mul(job.gpus) / self.budget.usable_bytes()?.max(1);
         let fewest = cards_filled.max(job.gpus + 1).checked_next_power_of_two()?;
 
-        let counts = [1, 2, 4].map(|times| fewest.saturating_mul(times));
+        let counts = match job.engine {
+            // Layers can be dealt out to any number of cards.
+            Some(Engine::LlamaCpp) => Vec::from_iter(job.gpus + 1..=llama_cpp::MOST_CARDS),
+            _ => [1, 2, 4].map(|times| fewest.saturating_mul(times)).to_vec(),
+        };
         counts.into_iter().filter(|&count| count <= MOST_CARDS).find_map(|count| {
             let changes: Vec<Change> = lora.iter().cloned().chain([Change::Cards(count)]).collect();
             if self.is_possible(&changes) { self.with_tweaks(&changes, tweaks) } else { None }

@@ -3,7 +3,7 @@
 use super::Advice;
 use super::change::{Change, Shrinks};
 use crate::budget::Budget;
-use crate::choice::{Optimizer, Parallel, Precision, Trainer};
+use crate::choice::{Engine, Optimizer, Parallel, Precision, Trainer};
 use crate::estimator::Estimator;
 use crate::job::{Job, Setting};
 use crate::report::Estimate;
@@ -43,13 +43,17 @@ impl Trials<'_> {
             return None;
         }
         let room = self.estimator.room(&job, &budget)?;
+        // vLLM's CUDA graphs are in the overhead, and shrink with its settings.
+        let counted =
+            |peak: u64, overhead: u64| if job.engine == Some(Engine::Vllm) { peak + overhead } else { peak };
+        let before = counted(self.known.peak_allocated_bytes, self.known.overhead_bytes);
         Some(Advice {
             changes: changes.to_vec(),
             job: room.job,
             gpu: budget.gpu,
             verdict: room.verdict,
             peak_allocated_bytes: room.peak_allocated_bytes,
-            saving_bytes: self.known.peak_allocated_bytes.saturating_sub(room.peak_allocated_bytes),
+            saving_bytes: before.saturating_sub(counted(room.peak_allocated_bytes, room.overhead_bytes)),
         })
     }
 

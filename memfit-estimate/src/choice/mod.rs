@@ -1,6 +1,7 @@
 //! The settings of a job that take one of a few named values.
 
 mod head;
+mod quantization;
 mod training;
 
 use std::fmt::Display;
@@ -8,6 +9,7 @@ use std::str::FromStr;
 
 pub use self::head::Head;
 pub(crate) use self::head::Objective;
+pub use self::quantization::Quantization;
 pub use self::training::{Loss, Method, Optimizer, Parallel, Trainer};
 use crate::suggest::UnknownName;
 
@@ -128,19 +130,9 @@ choice! {
         /// would choose for the card.
         Sdpa = "sdpa",
         /// Plain operators, which keep a score for each pair of tokens in each head.
-        Eager = "eager",
+        Eager = "eager" | "off",
         /// The flash-attn package, which needs no mask even for padding or a sliding window. This is approximate.
-        Flash = "flash" | "flash-attention-2" | "fa2",
-    }
-}
-
-choice! {
-    /// How frozen weights are quantized.
-    Quantization, "quantization" {
-        /// bitsandbytes' 4-bit NF4, in every linear layer but the head. Its FP4 takes the same memory.
-        Nf4 = "nf4" | "4bit",
-        /// bitsandbytes' `LLM.int8()`, in the same layers.
-        Int8 = "int8" | "8bit",
+        Flash = "flash" | "flash-attention-2" | "fa2" | "on",
     }
 }
 
@@ -151,7 +143,7 @@ choice! {
         Transformers = "transformers" | "hf",
         /// vLLM, with a pool of pages.
         Vllm = "vllm",
-        /// llama.cpp, with every layer on the card and flash attention.
+        /// llama.cpp's server, which can keep a part of the model in the host's memory.
         LlamaCpp = "llama.cpp" | "llama-cpp" | "ollama",
     }
 }

@@ -134,6 +134,8 @@ choice! {
         Zero3 = "zero3",
         /// In serving: each card has a slice of every matrix, and of the heads.
         Tensor = "tensor" | "tp",
+        /// In llama.cpp: each card has some of the layers.
+        Layer = "layer",
     }
 }
 

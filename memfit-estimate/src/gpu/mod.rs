@@ -18,6 +18,9 @@ pub struct Gpu {
     pub name: Option<String>,
     /// The memory that PyTorch reports, which is less than `nvidia-smi` does. `None` is unlimited.
     pub capacity_bytes: Option<u64>,
+    /// What other processes hold of it, beside that capacity. vLLM takes its share of the two together.
+    #[serde(default)]
+    pub taken_bytes: u64,
     /// CUDA compute capability, major and minor. A card without one behaves as an A100.
     pub compute_capability: Option<(u8, u8)>,
     /// Streaming multiprocessors, by which some kernels size their workspace. Default: an A100's.
@@ -68,6 +71,7 @@ impl Gpu {
         Self {
             name: None,
             capacity_bytes: None,
+            taken_bytes: 0,
             compute_capability: Some(Chip::A100.capability),
             multiprocessors: None,
             unified_memory: false,
@@ -84,6 +88,11 @@ impl Gpu {
     /// Whether its compute capability is below 8, so that it lacks bf16 and flash attention.
     pub fn predates_ampere(&self) -> bool {
         self.chip().predates_ampere()
+    }
+
+    /// Whether it can multiply in fp8. A card that is given by its size alone is of no particular generation.
+    pub(crate) fn has_fp8(&self) -> bool {
+        self.name.is_none() || self.compute_capability.is_none_or(|own| own >= (8, 9))
     }
 
     /// Whether a job that was sized on `other` would run the same kernels here, or better ones. Cards from before

@@ -65,6 +65,7 @@ impl Row {
         Gpu {
             name: Some(self.name.to_owned()),
             capacity_bytes: Some(self.capacity_mib() * MIB),
+            taken_bytes: 0,
             compute_capability: self.capability,
             multiprocessors: self.multiprocessors,
             unified_memory: self.unified,

@@ -4,6 +4,7 @@
 
 mod deepspeed;
 mod probability;
+mod serving;
 mod table;
 mod value;
 
@@ -16,6 +17,7 @@ use serde_json::{Map, Value as Json};
 
 pub use self::deepspeed::ZeroSizes;
 pub use self::probability::Probability;
+pub use self::serving::{EngineVersion, GpuLayers};
 use self::table::{by_name, fields, setter};
 use self::value::Value;
 pub use self::value::parse_count;
@@ -77,7 +79,7 @@ fields! {
         Loss(Loss) => loss: Option<Loss> = None,
         /// The cards that the job runs on. The batch and every figure are for one of them. Default: 1.
         Gpus(u64) => gpus: u64 = 1,
-        /// How the job is spread over its cards. Default on several: DDP, and tensor in serving.
+        /// How the job is spread over its cards. Default on several: DDP; in serving, tensor, or layer in llama.cpp.
         Parallel(Parallel) => parallel: Option<Parallel> = None,
         /// Whether DeepSpeed or FSDP keeps the optimizer in the host's memory.
         OffloadOptimizer(bool) => offload_optimizer: bool = false,
@@ -105,6 +107,21 @@ fields! {
         VaeTiling(bool) => vae_tiling: bool = false,
         /// The job's `PYTORCH_CUDA_ALLOC_CONF`, such as `max_split_size_mb:128,per_process_memory_fraction:0.5`.
         AllocConf(String) => alloc_conf: Option<String> = None,
+
+        /// The engine's release. Default: the latest that is known.
+        EngineVersion(EngineVersion) => engine_version: Option<EngineVersion> = None,
+        /// The share of the card that vLLM may take. Default: vLLM's, or less if it would not start with that.
+        GpuMemoryUtilization(Probability) => gpu_memory_utilization: Option<Probability> = None,
+        /// The most sequences that vLLM runs at once. Default: vLLM's for the card, or fewer if it would not start.
+        MaxNumSeqs(u64) => max_num_seqs: Option<u64> = None,
+        /// The tokens in one of the engine's passes. Default: vLLM's for the card, and 512 in llama.cpp.
+        MaxNumBatchedTokens(u64) => max_num_batched_tokens: Option<u64> = None,
+        /// The layers that llama.cpp puts on the cards. Default: all.
+        NGpuLayers(GpuLayers) => n_gpu_layers: Option<GpuLayers> = None,
+        /// How many of the first layers have their experts in the host's memory, in llama.cpp. Default: none.
+        NCpuMoe(u64) => n_cpu_moe: Option<u64> = None,
+        /// Whether the engine leaves out the model's tower or projector.
+        TextOnly(bool) => text_only: bool = false,
 
         /// The library whose loop trains the model. [`Settings::job_for`] gives the job its defaults.
         Trainer(Trainer) => trainer: Option<Trainer> = None,
@@ -260,18 +277,27 @@ impl<'de> Deserialize<'de> for Job {
 }
 
 /// What serving engines call some fields.
-const ALIASES: [(&str, Field); 5] = [
+const ALIASES: &[(&str, Field)] = &[
     ("context", Field::Seq),
     ("max-model-len", Field::Seq),
     ("ctx-size", Field::Seq),
     ("tp", Field::Gpus),
     ("tensor-parallel-size", Field::Gpus),
+    ("slots", Field::Batch),
+    ("kv-cache-dtype", Field::CacheDtype),
+    ("quantization", Field::Quantize),
+    ("flash-attn", Field::Attention),
+    ("ubatch-size", Field::MaxNumBatchedTokens),
+    ("gpu-layers", Field::NGpuLayers),
+    ("ngl", Field::NGpuLayers),
+    ("no-mmproj", Field::TextOnly),
+    ("language-model-only", Field::TextOnly),
 ];
 
 impl Field {
     /// The other names that it goes by, such as vLLM's `max-model-len` for `seq`.
     pub fn aliases(self) -> impl Iterator<Item = &'static str> {
-        ALIASES.into_iter().filter(move |&(_, field)| field == self).map(|(alias, _)| alias)
+        ALIASES.iter().copied().filter(move |&(_, field)| field == self).map(|(alias, _)| alias)
     }
 
     fn find(name: &str, among: &[Self]) -> Result<Self, UnknownName> {
@@ -318,11 +344,38 @@ pub struct BadValue {
     pub problem: String,
 }
 
+impl Setting {
+    /// The one engine that has this setting, if no other does.
+    pub(crate) fn only_engine(&self) -> Option<Engine> {
+        match *self {
+            Self::EngineVersion(version) => Some(version.engine()),
+            Self::CacheDtype(CacheDtype::Fp8)
+            | Self::Quantize(Quantization::Fp8)
+            | Self::GpuMemoryUtilization(_)
+            | Self::MaxNumSeqs(_) => Some(Engine::Vllm),
+            Self::Quantize(quantization) if quantization.is_for_gguf() => Some(Engine::LlamaCpp),
+            Self::CacheDtype(CacheDtype::Q8_0 | CacheDtype::Q4_0)
+            | Self::Parallel(Parallel::Layer)
+            | Self::NGpuLayers(_)
+            | Self::NCpuMoe(_) => Some(Engine::LlamaCpp),
+            _ => None,
+        }
+    }
+}
+
 impl Settings {
-    /// The mode that these name or imply: an engine or a cache's type means serving.
+    /// The mode that these name or imply: what only an engine has means serving.
     pub fn implied_mode(&self) -> Option<Mode> {
-        let serves = self.engine.is_some() || self.cache_dtype.is_some();
+        let serves = self.implied_engine().is_some()
+            || self.cache_dtype.is_some()
+            || self.max_num_batched_tokens.is_some()
+            || self.text_only == Some(true);
         self.mode.or(serves.then_some(Mode::Serve))
+    }
+
+    /// The engine that these name, or that alone has one of them.
+    pub fn implied_engine(&self) -> Option<Engine> {
+        self.engine.or_else(|| self.iter().find_map(|setting| setting.only_engine()))
     }
 
     /// The value of one field, if it is set.

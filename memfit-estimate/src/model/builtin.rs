@@ -92,6 +92,11 @@ impl Model {
         Self::builtins().find(|(_, own)| untuned(own) == untuned(hub_id)).map(|(name, _)| name)
     }
 
+    /// The Hugging Face repository that a built-in name stands for.
+    pub fn builtin_hub_id(name: &str) -> Option<&'static str> {
+        entry(name).map(|entry| entry.hub_id)
+    }
+
     /// The name of each built-in model, with the Hugging Face repository that it describes.
     pub fn builtins() -> impl Iterator<Item = (&'static str, &'static str)> {
         TABLE.iter().map(|entry| (entry.name, entry.hub_id))

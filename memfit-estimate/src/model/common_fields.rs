@@ -6,6 +6,7 @@ use super::class;
 use super::config::Config;
 use super::description::Description;
 use super::inventory::Inventory;
+use super::positions::Positions;
 use crate::choice::Attention;
 use crate::error::Error;
 use crate::gap::{Gap, Part, config_field, printable};
@@ -22,9 +23,7 @@ pub(super) fn apply(
     note_remote_code(config, family)?;
     class::note_foreign(config, family, description)?;
     note_layers(&text, inventory)?;
-    if let Some(positions) = &mut description.text {
-        *positions = positions.scaled(&text, family)?;
-    }
+    stretch_positions(&text, family, description)?;
     note_generation(config)?;
     if description.is_transformer {
         description.attention = attention(config, description);
@@ -46,6 +45,19 @@ pub(super) fn apply(
     let when = if description.is_transformer { When::Generating } else { When::NotTraining };
     config.more_if_true("output_hidden_states", when)?;
     description.output_hidden_states = config.flag("output_hidden_states", false)?;
+    Ok(())
+}
+
+pub(super) fn stretch_positions(
+    text: &Config,
+    family: &str,
+    description: &mut Description,
+) -> Result<(), Error> {
+    match description.text.map(|positions| positions.scaled(text)).transpose()? {
+        // Gemma 3 states its length after scaling, and vLLM scales its table once more.
+        Some(Positions::Rotary(rows)) if family.starts_with("gemma3") => description.rope_rows = Some(rows),
+        stretched => description.text = stretched,
+    }
     Ok(())
 }
 

@@ -3,7 +3,7 @@
 use super::positions::Positions;
 use super::processor::Processor;
 use crate::choice::{Attention, Head};
-use crate::nn::{Architecture, Cache, LoadOptions, Sharding, Storage};
+use crate::nn::{Architecture, Cache, Encoder, LoadOptions, Sharding, Storage};
 use crate::tensor::DType;
 
 /// A part of a module's path, and each way that checkpoints spell it (transformers' `conversion_mapping.py`).
@@ -47,6 +47,9 @@ pub(crate) struct Description {
     pub(crate) images: Option<Images>,
     /// What turns images into tokens, if it has a tower for them.
     pub(crate) processor: Option<Processor>,
+    pub(crate) encoder: Option<Encoder>,
+    /// The positions that vLLM's table of rotations has a row for, where that is more than the model's limit.
+    pub(crate) rope_rows: Option<u64>,
     /// Those that are supported. The first is for a config that names none.
     pub(crate) heads: Vec<Head>,
     /// The outputs of a classification head.
@@ -85,6 +88,8 @@ impl Description {
             text: None,
             images: None,
             processor: None,
+            encoder: None,
+            rope_rows: None,
             heads: heads.to_vec(),
             classes: 2,
             caching: Caching::Off,

@@ -3,16 +3,18 @@
 use std::io::Read;
 use std::sync::Arc;
 
+use super::Model;
 use super::config::Config;
+use super::gguf::{Projector, stated};
 use super::inventory::Inventory;
 use super::outline::Outline;
 use super::positions::Positions;
 use super::processor::Processor;
 use super::quantization::QuantizationConfig;
-use super::{Model, gguf};
 use crate::choice::Precision;
 use crate::error::Error;
 use crate::gap::printable;
+use crate::plan::Plan;
 use crate::text;
 use crate::weights::Weights;
 
@@ -23,12 +25,23 @@ impl Model {
     /// # Errors
     /// If parts of a split GGUF are missing.
     pub fn from_weights(weights: Weights) -> Result<Self, Error> {
-        let stated = gguf::read(&weights)?.unwrap_or_default();
+        let stated = stated::read(&weights)?.unwrap_or_default();
         let positions = stated.context_length.map_or(Positions::Relative, Positions::Rotary);
         let inventory = Inventory { footprint: stated.footprint, ..Inventory::default() };
         let family = printable(stated.architecture.as_deref().unwrap_or("unknown"));
         let model = Self::new(&family, Outline::default().decoder(positions), inventory);
-        Ok(Self { has_config: false, caveats: Vec::from_iter(stated.caveat), ..model }.with_weights(weights))
+        let caveats = Vec::from_iter(stated.caveat);
+        Ok(Self { has_config: false, stated_depth: stated.depth, caveats, ..model }.with_weights(weights))
+    }
+
+    /// This GGUF with the `mmproj` file that llama.cpp loads beside it, to read images or sound.
+    #[must_use]
+    pub fn with_projector(self, weights: &Weights) -> Self {
+        Self { projector: Some(Projector::read(weights)), ..self }
+    }
+
+    pub(crate) fn projector(&self) -> Option<Projector> {
+        self.projector
     }
 
     /// Names the family of a model that is known only by its weights.
@@ -88,6 +101,12 @@ impl Model {
         self.weights.as_deref()
     }
 
+    /// What its `files` take once they are loaded. An unquantized checkpoint is cast to the job's precision.
+    pub(crate) fn files_as_loaded(&self, files: &Weights, plan: &Plan) -> u64 {
+        let is_cast = files.precision().is_some_and(|own| own != plan.precision) && !self.is_quantized();
+        if is_cast { files.cast_to(plan.precision.weight_bytes()) } else { files.bytes() }
+    }
+
     /// The type that the checkpoint's floats are stored in, if it says.
     pub fn stored_precision(&self) -> Option<Precision> {
         self.stored_as
@@ -98,13 +117,24 @@ impl Model {
         self.has_config
     }
 
-    pub(crate) fn is_gguf(&self) -> bool {
+    /// Whether its weights are a GGUF.
+    pub fn is_gguf(&self) -> bool {
         self.weights().is_some_and(Weights::is_gguf)
     }
 
     /// Whether its config or a file beside it says that its checkpoint is quantized.
     pub(crate) fn is_quantized(&self) -> bool {
         self.quantization.is_some() || self.profile().is_some_and(|profile| profile.quantization.is_some())
+    }
+
+    /// The method that its checkpoint is quantized by, such as `gptq`.
+    pub(crate) fn quantization_method(&self) -> Option<&str> {
+        self.quantization.as_deref().map(QuantizationConfig::method)
+    }
+
+    /// Whether its checkpoint has vLLM keep the cache in fp8.
+    pub(crate) fn asks_for_fp8_cache(&self) -> bool {
+        self.quantization.as_deref().is_some_and(QuantizationConfig::asks_for_fp8_cache)
     }
 
     pub(crate) fn context_limit(&self) -> Option<u64> {

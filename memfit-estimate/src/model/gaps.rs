@@ -5,7 +5,7 @@ use crate::arithmetic::{product, sum};
 use crate::choice::{Engine, Method, Precision};
 use crate::gap::{Ceiling, Gap, config_field};
 use crate::gpu::Gpu;
-use crate::nn::{CacheLayer, Footprint, MatrixKind};
+use crate::nn::MatrixKind;
 use crate::plan::{Plan, Task};
 
 impl Model {
@@ -22,7 +22,7 @@ impl Model {
         let has_card = gpu.capacity_bytes.is_some();
         let engine = plan.server().map(|server| server.engine);
 
-        let mut gaps = Vec::from_iter(self.undescribed_part(engine));
+        let mut gaps = Vec::from_iter(self.undescribed_part(plan));
         gaps.extend(self.caveats.iter().filter_map(|caveat| caveat.for_plan(plan)));
         if let Some(quantization) = &self.quantization {
             let unquantized_has_room = |spare| {
@@ -90,11 +90,7 @@ impl Model {
             }
             Ceiling::Cache => {
                 let layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
-                let per_token = sum(layers.map(|layer| match *layer {
-                    CacheLayer::KeyValue { heads, key_value_dim, .. } => heads.saturating_mul(key_value_dim),
-                    CacheLayer::Latent { dim } => dim,
-                    CacheLayer::State { .. } => 0,
-                }));
+                let per_token = sum(layers.map(|layer| layer.values_per_token(1)));
                 product(&[per_token, eval_batch, 2 * plan.seq, plan.precision.weight_bytes()])
             }
             Ceiling::Matrices | Ceiling::Pass => matrices,
@@ -105,18 +101,13 @@ impl Model {
         }
     }
 
-    fn undescribed_part(&self, engine: Option<Engine>) -> Option<Gap> {
+    fn undescribed_part(&self, plan: &Plan) -> Option<Gap> {
         let family = &self.family;
-        let Some(footprint) = self.footprint() else {
+        if self.footprint().is_none() {
             return Some(Gap::more(format!("the cache and working memory of {family} models")));
-        };
-        // llama.cpp's graph for ordinary attention follows from the widths alone.
-        let is_covered = engine == Some(Engine::LlamaCpp) && has_only_ordinary_attention(footprint);
-        (self.description.is_outline && !is_covered)
+        }
+        // The passes of vLLM and llama.cpp are sized from the widths alone.
+        (self.description.is_outline && plan.runs_in_transformers())
             .then(|| Gap::more(format!("the activations of {family} models")))
     }
-}
-
-fn has_only_ordinary_attention(footprint: &Footprint) -> bool {
-    footprint.layers.iter().all(|layer| matches!(layer, CacheLayer::KeyValue { .. }))
 }

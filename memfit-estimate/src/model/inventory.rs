@@ -3,7 +3,7 @@
 use super::description::Description;
 use crate::choice::Head;
 use crate::error::Error;
-use crate::nn::{Footprint, Matrix, MatrixKind};
+use crate::nn::{Footprint, Matrix, MatrixKind, Parameters};
 use crate::tensor::{Chip, Device};
 
 #[derive(Debug, Default)]
@@ -18,12 +18,17 @@ pub(super) struct Inventory {
     pub(super) has_adaptable_experts: bool,
 }
 
+/// Its weights as they are, on no card.
+pub(super) fn load(description: &Description, head: Head) -> Parameters {
+    let device = Device::new(Chip::A100);
+    let options = description.frozen(head, description.classes);
+    device.without_memory(|| description.architecture.load_on(&device, &options)).1
+}
+
 impl Inventory {
     /// Refuses layers that cannot be made.
     pub(super) fn take(description: &Description, head: Head) -> Result<Self, Error> {
-        let device = Device::new(Chip::A100);
-        let options = description.frozen(head, description.classes);
-        let (_, parameters) = device.without_memory(|| description.architecture.load_on(&device, &options));
+        let parameters = load(description, head);
         if parameters.has_invalid_size {
             let problem = "a layer has a size of 0 or above 2²⁴, or groups that do not divide its channels";
             return Err(Error::NotDescribed(problem.into()));

@@ -32,8 +32,11 @@ pub(crate) use caveat::{Caveat, When};
 pub(crate) use config::Config;
 pub use configs::Configs;
 pub(crate) use description::{Caching, Description, Images};
+pub(crate) use gguf::{Gguf, Projector};
+pub(crate) use positions::Positions;
 
 use self::decoder::Experts;
+use self::gguf::Depth;
 use self::inventory::Inventory;
 use self::processor::Processor;
 use self::quantization::QuantizationConfig;
@@ -56,6 +59,9 @@ pub struct Model {
     /// Without one, only the weights' files say what it is.
     has_config: bool,
     weights: Option<Arc<Weights>>,
+    /// Of a GGUF.
+    stated_depth: Depth,
+    projector: Option<Projector>,
     description: Arc<Description>,
     /// With the head that the config names.
     inventory: Arc<Inventory>,
@@ -128,6 +134,8 @@ impl Model {
             family: family.to_owned(),
             has_config: true,
             weights: None,
+            stated_depth: Depth::default(),
+            projector: None,
             processor: description.processor,
             recordings: None,
             description: Arc::new(description),
@@ -163,8 +171,7 @@ impl Model {
 
     /// Whether any layer keeps a state in place of keys and values, and is simulated.
     pub(crate) fn has_recurrence(&self) -> bool {
-        let mut layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
-        !self.description.is_outline && layers.any(|layer| matches!(layer, CacheLayer::State { .. }))
+        !self.description.is_outline && self.footprint().is_some_and(Footprint::has_states)
     }
 
     /// What transformers expects the weights to take, with so many bytes for each that is not quantized. It leaves
@@ -198,7 +205,7 @@ impl Model {
 
     /// How many layers it has.
     pub(crate) fn depth(&self) -> usize {
-        self.inventory.layers
+        if self.has_config { self.inventory.layers } else { self.stated_depth.layers as usize }
     }
 
     /// The config's `model_type`, such as `llama`.
@@ -223,6 +230,10 @@ impl Model {
         self.inventory.footprint.as_ref()
     }
 
+    pub(crate) fn has_experts(&self) -> bool {
+        self.inventory.has_experts() || self.footprint().is_some_and(|footprint| footprint.experts.is_some())
+    }
+
     /// Whether it has experts, and these LoRA targets reach them.
     pub(crate) fn adapts_experts(&self, targets: &[String]) -> bool {
         self.inventory.has_adaptable_experts && targets.iter().any(|target| Experts::are_adapted_by(target))
@@ -237,7 +248,8 @@ impl Model {
         let as_the_job_asks = match plan.quantize {
             Some(Quantization::Nf4) => Storage::Nf4OnLoad { double_quant: plan.double_quant },
             Some(Quantization::Int8) => Storage::Int8OnLoad,
-            None => Storage::Unquantized,
+            // The engines that have other quantizations size them themselves.
+            Some(_) | None => Storage::Unquantized,
         };
         self.quantization.as_ref().and_then(|checkpoint| checkpoint.storage(plan)).unwrap_or(as_the_job_asks)
     }

@@ -15,12 +15,15 @@ impl Model {
         if !self.defaulted.is_empty() {
             notes.push(Note::DefaultSizes { family: self.family.clone(), sizes: self.defaulted.clone() });
         }
-        if let Some(quantization) = &self.quantization {
+        let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
+        // llama.cpp's converter undoes a checkpoint's quantization.
+        if let Some(quantization) = self.quantization.as_ref().filter(|_| !uses_llama_cpp) {
             notes.extend(quantization.notes(plan, self.weights.is_some()));
         }
         if let Some(stored) = self.stored_as
             && stored != Precision::Fp32
             && plan.precision == Precision::Fp32
+            && plan.runs_in_transformers()
         {
             notes.push(Note::StoredAs(stored));
         }
@@ -29,13 +32,14 @@ impl Model {
             description.caching != Caching::Off && matches!(plan.task, Task::Infer | Task::Generate { .. });
         let quantizes_on_load = matches!(self.storage(plan), Storage::Nf4OnLoad { .. } | Storage::Int8OnLoad);
         let adapts_experts = plan.lora.as_ref().is_some_and(|lora| self.adapts_experts(&lora.targets));
-        let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
+        let is_converted = uses_llama_cpp && self.has_config;
         let candidates = [
             (Note::CacheTurnedOff, could_cache && !self.use_cache),
             (Note::ExpertsNotQuantized, self.inventory.has_experts() && quantizes_on_load),
             (Note::AdaptedExperts, adapts_experts && plan.training().is_some()),
             (Note::Conv1dNotQuantized, self.inventory.has_conv1d && quantizes_on_load),
-            (Note::NotAGguf, uses_llama_cpp && !self.is_gguf()),
+            (Note::NotAGguf, is_converted && plan.quantize.is_none()),
+            (Note::NoProjector, is_converted && self.has_tower()),
         ];
         notes.extend(candidates.into_iter().filter_map(|(note, applies)| applies.then_some(note)));
         notes

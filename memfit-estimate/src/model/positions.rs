@@ -20,12 +20,8 @@ pub(crate) enum Positions {
 
 impl Positions {
     /// These positions, stretched by the config's rope scaling as in vLLM's `_get_and_verify_max_len`.
-    pub(super) fn scaled(self, config: &Config, family: &str) -> Result<Self, Error> {
+    pub(super) fn scaled(self, config: &Config) -> Result<Self, Error> {
         let Self::Rotary(mut most) = self else { return Ok(self) };
-        // Gemma 3 states its length after scaling.
-        if family.starts_with("gemma3") {
-            return Ok(self);
-        }
         let field = if config.length("rope_scaling").is_some() { "rope_scaling" } else { "rope_parameters" };
         let section = config.part(field)?;
         // The section is one set of parameters, or has one for each type of layer.
@@ -33,7 +29,7 @@ impl Positions {
         let mut factor = 1.0;
         for rope in by_layer.iter().chain([&section]) {
             let kind = rope.text("rope_type")?.or(rope.text("type")?);
-            // These kinds state the length after scaling too.
+            // These kinds state the length after scaling.
             if matches!(kind, None | Some("su" | "longrope" | "llama3")) {
                 continue;
             }

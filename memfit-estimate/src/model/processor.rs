@@ -60,6 +60,18 @@ impl Processor {
         }
     }
 
+    /// The image that takes the most tokens.
+    pub(crate) fn largest(self) -> Picture {
+        // Qwen's published processors allow 16,384 tokens, and its configs do not say so.
+        const QWEN_TOKENS_PER_SIDE: u64 = 128;
+        let side = match self {
+            Self::Nearest { token_side, max_pixels: u64::MAX, .. } => token_side * QWEN_TOKENS_PER_SIDE,
+            Self::Nearest { max_pixels, .. } => max_pixels.isqrt().min(1 << 16),
+            Self::Bounded { .. } | Self::Fixed { .. } | Self::Filling { .. } => self.usual_size()[0],
+        };
+        self.process([side; 2])
+    }
+
     pub(crate) fn process(self, size: [u64; 2]) -> Picture {
         let sides = size.map(|side| side as f64);
         let area = sides[0] * sides[1];

@@ -43,9 +43,7 @@ impl Model {
         }
 
         let mut description = description_of(profile);
-        if let Some(positions) = &mut description.text {
-            *positions = positions.scaled(&config.text_part()?, &profile.family)?;
-        }
+        common_fields::stretch_positions(&config.text_part()?, &profile.family, &mut description)?;
         let model = Self::new(&printable(&profile.family), description, inventory_of(profile));
         Ok(Self {
             has_other_code: config.get("auto_map").is_some() && !profile.runs_own_code,

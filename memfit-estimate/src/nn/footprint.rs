@@ -40,6 +40,16 @@ pub(crate) enum CacheLayer {
 }
 
 impl CacheLayer {
+    /// The numbers that it keeps of one token, if it is shared out among so many cards. Cards beyond the number of
+    /// heads hold copies, and each has all of a latent.
+    pub(crate) fn values_per_token(self, gpus: u64) -> u64 {
+        match self {
+            Self::KeyValue { heads, key_value_dim, .. } => heads.div_ceil(gpus).saturating_mul(key_value_dim),
+            Self::Latent { dim } => dim,
+            Self::State { .. } => 0,
+        }
+    }
+
     pub(crate) fn span(self) -> Span {
         match self {
             Self::KeyValue { span, .. } => span,
@@ -53,10 +63,35 @@ impl CacheLayer {
 pub(crate) struct Footprint {
     /// Only those that keep anything.
     pub(crate) layers: Vec<CacheLayer>,
+    /// For each of those, its number among all the decoder's layers.
+    pub(crate) numbers: Vec<u64>,
     pub(crate) vocab_size: u64,
     pub(crate) hidden_size: u64,
     /// Those of the queries, if it has any.
     pub(crate) num_attention_heads: Option<u64>,
     /// The widest MLP that a token goes through. With experts, that is all its active ones.
     pub(crate) intermediate_size: u64,
+    pub(crate) experts: Option<ActiveExperts>,
+}
+
+/// The experts that one token goes through.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct ActiveExperts {
+    pub(crate) top_k: u64,
+    pub(crate) intermediate_size: u64,
+}
+
+impl Footprint {
+    pub(crate) fn has_states(&self) -> bool {
+        self.layers.iter().any(|layer| matches!(layer, CacheLayer::State { .. }))
+    }
+}
+
+/// The widths of a tower for images, which size an engine's pass through it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Encoder {
+    pub(crate) hidden_size: u64,
+    pub(crate) intermediate_size: u64,
+    pub(crate) is_gated: bool,
+    pub(crate) patch_size: u64,
 }

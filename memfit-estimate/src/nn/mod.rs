@@ -16,7 +16,7 @@ mod quantized;
 mod scope;
 
 pub(crate) use cache::{Cache, CacheSlot};
-pub(crate) use footprint::{CacheLayer, Footprint, Span};
+pub(crate) use footprint::{ActiveExperts, CacheLayer, Encoder, Footprint, Span};
 pub(crate) use linear::Linear;
 pub(crate) use lora::AdaptedParameter;
 pub(crate) use network::{Architecture, LightningModule, Module, Network, Transformer};

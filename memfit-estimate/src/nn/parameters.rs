@@ -24,6 +24,8 @@ pub(crate) struct Parameter {
     pub(crate) index: usize,
     /// Its layer, counted from 1, or 0 if it is in none.
     pub(super) unit: usize,
+    /// Whether it is in an encoder for images or sound.
+    pub(crate) is_tower: bool,
 }
 
 #[derive(Default)]

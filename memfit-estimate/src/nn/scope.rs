@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::rc::Rc;
 
 use super::cache::CacheSlot;
-use super::footprint::CacheLayer;
+use super::footprint::{ActiveExperts, CacheLayer};
 use super::options::Storage;
 use super::options::{Fp32Shards, LoadOptions, Sharding};
 use super::parameters::{Parameter, Parameters};
@@ -140,9 +140,10 @@ impl<'a> Scope<'a> {
     /// Gives a layer its place in the cache. A layer can cache nothing without one, so the cache that serving sizes
     /// is the one that the forward pass fills.
     pub(crate) fn cache(&self, layer: CacheLayer) -> CacheSlot {
-        let layers = &mut self.loaded().footprint.layers;
-        layers.push(layer);
-        CacheSlot { index: layers.len() - 1, span: layer.span() }
+        let Parameters { footprint, tower_layers, .. } = &mut *self.loaded();
+        footprint.layers.push(layer);
+        footprint.numbers.push(self.unit.saturating_sub(*tower_layers + 1) as u64);
+        CacheSlot { index: footprint.layers.len() - 1, span: layer.span() }
     }
 
     /// Tells a serving engine how many query heads it has to share out among cards.
@@ -154,6 +155,12 @@ impl<'a> Scope<'a> {
     pub(crate) fn declare_intermediate_size(&self, size: u64) {
         let widest = &mut self.loaded().footprint.intermediate_size;
         *widest = size.max(*widest);
+    }
+
+    /// The same for a block of experts.
+    pub(crate) fn declare_experts(&self, experts: ActiveExperts) {
+        self.declare_intermediate_size(experts.top_k * experts.intermediate_size);
+        self.loaded().footprint.experts = Some(experts);
     }
 
     /// Tells a serving engine how wide the hidden states and the logits are.
@@ -264,6 +271,7 @@ impl<'a> Scope<'a> {
             requires_grad,
             index: all.len(),
             unit: self.unit,
+            is_tower: self.is_tower,
         });
     }
 }

@@ -106,7 +106,7 @@ pub(super) fn gaps(plan: &Plan) -> Vec<Gap> {
         Some(parallel @ (Parallel::Zero3 | Parallel::Fsdp1)) => {
             gaps.push(Gap::either(format!("{parallel}, which is recorded as FSDP 2"), Part::Weights));
         }
-        None | Some(Parallel::Ddp | Parallel::Fsdp | Parallel::Tensor) => {}
+        None | Some(Parallel::Ddp | Parallel::Fsdp | Parallel::Tensor | Parallel::Layer) => {}
     }
     if training.offload_optimizer || training.optimizer == Optimizer::TorchaoAdamW4bit {
         gaps.push(Gap::less("an optimizer that is offloaded or has 4 bits", Part::TrainingState));

@@ -1,7 +1,9 @@
 //! Which of a job's settings go together, and with its model and its card.
 
 use crate::arithmetic::LARGEST_SIZE;
-use crate::choice::{Attention, Head, Method, Mode, Objective, Optimizer, Parallel, Precision, Quantization};
+use crate::choice::{
+    Attention, Engine, Head, Method, Mode, Objective, Optimizer, Parallel, Precision, Quantization,
+};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
@@ -46,7 +48,8 @@ pub(super) fn check_settings(job: &Job) -> Result<(), Error> {
     if job.lora_targets.len() > 1 && job.lora_targets.iter().any(|target| target == ALL_LINEAR) {
         return refuse(Field::LoraTargets, "mixes all-linear with names; give one or the other");
     }
-    if job.mode == Mode::Train && job.quantize.is_some() && job.lora_rank.is_none() {
+    let is_for_pytorch = matches!(job.quantize, Some(Quantization::Nf4 | Quantization::Int8));
+    if job.mode == Mode::Train && is_for_pytorch && job.lora_rank.is_none() {
         let problem = message![
             "freezes the weights, so there is nothing to train; add ",
             Setting::LoraRank(16),
@@ -72,6 +75,8 @@ fn check_ranges(job: &Job) -> Result<(), Error> {
         (Field::ContextParallel, job.context_parallel),
         (Field::EvalBatch, job.eval_batch),
         (Field::EvalSamples, job.eval_samples),
+        (Field::MaxNumSeqs, job.max_num_seqs),
+        (Field::MaxNumBatchedTokens, job.max_num_batched_tokens),
     ];
     for (field, count) in counts {
         if let Some(count) = count
@@ -104,6 +109,9 @@ fn check_mode(job: &Job) -> Result<(), Error> {
         (Field::EvalSamples, job.eval_samples.is_some(), Mode::Train),
         (Field::Engine, job.engine.is_some(), Mode::Serve),
         (Field::CacheDtype, job.cache_dtype.is_some(), Mode::Serve),
+        (Field::MaxNumBatchedTokens, job.max_num_batched_tokens.is_some(), Mode::Serve),
+        (Field::TextOnly, job.text_only, Mode::Serve),
+        (Field::KeepOutputs, job.keep_outputs == Some(true) && serves, Mode::Train),
         (Field::NewTokens, job.new_tokens.is_some(), Mode::Generate),
     ];
     for (field, is_given, mode) in for_one_mode {
@@ -153,7 +161,10 @@ pub(super) fn check_cards(job: &Job) -> Result<(), Error> {
         let problem = message!["int8 cannot be sharded; use ", Setting::Quantize(Quantization::Nf4)];
         return refuse(Field::Quantize, problem);
     }
-    if job.attention == Some(Attention::Flash) && !job.computes_in_16_bits() {
+    if job.attention == Some(Attention::Flash)
+        && !job.computes_in_16_bits()
+        && job.engine != Some(Engine::LlamaCpp)
+    {
         let problem =
             message!["flash needs 16 bits; add ", Setting::Precision(Precision::Bf16), " or amp-bf16"];
         return refuse(Field::Attention, problem);

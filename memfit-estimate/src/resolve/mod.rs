@@ -1,25 +1,25 @@
 //! Makes a [`Plan`] of a job, its model and its card. Each default that depends on those is given here, and nowhere else.
 
 mod checks;
+mod engines;
 mod serving;
 mod trainer;
 mod training;
 
 use crate::arithmetic::LARGEST_SIZE;
-use crate::choice::{Autocast, Head, Mode, Objective, Parallel, Precision, Quantization, Torch, Trainer};
+use crate::choice::{Autocast, Engine, Head, Mode, Objective, Precision, Quantization, Torch, Trainer};
 use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job};
 use crate::model::{Images, Model};
-use crate::plan::{Picture, Pipeline, Plan, Server, Task};
+use crate::plan::{Picture, Pipeline, Plan, Task};
+use crate::serve::vllm;
 
 const DEFAULT_SEQ: u64 = 1024;
 const DEFAULT_CONTEXT: u64 = 4096;
 const DEFAULT_NEW_TOKENS: u64 = 64;
 /// transformers' example script for speech keeps clips up to this length.
 const DEFAULT_AUDIO_SECONDS: u64 = 20;
-/// A compute capability.
-const FIRST_WITH_FP8: (u8, u8) = (8, 9);
 const LARGEST_SIDE: u64 = 1 << 16;
 
 pub(crate) struct Resolved {
@@ -31,7 +31,7 @@ pub(crate) struct Resolved {
 pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, Error> {
     let job = &trainer::with_defaults(job, model)?;
     checks::check_settings(job)?;
-    serving::check(job, model)?;
+    serving::check(job, model, gpu)?;
     checks::check_cards(job)?;
     let head = model.head(job.head)?;
     checks::check_model(job, model, head)?;
@@ -83,9 +83,11 @@ pub(crate) fn resolve(job: &Job, model: &Model, gpu: &Gpu) -> Result<Resolved, E
         gpus: job.gpus,
         expandable_segments: job.expandable_segments,
         has_grouped_kernel: job.torch != Some(Torch::V2_13),
-        // A card that is given by its size alone is of no particular generation.
-        has_fp8_kernels: gpu.name.is_none() || gpu.compute_capability.is_none_or(|own| own >= FIRST_WITH_FP8),
+        has_fp8_kernels: gpu.has_fp8(),
     };
+    if job.engine == Some(Engine::Vllm) {
+        plan.precision = vllm::precision(plan.precision, model, gpu);
+    }
     if description.is_transformer && model.has_config() && plan.runs_in_transformers() {
         job.attention = Some(model.attention(job.attention)?);
         plan.attention = job.attention;
@@ -139,14 +141,7 @@ fn task(job: &mut Job, model: &Model, head: Head) -> Task {
         Mode::Infer => Task::Infer,
         Mode::Generate if head == Head::Diffusion => Task::Generate { new_tokens: 1 },
         Mode::Generate => Task::Generate { new_tokens: *job.new_tokens.get_or_insert(DEFAULT_NEW_TOKENS) },
-        Mode::Serve => {
-            if job.gpus > 1 {
-                job.parallel = Some(Parallel::Tensor);
-            }
-            let engine = serving::engine(job, model);
-            job.engine = Some(engine);
-            Task::Serve(Server { engine, cache_dtype: job.cache_dtype })
-        }
+        Mode::Serve => Task::Serve(serving::server(job, model)),
     }
 }
 

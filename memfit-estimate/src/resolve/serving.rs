@@ -1,52 +1,73 @@
 //! The engine of a served job, and which of its settings go together.
 
 use super::checks::refuse;
-use crate::choice::{CacheDtype, Engine, Mode, Parallel, Precision};
+use super::engines;
+use crate::choice::{Attention, Engine, Mode, Parallel, Precision};
 use crate::error::Error;
-use crate::job::{Field, Job, Setting};
+use crate::gpu::Gpu;
+use crate::job::{Field, GpuLayers, Job, Probability, Setting};
 use crate::message::message;
 use crate::model::Model;
 use crate::nn::{CacheLayer, Footprint};
-use crate::serve::LLAMA_CPP_SEQUENCES;
+use crate::plan::Server;
 
-/// A GGUF or a quantized cache selects the engine that has it. transformers would dequantize a GGUF.
-pub(super) fn engine(job: &Job, model: &Model) -> Engine {
-    let for_cache = match job.cache_dtype {
-        Some(CacheDtype::Q8_0 | CacheDtype::Q4_0) => Engine::LlamaCpp,
-        Some(CacheDtype::Fp8) => Engine::Vllm,
-        Some(CacheDtype::Half) | None => Engine::Transformers,
-    };
-    job.engine.unwrap_or(if model.is_gguf() { Engine::LlamaCpp } else { for_cache })
+/// A GGUF, or a setting that only one engine has, selects that engine. transformers would dequantize a GGUF.
+fn engine(job: &Job, model: &Model) -> Engine {
+    let for_files = model.is_gguf().then_some(Engine::LlamaCpp);
+    job.engine.or(for_files).or_else(|| job.settings().implied_engine()).unwrap_or(Engine::Transformers)
 }
 
-pub(super) fn check(job: &Job, model: &Model) -> Result<(), Error> {
-    let is_tensor = job.parallel == Some(Parallel::Tensor);
-    if job.mode != Mode::Serve {
+/// Also writes the defaults into the `job`.
+pub(super) fn server(job: &mut Job, model: &Model) -> Server {
+    let engine = engine(job, model);
+    job.engine = Some(engine);
+    if job.gpus > 1 {
+        job.parallel = Some(if engine == Engine::LlamaCpp { Parallel::Layer } else { Parallel::Tensor });
+    }
+    if engine == Engine::LlamaCpp {
+        job.n_gpu_layers.get_or_insert(GpuLayers::All);
+        // llama.cpp turns it off for Grok, whatever it is told.
+        job.attention.get_or_insert(if model.family() == "grok" {
+            Attention::Eager
+        } else {
+            Attention::Flash
+        });
+    }
+    Server {
+        engine,
+        cache_dtype: job.cache_dtype,
+        version: job.engine_version,
+        text_only: job.text_only,
+        gpu_memory_utilization: job.gpu_memory_utilization.map(Probability::get),
+        max_num_seqs: job.max_num_seqs,
+        tokens_per_pass: job.max_num_batched_tokens,
+        n_gpu_layers: job.n_gpu_layers.unwrap_or(GpuLayers::All),
+        n_cpu_moe: job.n_cpu_moe.unwrap_or(0),
+        flash_attention: job.attention == Some(Attention::Flash),
+    }
+}
+
+pub(super) fn check(job: &Job, model: &Model, gpu: &Gpu) -> Result<(), Error> {
+    let engine = (job.mode == Mode::Serve).then(|| engine(job, model));
+    check_own_settings(job, engine)?;
+    let Some(engine) = engine else {
         let problem =
             message!["tensor is only supported for serving; use fsdp, or ", Setting::Mode(Mode::Serve)];
-        return if is_tensor { refuse(Field::Parallel, problem) } else { Ok(()) };
-    }
-    let engine = engine(job, model);
-    if let Some(footprint) = model.footprint() {
-        check_split(footprint, job.gpus)?;
-    }
-    if let Some(most) = model.context_limit()
-        && engine == Engine::Vllm
-        && job.seq > Some(most)
-    {
-        let problem =
-            format!("is beyond the model's {most} positions, which vLLM refuses; use {most} or less");
-        return refuse(Field::Seq, problem);
-    }
-    if engine == Engine::LlamaCpp && job.batch > LLAMA_CPP_SEQUENCES {
-        let problem = format!("is more sequences than llama.cpp takes; use {LLAMA_CPP_SEQUENCES} or fewer");
-        return refuse(Field::Batch, problem);
-    }
-    if job.parallel.is_some() && !is_tensor {
-        return refuse(
-            Field::Parallel,
-            "can only be tensor when serving; for several copies of the model, size one",
+        return if job.parallel == Some(Parallel::Tensor) {
+            refuse(Field::Parallel, problem)
+        } else {
+            Ok(())
+        };
+    };
+    let own_split = if engine == Engine::LlamaCpp { Parallel::Layer } else { Parallel::Tensor };
+    if job.parallel.is_some_and(|parallel| parallel != own_split) {
+        let problem = format!(
+            "can only be {own_split} in {engine}; leave it out, and for several copies of the model, size one"
         );
+        return refuse(Field::Parallel, problem);
+    }
+    if let (Some(footprint), Parallel::Tensor) = (model.footprint(), own_split) {
+        check_split(footprint, job.gpus)?;
     }
     if matches!(job.precision, Precision::AmpBf16 | Precision::AmpFp16) {
         return refuse(Field::Precision, "is the weights' type when serving; use bf16 or fp16");
@@ -55,44 +76,76 @@ pub(super) fn check(job: &Job, model: &Model) -> Result<(), Error> {
         let problem = "is not supported for serving, and merged adapters take no memory; leave it out";
         return refuse(Field::LoraRank, problem);
     }
-    check_cache_dtype(job.cache_dtype, engine)?;
-    let is_quantized = model.is_gguf() || model.is_quantized();
-    if job.quantize.is_some() && (is_quantized || engine == Engine::LlamaCpp) {
-        return refuse(
-            Field::Quantize,
-            "needs unquantized weights and PyTorch; give a smaller checkpoint instead",
-        );
+    if job.quantize.is_some() {
+        check_quantize(model, engine)?;
     }
-    if job.quantize.is_some() && !model.has_config() {
-        return refuse(Field::Quantize, "needs a config of a known family; leave it out");
+    if engine == Engine::Transformers {
+        let engines_only = [
+            (Field::MaxNumBatchedTokens, job.max_num_batched_tokens.is_some()),
+            (Field::TextOnly, job.text_only),
+        ];
+        return match engines_only.into_iter().find(|&(_, is_given)| is_given) {
+            Some((field, _)) => {
+                refuse(field, message!["needs ", Setting::Engine(Engine::Vllm), " or llama.cpp"])
+            }
+            None => Ok(()),
+        };
     }
-    if engine != Engine::Transformers {
-        if job.attention.is_some() {
-            return refuse(Field::Attention, "is chosen by the engine; leave it out");
-        }
-        let head = model.head(job.head)?;
-        if !head.predicts_next_token() {
-            let problem =
-                format!("is only supported for the causal-lm head, and this is {head}; use transformers");
-            return refuse(Field::Engine, problem);
-        }
+    let head = model.head(job.head)?;
+    if !head.predicts_next_token() {
+        let problem =
+            format!("is only supported for the causal-lm head, and this is {head}; use transformers");
+        return refuse(Field::Engine, problem);
+    }
+    if engine == Engine::Vllm {
+        engines::check_vllm(job, model, gpu)
+    } else {
+        engines::check_llama_cpp(job, model)
+    }
+}
+
+/// Refuses a setting that only another engine has. `engine` is `None` for a job that is not served.
+fn check_own_settings(job: &Job, engine: Option<Engine>) -> Result<(), Error> {
+    for setting in job.settings().iter() {
+        let Some(own) = setting.only_engine().filter(|&own| Some(own) != engine) else { continue };
+        let value = setting.value();
+        let problem = match (engine, setting.field()) {
+            (None, _) => message![
+                format!("{value} is for serving with {own}; leave it out, or use "),
+                Setting::Mode(Mode::Serve)
+            ],
+            (Some(_), Field::CacheDtype) => {
+                message![
+                    format!("{value} needs "),
+                    Setting::Engine(own),
+                    "; vLLM has fp8, and llama.cpp has q8_0 and q4_0"
+                ]
+            }
+            (Some(engine), _) => {
+                message![format!("{value} is not for {engine}; leave it out, or use "), Setting::Engine(own)]
+            }
+        };
+        return refuse(setting.field(), problem);
     }
     Ok(())
 }
 
-fn check_cache_dtype(dtype: Option<CacheDtype>, engine: Engine) -> Result<(), Error> {
-    let problem = match dtype {
-        Some(CacheDtype::Q8_0 | CacheDtype::Q4_0) if engine != Engine::LlamaCpp => {
-            message!["q8_0 and q4_0 need ", Setting::Engine(Engine::LlamaCpp), "; vLLM has fp8"]
-        }
-        Some(CacheDtype::Fp8) if engine != Engine::Vllm => {
-            message!["fp8 needs ", Setting::Engine(Engine::Vllm), "; llama.cpp has q8_0"]
-        }
-        Some(CacheDtype::Q8_0 | CacheDtype::Q4_0 | CacheDtype::Fp8 | CacheDtype::Half) | None => {
-            return Ok(());
-        }
-    };
-    refuse(Field::CacheDtype, problem)
+fn check_quantize(model: &Model, engine: Engine) -> Result<(), Error> {
+    if model.is_gguf() {
+        let problem = "is for a config, and a GGUF is counted as it is; leave it out, and pick one of several files as in MODEL:Q4_K_M";
+        return refuse(Field::Quantize, problem);
+    }
+    // llama.cpp's converter undoes a checkpoint's quantization.
+    if model.is_quantized() && engine != Engine::LlamaCpp {
+        return refuse(
+            Field::Quantize,
+            "needs unquantized weights; leave it out, or give a smaller checkpoint",
+        );
+    }
+    if !model.has_config() {
+        return refuse(Field::Quantize, "needs a config of a known family; leave it out");
+    }
+    Ok(())
 }
 
 /// Each card gets whole query heads, and whole key heads or a copy of one.

@@ -43,7 +43,7 @@ impl std::fmt::Display for Phase {
 }
 
 /// What is live at the peak. The parts add up to [the allocated peak](crate::Estimate::peak_allocated_bytes) exactly.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Breakdown {
     /// Parameters, buffers and adapters, with the 16-bit copies that autocast makes of them.

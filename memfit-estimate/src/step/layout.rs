@@ -28,7 +28,7 @@ impl Layout {
             Self { dtype, mapped_as: None, trained_dtype: None, lora_dtype: dtype, autocast: None, ..plain };
         let gpus = plan.gpus;
         match (training.parallel, plain.autocast) {
-            (None | Some(Parallel::Ddp | Parallel::Tensor), _) => plain,
+            (None | Some(Parallel::Ddp | Parallel::Tensor | Parallel::Layer), _) => plain,
             (Some(Parallel::Fsdp | Parallel::Fsdp1), None) => Self {
                 sharding: Sharding::Rows { gpus, in_fp32: Fp32Shards::None },
                 mapped_as: None,

@@ -16,6 +16,11 @@ impl Chip {
         self.capability < (8, 0)
     }
 
+    /// cuBLAS's workspace. PyTorch takes it from the caching allocator around each product.
+    pub(crate) fn cublas_workspace(self) -> u64 {
+        if self.capability >= (9, 0) { 32 << 20 } else { (8 << 20) + (128 << 10) }
+    }
+
     /// Whether this is an A100, H100 or B200 rather than their cut-down siblings, which have less
     /// shared memory and run fewer threads.
     pub(super) fn is_full_size(self) -> bool {

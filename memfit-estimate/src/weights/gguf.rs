@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::io::{ErrorKind, Read};
 
+use super::ggml::GgmlType;
+use super::places::{Place, Places};
 use super::{LARGEST_HEADER, Weights, architectures, cut_short, problem, values_in};
 use crate::Error;
 
@@ -14,21 +16,6 @@ const DEEPEST_LIST: u32 = 4;
 const STRING: u32 = 8;
 const LIST: u32 = 9;
 
-/// ggml's types: the number, the name, the values in a block and its bytes.
-#[rustfmt::skip]
-const TYPES: [(u32, &str, u64, u64); 34] = [
-    (0, "F32", 1, 4), (1, "F16", 1, 2), (30, "BF16", 1, 2), (28, "F64", 1, 8),
-    (24, "I8", 1, 1), (25, "I16", 1, 2), (26, "I32", 1, 4), (27, "I64", 1, 8),
-    (2, "Q4_0", 32, 18), (3, "Q4_1", 32, 20), (6, "Q5_0", 32, 22), (7, "Q5_1", 32, 24),
-    (8, "Q8_0", 32, 34), (9, "Q8_1", 32, 40), (41, "Q1_0", 128, 18),
-    (10, "Q2_K", 256, 84), (11, "Q3_K", 256, 110), (12, "Q4_K", 256, 144),
-    (13, "Q5_K", 256, 176), (14, "Q6_K", 256, 210), (15, "Q8_K", 256, 292),
-    (19, "IQ1_S", 256, 50), (29, "IQ1_M", 256, 56), (16, "IQ2_XXS", 256, 66), (17, "IQ2_XS", 256, 74),
-    (22, "IQ2_S", 256, 82), (18, "IQ3_XXS", 256, 98), (21, "IQ3_S", 256, 110),
-    (20, "IQ4_NL", 32, 18), (23, "IQ4_XS", 256, 136),
-    (34, "TQ1_0", 256, 54), (35, "TQ2_0", 256, 66), (39, "MXFP4", 32, 17), (40, "NVFP4", 64, 36),
-];
-
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Header {
     pub(crate) architecture: Option<String>,
@@ -39,11 +26,7 @@ pub(crate) struct Header {
     pub(crate) files: u64,
     /// Its `general.type`, such as `model`, `adapter` or `imatrix`.
     kind: Option<String>,
-    /// The lowest layer that has a tensor.
-    first_layer: Option<u64>,
-    embedding_bytes: u64,
-    per_layer_embedding_bytes: u64,
-    has_output: bool,
+    pub(crate) places: Places,
 }
 
 impl Header {
@@ -55,10 +38,7 @@ impl Header {
             vocabulary: self.vocabulary.or(other.vocabulary),
             files: self.files + other.files,
             kind: self.kind.or(other.kind),
-            first_layer: self.first_layer.into_iter().chain(other.first_layer).min(),
-            embedding_bytes: self.embedding_bytes.max(other.embedding_bytes),
-            per_layer_embedding_bytes: self.per_layer_embedding_bytes.max(other.per_layer_embedding_bytes),
-            has_output: self.has_output || other.has_output,
+            places: self.places.and(other.places),
         }
     }
 
@@ -66,12 +46,7 @@ impl Header {
     pub(super) fn is_companion(&self) -> bool {
         self.kind.as_deref().is_some_and(|kind| ["adapter", "imatrix", "mmproj"].contains(&kind))
             || self.architecture.as_deref().is_none_or(architectures::is_companion)
-            || self.first_layer > Some(0)
-    }
-
-    /// llama.cpp looks embeddings up on the host. If the head shares them, the card has a copy.
-    pub(super) fn host_bytes(&self) -> u64 {
-        self.per_layer_embedding_bytes + if self.has_output { self.embedding_bytes } else { 0 }
+            || self.places.layers().min() > Some(0)
     }
 }
 
@@ -100,23 +75,17 @@ pub(super) fn read(reader: impl Read, length: u64) -> Result<Weights, Error> {
         }
         let shape = (0..rank).map(|_| file.u64()).collect::<Result<Vec<_>, _>>()?;
         let (number, offset, values) = (file.u32()?, file.u64()?, values_in(&name, &shape)?);
-        let Some(&(_, kind, block, block_bytes)) = TYPES.iter().find(|row| row.0 == number) else {
+        let Some(kind) = GgmlType::from_number(number) else {
             return problem(format!(
                 "its tensor {name:.80} has the type {number}, which this memfit does not know; try another quantization"
             ));
         };
-        let bytes = values.div_ceil(block) * block_bytes;
-        weights.add(kind, bytes, values);
+        let bytes = kind.bytes(values);
+        weights.add(kind.name(), bytes, values);
         end = offset.saturating_add(bytes).max(end);
-        let layer = name.strip_prefix("blk.").and_then(|rest| rest.split('.').next()?.parse().ok());
-        header.first_layer = header.first_layer.into_iter().chain(layer).min();
-        match name.as_str() {
-            "token_embd.weight" => {
-                (header.embedding_bytes, header.vocabulary) = (bytes, shape.get(1).copied())
-            }
-            "per_layer_token_embd.weight" => header.per_layer_embedding_bytes = bytes,
-            "output.weight" => header.has_output = true,
-            _ => {}
+        header.places.add(Place::of(&name), bytes);
+        if name == "token_embd.weight" {
+            header.vocabulary = shape.get(1).copied();
         }
     }
     let alignment = header

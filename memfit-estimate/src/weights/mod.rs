@@ -1,7 +1,9 @@
 //! The headers of weights files: safetensors and GGUF. The weights themselves are never read.
 
 pub(crate) mod architectures;
+mod ggml;
 mod gguf;
+mod places;
 mod safetensors;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -9,7 +11,9 @@ use std::io::{BufReader, Read, Seek, SeekFrom};
 
 use serde::Deserialize;
 
+pub(crate) use self::ggml::GgmlType;
 pub(crate) use self::gguf::Header as GgufHeader;
+pub(crate) use self::places::{Place, Places};
 use crate::text;
 use crate::{Error, Precision};
 
@@ -24,6 +28,8 @@ pub struct Weights {
     types: BTreeMap<&'static str, u64>,
     /// Quantized integers count as the values in them, and their scales do not count.
     params: u64,
+    /// Of the layers in safetensors that predict further tokens, which an engine loads only on request.
+    draft_bytes: u64,
     gguf: Option<gguf::Header>,
 }
 
@@ -58,6 +64,7 @@ impl Weights {
     pub fn and(mut self, other: Self) -> Self {
         other.types.into_iter().for_each(|(name, bytes)| self.add(name, bytes, 0));
         self.params = self.params.saturating_add(other.params);
+        self.draft_bytes = self.draft_bytes.saturating_add(other.draft_bytes);
         self.gguf = self.gguf.into_iter().chain(other.gguf).reduce(gguf::Header::and);
         self
     }
@@ -149,9 +156,8 @@ impl Weights {
         self.types.iter().map(cast).fold(0, u64::saturating_add)
     }
 
-    /// What llama.cpp leaves in the host's memory.
-    pub(crate) fn host_bytes(&self) -> Option<u64> {
-        self.gguf.as_ref().map(gguf::Header::host_bytes)
+    pub(crate) fn draft_bytes(&self) -> u64 {
+        self.draft_bytes
     }
 
     fn add(&mut self, kind: &'static str, bytes: u64, params: u64) {

@@ -124,6 +124,9 @@ impl Sum {
             _ => values,
         };
         self.weights.add(kind, bytes, params);
+        if name.split('.').any(|word| word == "mtp") {
+            self.weights.draft_bytes = self.weights.draft_bytes.saturating_add(bytes);
+        }
         self.end = self.end.max(end);
         Ok(())
     }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow, bail};
 use memfit_estimate::sleap::Formula;
 use memfit_estimate::{Estimate, Field, Note, Settings, SweepOver, Verdict};
+use memfit_track::Size;
 
 use super::{Answer, status_of};
 use crate::answer::{self, Findings, Limits, Request, Subject, Wanted};
@@ -40,8 +41,10 @@ Examples:
     memfit estimate qwen3-vl-8b --images 2 --image 768 --precision bf16 --lora-rank 16 --gpu h100
     memfit estimate sdxl --lora-rank 16 --image 1024 --checkpointing --precision bf16 --gpu rtx-3060
   Serving, from a checkpoint or from a repository of GGUF files:
-    memfit estimate llama-3.1-8b --mode serve --engine vllm --seq 32k --gpu rtx-4090
+    memfit estimate llama-3.1-8b --engine vllm --seq 32k --gpu rtx-4090
     memfit estimate unsloth/Qwen3-8B-GGUF --mode serve --gpu 12GiB
+  How much llama.cpp can put on the card, and how much stays in RAM:
+    memfit estimate qwen3-30b-a3b --engine llama.cpp --quantize q4_k_m --gpu rtx-3060
   Generation, for a script:
     memfit estimate qwen3-8b --mode generate --seq 8k --precision bf16 --gpu l4 --json
 
@@ -119,6 +122,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     match answer::answer(request).map_err(|error| in_users_terms(error, &context))? {
         Findings::Job(mut findings) => {
             findings.estimate.notes.splice(..0, card_notes(&context.card));
+            findings.estimate.notes.extend(host_note(&findings.estimate, &context.card));
             findings.estimate.reword(&context);
             let text = if args.json {
                 render::estimate_json(&findings, &context)?
@@ -155,7 +159,7 @@ impl Args {
         };
         let options = source::Options {
             mode: settings.implied_mode(),
-            engine: settings.engine,
+            engine: settings.implied_engine(),
             progress: Arc::new(render::progress),
             recording: source::Recording {
                 always: self.rehearse,
@@ -185,13 +189,13 @@ impl Args {
             }
             None => (source::find(&self.subject, &options)?, self.subject.display().to_string(), None),
         };
-        let source::Found { model: subject, source, to_record } = found;
+        let source::Found { model: subject, source, to_record, gguf_arguments } = found;
         if self.rehearse && !matches!(&subject, Subject::Model(model) if model.recorded_with().is_some()) {
             bail!(
                 "--rehearse cannot record serving, weights files or SLEAP; leave it out, or use memfit rehearse"
             );
         }
-        Ok((subject, Context { model, source, to_record, card, trainer }))
+        Ok((subject, Context { model, source, to_record, gguf_arguments, card, trainer }))
     }
 
     fn request(&self, subject: Subject, settings: Settings, card: &Card) -> Result<Request> {
@@ -217,6 +221,18 @@ impl Args {
 
 fn card_notes(card: &Card) -> impl Iterator<Item = Note> {
     card.notes.iter().cloned().map(Note::Text)
+}
+
+/// For a card of this machine, whose RAM is then the one that matters.
+fn host_note(estimate: &Estimate, card: &Card) -> Option<Note> {
+    card.device.as_ref()?;
+    let own = estimate.serving.as_ref()?.llama_cpp.as_ref()?.host.bytes();
+    let split = estimate.best_split().filter(|_| estimate.verdict == Verdict::DoesNotFit);
+    let available = machine::probe().host().available.bytes()?;
+    (split.map_or(own, |split| split.host_bytes) > available).then(|| {
+        let available = Size(Some(available));
+        Note::Text(format!("This machine has only {available} of RAM available, so llama.cpp would read weights from disk for each token."))
+    })
 }
 
 /// Names the flags or the file that an error is about.

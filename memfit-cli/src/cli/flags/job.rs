@@ -35,9 +35,9 @@ fn flag(field: Field) -> Option<Flag> {
     match field {
         Field::Mode => value("MODE", "What is done with the model", "train, or serve for a weights file"),
         Field::Engine => value("ENGINE", "What serves the model",
-            "transformers; llama.cpp for a GGUF or a q8_0 or q4_0 cache; vllm for an fp8 cache"),
+            "transformers; llama.cpp for a GGUF; or the one that alone has a flag or value given here"),
         Field::Head => value("HEAD", "The task that the model's last layer is for", "from the config"),
-        Field::Batch => value("N", "Sequences or images in one forward pass", "1, or 4 for SLEAP"),
+        Field::Batch => value("N", "Sequences or images in one forward pass, or a server's slots", "1, or 4 for SLEAP"),
         Field::Seq => value("N", "Tokens in each sequence, prompt or served context", "1024, or 4096 in serving"),
         Field::Image => value("N|HxW", "The size of each image", "what the model is made for"),
         Field::Images => value("N", "Images in each sequence of a vision-language model; their tokens are part of --seq",
@@ -49,14 +49,16 @@ fn flag(field: Field) -> Option<Flag> {
             "fp32, or the checkpoint's type in serving"),
         Field::CacheDtype => value("TYPE", "The type of a served KV cache", "as --precision"),
         Field::Optimizer => value("OPTIMIZER", "The optimizer", "adamw"),
-        Field::Attention => value("ATTENTION", "How attention is computed", "sdpa, if the model has it"),
+        Field::Attention => value("ATTENTION", "How attention is computed (in llama.cpp, eager is no flash attention)",
+            "sdpa if the model has it, or flash in llama.cpp"),
         Field::Accumulate => value("N", "Forward and backward passes for each optimizer step", "1"),
         Field::LoraRank => value("N", "Train LoRA adapters of this rank, and freeze the rest", ""),
         Field::LoraTargets => value("NAMES", "The layers that get adapters, such as q_proj,v_proj", "all-linear"),
-        Field::Quantize => value("TYPE", "Quantize the frozen weights (with --lora-rank, this is QLoRA)", ""),
+        Field::Quantize => value("TYPE", "Quantize the frozen weights (nf4 with --lora-rank is QLoRA; fp8 is vLLM's; the \
+            types after it are llama.cpp's)", ""),
         Field::Loss => value("LOSS", "How the loss is computed (chunked is Liger's, tiled is TRL's, cut is Cut Cross Entropy)", "full"),
         Field::Gpus => value("N", "The number of cards; --batch and all figures are for each one", "1"),
-        Field::Parallel => value("PARALLEL", "How the job is spread over the cards", "ddp, or tensor in serving"),
+        Field::Parallel => value("PARALLEL", "How the job is spread over the cards", "ddp; in serving tensor, or layer in llama.cpp"),
         Field::OffloadOptimizer => switch("DeepSpeed keeps the optimizer in host RAM"),
         Field::KeepOutputs => switch("The training loop holds the model's outputs until the next forward pass, as \
             after outputs = model(**batch) [default: on]"),
@@ -72,6 +74,16 @@ fn flag(field: Field) -> Option<Flag> {
             enable_model_cpu_offload"),
         Field::VaeSlicing => switch("A pipeline's VAE takes one image at a time"),
         Field::VaeTiling => switch("A pipeline's VAE takes a large image in tiles"),
+
+        Field::EngineVersion => value("RELEASE", "vLLM's release, such as 0.19, or llama.cpp's build, such as b9222",
+            "the latest"),
+        Field::GpuMemoryUtilization => value("SHARE", "The share of the card that vLLM may take", "vLLM's"),
+        Field::MaxNumSeqs => value("N", "The most sequences that vLLM runs at once", "vLLM's for the card"),
+        Field::MaxNumBatchedTokens => value("N", "The tokens in one pass (llama.cpp's --ubatch-size)",
+            "vLLM's for the card, or 512 in llama.cpp"),
+        Field::NGpuLayers => value("N|all", "The layers that llama.cpp puts on the cards; the rest stay in host RAM", "all"),
+        Field::NCpuMoe => value("N", "llama.cpp keeps the experts of the first N layers in host RAM", "0"),
+        Field::TextOnly => switch("The engine leaves out the tower or projector for images"),
 
         Field::Trainer => value("TRAINER", "The trainer, whose defaults then replace those given here", "from a config's keys"),
         Field::Method => value("METHOD", "What the trainer teaches (for pairs, --batch counts pairs)", "sft"),
@@ -176,11 +188,17 @@ fn given(matches: &ArgMatches, field: Field) -> Option<String> {
 
 impl clap::Args for JobFlags {
     fn augment_args(mut command: Command) -> Command {
-        let first_of_training = Field::JOB.iter().position(|&field| field == Field::Trainer);
-        let (job, training) = Field::JOB.split_at(first_of_training.unwrap_or_default());
-        for (heading, fields) in
-            [("Job", job), ("Trainers and their options", training), ("SLEAP", Field::SLEAP)]
-        {
+        let split = |fields: &'static [Field], first| {
+            fields.split_at(fields.iter().position(|&field| field == first).unwrap_or_default())
+        };
+        let (job, rest) = split(Field::JOB, Field::EngineVersion);
+        let (serving, training) = split(rest, Field::Trainer);
+        for (heading, fields) in [
+            ("Job", job),
+            ("vLLM and llama.cpp", serving),
+            ("Trainers and their options", training),
+            ("SLEAP", Field::SLEAP),
+        ] {
             let all = fields.iter().filter_map(|&field| Some(args(field, flag(field)?))).flatten();
             command = command.next_help_heading(heading).args(all);
         }

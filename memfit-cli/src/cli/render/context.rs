@@ -13,6 +13,8 @@ pub(crate) struct Context {
     pub(crate) source: Source,
     /// What to install so that the model is recorded, where that would say more.
     pub(crate) to_record: Option<String>,
+    /// How llama.cpp finds the model, if it is one GGUF.
+    pub(crate) gguf_arguments: Vec<String>,
     pub(crate) card: Card,
     pub(crate) trainer: Option<TrainerContext>,
 }

@@ -1,11 +1,11 @@
 //! An estimate on one screen: the verdict, what fills the card, the step, and every assumption.
 
-use memfit_estimate::{AttentionKernel, Estimate, Mode, Naming, Phase, Setting, Verdict};
+use memfit_estimate::{AttentionKernel, Estimate, Mode, Naming, Parallel, Phase, Setting, Verdict};
 
 use super::context::Context;
 use super::facts::facts;
 use super::peak::{self, verdict_style, verdict_word};
-use super::{BOLD, DATA, DIM, WIDTH, limits, options, paint, settle, size, unknown, wrap};
+use super::{BOLD, DATA, DIM, WIDTH, limits, options, paint, serve, settle, size, unknown, wrap};
 use crate::answer::{JobFindings, OtherLoop};
 use crate::cli::naming::AsFlags;
 
@@ -26,13 +26,15 @@ fn verdict(findings: &JobFindings, context: &Context) -> Vec<String> {
     let estimate = &findings.estimate;
     let mut lines = headline(findings, context);
     if estimate.job.gpus > 1 {
-        lines.push(format!("All figures are for each of the {} cards.", estimate.job.gpus));
+        let which = if estimate.job.parallel == Some(Parallel::Layer) { "the busiest" } else { "each" };
+        lines.push(format!("All figures are for {which} of the {} cards.", estimate.job.gpus));
     }
     if let (Verdict::Tight, Some(headroom)) = (estimate.verdict, estimate.headroom_bytes) {
         lines.push(format!("It runs, but leaves less than the headroom of {} free.", size(headroom)));
     }
     lines.extend(findings.without_kept_outputs.as_ref().map(other_loop));
-    for sentence in limits::sentences(&findings.largest, estimate) {
+    let served = estimate.serving.iter().flat_map(|serving| serve::sentences(estimate, serving));
+    for sentence in served.chain(limits::sentences(&findings.largest, estimate)) {
         lines.extend(wrap(sentence.split(' '), " ", WIDTH));
     }
     lines.extend(host_memory(estimate));
@@ -128,31 +130,20 @@ fn smallest_cards(findings: &JobFindings) -> Option<String> {
 
 fn breakdown(findings: &JobFindings) -> Vec<String> {
     let JobFindings { estimate, required_bytes, .. } = findings;
-    let (title, parts) = match &estimate.serving {
-        Some(serving) => {
-            let weights = serving.weights_bytes;
-            let mut parts = vec![("weights", weights)];
-            if let Some(cache) = estimate.cache_bytes {
-                let working = estimate.peak_allocated_bytes.saturating_sub(weights + cache);
-                parts.extend([("cache", cache), ("working memory", working)]);
-            }
-            ("While serving".to_owned(), parts)
+    let (title, [own, around]) = match &estimate.serving {
+        Some(serving) if serving.vllm.is_some() => ("To start".to_owned(), serve::parts(estimate, serving)),
+        Some(serving) => ("While serving".to_owned(), serve::parts(estimate, serving)),
+        None => {
+            let overhead = if estimate.job.gpus > 1 { "CUDA and NCCL" } else { "CUDA overhead" };
+            let around = vec![(overhead, estimate.overhead_bytes), ("withheld", estimate.withheld_bytes)];
+            (format!("At the peak, {}", when(estimate.peak_phase)), [estimate.breakdown.parts(), around])
         }
-        None => (format!("At the peak, {}", when(estimate.peak_phase)), estimate.breakdown.parts()),
     };
-    let mut rows: Vec<_> =
-        parts.into_iter().filter(|&(_, bytes)| bytes > 0).map(|(name, bytes)| (name, bytes, DATA)).collect();
-
     let outside = estimate.overhead_bytes + estimate.withheld_bytes;
-    let gaps = required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside);
-    if gaps > 0 {
-        rows.push(("allocator gaps", gaps, DIM));
-    }
-    let overhead = if estimate.job.gpus > 1 { "CUDA and NCCL" } else { "CUDA overhead" };
-    rows.push((overhead, estimate.overhead_bytes, DIM));
-    if estimate.withheld_bytes > 0 {
-        rows.push(("withheld", estimate.withheld_bytes, DIM));
-    }
+    let gaps = ("allocator gaps", required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside));
+    let own = own.into_iter().map(|(name, bytes)| (name, bytes, DATA));
+    let around = [gaps].into_iter().chain(around).map(|(name, bytes)| (name, bytes, DIM));
+    let rows = own.chain(around).filter(|&(_, bytes, _)| bytes > 0).collect();
     peak::bars(&title, rows, estimate.verdict, *required_bytes, estimate.gpu.capacity_bytes)
 }
 

@@ -1,10 +1,10 @@
 //! The JSON of `memfit estimate`: the findings, with their settings written as flags.
 
-use memfit_estimate::{Advice, Change, Gap, Gpu, Trainer, Verdict};
+use memfit_estimate::{Advice, Change, Gap, Gpu, Split, Trainer, Verdict};
 use serde::Serialize;
 
 use super::context::Context;
-use super::{settle, trainer};
+use super::{files, launch, settle, trainer};
 use crate::answer::{Comparison, FileFindings, JobFindings, Largest};
 use crate::card::Device;
 use crate::cli::naming::{self, AsFlags};
@@ -17,6 +17,8 @@ struct JobJson<'a> {
     device: Option<&'a Device>,
     unreadable_gpu: Option<&'a str>,
     settle_with: Option<String>,
+    /// What starts the server, one word each.
+    command: Option<Vec<String>>,
     advice: Option<Vec<AdviceJson>>,
     assumed: Vec<String>,
     #[serde(flatten)]
@@ -71,7 +73,8 @@ pub(crate) fn estimate_json(findings: &JobFindings, context: &Context) -> serde_
         trainer: findings.estimate.job.trainer,
         device: context.card.device.as_ref(),
         unreadable_gpu: context.card.unreadable.as_deref(),
-        settle_with: settle::command(&findings.estimate, context),
+        settle_with: settle::command(&findings.estimate, &context.gguf_arguments, context),
+        command: launch::command(&findings.estimate, &context.gguf_arguments, context),
         advice: findings.advice.as_ref().map(advice_json),
         assumed: naming::assumptions(&trainer::own_inputs(&findings.inputs, context).assumed, context),
         findings,
@@ -85,6 +88,10 @@ struct ComparisonJson<'a> {
     verdict: Verdict,
     gpu: &'a Gpu,
     unreadable_gpu: Option<&'a str>,
+    /// The largest file that fits whole.
+    best: Option<&'a str>,
+    /// What starts that one, or else one that is split.
+    command: Option<Vec<String>>,
     files: Vec<FileJson<'a>>,
     given: Vec<String>,
     assumed: Vec<String>,
@@ -100,6 +107,8 @@ struct FileJson<'a> {
     lower_bound: bool,
     not_modelled: &'a [Gap],
     cache_bytes: Option<u64>,
+    host_bytes: Option<u64>,
+    best_split: Option<&'a Split>,
     #[serde(flatten)]
     largest: Largest,
 }
@@ -115,6 +124,8 @@ impl<'a> FileJson<'a> {
             lower_bound: estimate.lower_bound,
             not_modelled: &estimate.not_modelled,
             cache_bytes: estimate.cache_bytes,
+            host_bytes: estimate.host_bytes,
+            best_split: estimate.best_split(),
             largest: findings.largest,
         }
     }
@@ -127,6 +138,8 @@ pub(crate) fn comparison_json(comparison: &Comparison, context: &Context) -> ser
         verdict: comparison.verdict,
         gpu: &comparison.gpu,
         unreadable_gpu: context.card.unreadable.as_deref(),
+        best: comparison.best().map(|file| file.name.as_str()),
+        command: files::choice(comparison).map(|(_, command)| command),
         files: comparison.files.iter().map(FileJson::new).collect(),
         given: naming::flags(&comparison.inputs.given),
         assumed: naming::assumptions(&comparison.inputs.assumed, context),

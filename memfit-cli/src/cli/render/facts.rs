@@ -11,7 +11,7 @@ use crate::source::Source;
 pub(super) fn facts(findings: &JobFindings, context: &Context) -> Vec<String> {
     let estimate = &findings.estimate;
     let mut lines = match &estimate.serving {
-        Some(serving) => serve::facts(estimate, serving),
+        Some(serving) => serve::facts(estimate, serving, context),
         None => {
             let allocated = size(estimate.peak_allocated_bytes);
             let reserved = size(estimate.peak_reserved_bytes);

@@ -1,13 +1,13 @@
 //! The table of a model's GGUF files.
 
-use memfit_estimate::{Estimate, Verdict};
+use memfit_estimate::{Engine, Estimate, Verdict};
 
 use super::context::Context;
 use super::facts::inputs_and_notes;
 use super::peak::verdict_word;
 use super::table::{Align, table};
 use super::words::harmless;
-use super::{BOLD, DIM, labelled, paint, settle, size, unknown};
+use super::{BOLD, DIM, WIDTH, labelled, launch, paint, serve, settle, size, unknown, wrap};
 use crate::answer::{Comparison, FileFindings};
 use crate::shell::quoted;
 
@@ -26,10 +26,32 @@ pub(crate) fn comparison(comparison: &Comparison, context: &Context) -> String {
     let rows: Vec<_> = files.iter().zip(&names).map(|(file, name)| row(file, name)).collect();
 
     let mut lines = headline(comparison, context);
+    let place = |file: &FileFindings| files.iter().position(|own| own.name == file.name).unwrap_or(0);
+    let choice = choice(comparison);
+    if let Some(&(file, _)) = choice.as_ref() {
+        let name = &names[place(file)];
+        let llama_cpp = file.estimate.serving.as_ref().and_then(|serving| serving.llama_cpp.as_ref());
+        let sentence = match (file.estimate.best_split().zip(llama_cpp), file.estimate.verdict.runs()) {
+            (Some((split, llama_cpp)), false) => {
+                format!(
+                    "{name} runs with a part of it in RAM. {}",
+                    serve::split_sentence(split, llama_cpp, &file.estimate)
+                )
+            }
+            _ => format!("The best that fits: {name}"),
+        };
+        lines.extend(wrap(sentence.split(' '), " ", WIDTH));
+    }
     lines.extend([String::new(), table(COLUMNS, &rows), String::new()]);
-    // The example is the largest file that fits, or else the largest that may.
-    let largest_that = |test: fn(Verdict) -> bool| files.iter().rposition(|file| test(file.estimate.verdict));
-    let example = largest_that(Verdict::runs).or(largest_that(|verdict| verdict == Verdict::Unknown));
+    lines.extend(choice.iter().flat_map(|(_, command)| launch::lines(command)));
+    let projector = |file: &FileFindings| file.estimate.serving.as_ref()?.llama_cpp.as_ref()?.projector_bytes;
+    if let Some(bytes) = files.iter().filter_map(projector).max() {
+        let text =
+            format!("Each need includes the projector's {}; to leave it out, add --text-only", size(bytes));
+        lines.extend(labelled("Images", DIM, text.split(' '), " "));
+    }
+    let may_fit = || files.iter().rposition(|file| file.estimate.verdict == Verdict::Unknown);
+    let example = choice.map(|(file, _)| place(file)).or_else(may_fit);
     let one_file = quoted([format!("{}:{}", context.model, names[example.unwrap_or(0)])]);
     lines.extend(labelled(
         "For one",
@@ -39,6 +61,16 @@ pub(crate) fn comparison(comparison: &Comparison, context: &Context) -> String {
     ));
     lines.extend(inputs_and_notes(&comparison.inputs, &comparison.notes, context));
     lines.join("\n")
+}
+
+/// The file to run, and its command: the best that fits whole, or else one that is split.
+pub(super) fn choice(comparison: &Comparison) -> Option<(&FileFindings, Vec<String>)> {
+    let whole =
+        comparison.best().and_then(|file| Some((file, &file.estimate.serving.as_ref()?.engine_flags)));
+    let (file, flags) =
+        whole.or_else(|| comparison.best_to_split().map(|(file, split)| (file, &split.engine_flags)))?;
+    (file.estimate.job.engine == Some(Engine::LlamaCpp))
+        .then(|| (file, launch::llama_server(&file.arguments, flags)))
 }
 
 fn headline(comparison: &Comparison, context: &Context) -> Vec<String> {
@@ -58,8 +90,14 @@ fn headline(comparison: &Comparison, context: &Context) -> Vec<String> {
         None => format!("{all} files"),
     };
 
+    let known = match comparison.left_out.len() {
+        0 => known,
+        count => format!("{known} ({count} more left out, as the notes say)"),
+    };
+
     let mut why = settle::what_is_missing(&estimates, &context.card);
-    let command = open.first().and_then(|estimate| settle::command(estimate, context));
+    let first_open = comparison.files.iter().find(|file| file.estimate.verdict == Verdict::Unknown);
+    let command = first_open.and_then(|file| settle::command(&file.estimate, &file.arguments, context));
     why.extend(command.as_deref().map(unknown::to_settle));
     if comparison.verdict == Verdict::Unknown {
         return unknown::headline(&known, &why);

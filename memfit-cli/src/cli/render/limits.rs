@@ -22,6 +22,10 @@ pub(super) fn sentences(largest: &Largest, estimate: &Estimate) -> Vec<String> {
         });
     };
 
+    // The verdict has said that not even the shortest context fits.
+    if largest.seq.max == Some(0) && largest.batch.max == Some(0) {
+        return Vec::new();
+    }
     let mut sentences = Vec::new();
     if let Some(text) = amount(largest.seq, serving.context_limit.zip(Some("the model's")), &headroom) {
         let plural = if job.batch == 1 { "" } else { "s" };

@@ -12,6 +12,7 @@ mod files;
 mod follow;
 #[cfg(target_os = "linux")]
 mod growth;
+mod launch;
 mod limits;
 #[cfg(target_os = "linux")]
 mod live;

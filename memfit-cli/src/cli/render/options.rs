@@ -15,6 +15,8 @@ const BAR_WIDTH: usize = 38;
 pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &Context) -> Vec<String> {
     let JobFindings { estimate, required_bytes, .. } = findings;
     let is_short = match estimate.verdict {
+        _ if !estimate.holds_batch() => true,
+        Verdict::Unknown if estimate.serving.as_ref().is_some_and(|it| it.pool_bytes.is_some()) => true,
         Verdict::Unknown => estimate.gpu.capacity_bytes.is_some_and(|capacity| *required_bytes > capacity),
         Verdict::Tight | Verdict::DoesNotFit => true,
         Verdict::Fits | Verdict::NoCard => false,
@@ -23,9 +25,15 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &C
     let title = match (is_short, suggestions.is_empty()) {
         (false, true) => "No single change saves much memory.",
         (false, false) => "To save memory, add one of these",
+        (true, true) if estimate.verdict == Verdict::Fits => {
+            "No change that was tried holds them all at once."
+        }
         (true, true) => "No change that was tried makes it fit.",
         (true, false) if is_sure && estimate.verdict == Verdict::Tight => {
             "To leave the headroom free, add one of these (each was simulated)"
+        }
+        (true, false) if is_sure && estimate.verdict == Verdict::Fits => {
+            "To hold them all at once, add one of these (each was simulated)"
         }
         (true, false) if is_sure => "To make it fit, add one of these (each was simulated)",
         (true, false) => "It may fit with one of these (only what is modelled was simulated)",
@@ -43,6 +51,7 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &C
         let has_card = suggestion.changes.iter().any(|change| matches!(change, Change::Card(_)));
         let mut saving = match suggestion.saving_bytes {
             _ if has_card => String::new(),
+            0 if estimate.serving.as_ref().is_some_and(|it| it.vllm.is_some()) => "a larger cache".to_owned(),
             // The allocated peak stays, and less of the card is lost around it.
             0 => "smaller gaps".to_owned(),
             bytes => format!("saves {}", size(bytes)),

@@ -3,7 +3,7 @@
 use memfit_estimate::{Engine, Estimate, Evidence, Gpu, Mode, Part};
 
 use super::context::Context;
-use super::{trainer, unknown, words};
+use super::{launch, trainer, unknown, words};
 use crate::card::Card;
 use crate::shell::quoted;
 
@@ -13,7 +13,7 @@ pub(crate) fn open_question(estimate: &Estimate, context: &Context) -> Vec<Strin
     sentences.extend(to_ignore(estimate, context));
     let to_record = |install| format!("To have this model recorded: {install}, and ask again.");
     sentences.extend(context.to_record.as_ref().map(to_record));
-    sentences.extend(command(estimate, context).as_deref().map(unknown::to_settle));
+    sentences.extend(command(estimate, &context.gguf_arguments, context).as_deref().map(unknown::to_settle));
     sentences
 }
 
@@ -37,30 +37,25 @@ pub(super) fn what_is_missing(estimates: &[&Estimate], card: &Card) -> Vec<Strin
 }
 
 /// `None` if nothing is missing.
-pub(super) fn command(estimate: &Estimate, context: &Context) -> Option<String> {
+pub(super) fn command(estimate: &Estimate, gguf_arguments: &[String], context: &Context) -> Option<String> {
     let Context { model, card, .. } = context;
-    let Estimate { not_modelled, job, serving, .. } = estimate;
+    let Estimate { not_modelled, job, .. } = estimate;
     if not_modelled.is_empty() || estimate.verdict.runs() {
         return card.unreadable.is_some().then(|| format!("memfit estimate {} --gpu NAME", quoted([model])));
     }
     if not_modelled.iter().all(|gap| gap.settled_by == Evidence::WeightsFiles) {
         return Some(format!("memfit estimate FOLDER_WITH_THE_WEIGHTS --mode serve {}", card_flag(card)));
     }
-    let engine_flags = serving.as_ref().map(|serving| serving.engine_flags.join(" ")).unwrap_or_default();
-    Some(match job.engine {
-        Some(Engine::Vllm) => {
-            // An engine needs the weights too, which a config alone does not name.
-            let served = if model.ends_with(".json") { "MODEL".to_owned() } else { quoted([model]) };
-            format!("memfit track -- vllm serve {served} {engine_flags}")
-        }
-        Some(Engine::LlamaCpp) => format!("memfit track -- llama-server -m MODEL.gguf {engine_flags}"),
-        Some(Engine::Transformers) | None => {
-            let script = if job.mode == Mode::Train { "train.py" } else { "infer.py" };
-            let gpus = if job.gpus > 1 { format!(" --gpus {}", job.gpus) } else { String::new() };
-            let command = trainer::command(job, context).unwrap_or_else(|| format!("python {script}"));
-            format!("memfit rehearse {}{gpus} -- {command}", card_flag(card))
-        }
-    })
+    if let Some(command) = launch::command(estimate, gguf_arguments, context) {
+        return Some(format!("memfit track -- {}", quoted(command)));
+    }
+    if matches!(job.engine, Some(Engine::Vllm | Engine::LlamaCpp)) {
+        return None;
+    }
+    let script = if job.mode == Mode::Train { "train.py" } else { "infer.py" };
+    let gpus = if job.gpus > 1 { format!(" --gpus {}", job.gpus) } else { String::new() };
+    let command = trainer::command(job, context).unwrap_or_else(|| format!("python {script}"));
+    Some(format!("memfit rehearse {}{gpus} -- {command}", card_flag(card)))
 }
 
 fn card_flag(card: &Card) -> String {

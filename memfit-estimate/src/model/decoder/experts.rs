@@ -9,7 +9,7 @@ use super::router::{Router, Routing};
 use crate::error::Error;
 use crate::model::blocks::Activation;
 use crate::model::config::Config;
-use crate::nn::{AdaptedParameter, Module, Scope};
+use crate::nn::{ActiveExperts, AdaptedParameter, Module, Scope};
 use crate::plan::ALL_LINEAR;
 use crate::tensor::{Scalar, Tensor};
 
@@ -142,7 +142,7 @@ impl Experts {
     /// The module `experts` in this `parent`, with no router.
     pub(in crate::model) fn load_bank(&self, parent: &Scope) -> ExpertBank {
         let Self { hidden_size, intermediate_size, num_experts, are_clamped, .. } = *self;
-        parent.declare_intermediate_size(self.top_k * intermediate_size);
+        parent.declare_experts(ActiveExperts { top_k: self.top_k, intermediate_size });
         let experts = parent.at("experts");
         let bias = |name, size| are_clamped.then(|| experts.parameter(name, &[num_experts, size]));
         let gate_up_proj =

@@ -2,7 +2,7 @@
 
 use std::fmt::Debug;
 
-use crate::nn::{Pass, Scope};
+use crate::nn::{Encoder, Pass, Scope};
 use crate::tensor::{DType, Tensor};
 
 /// An encoder for images, with whatever projects its results to the language model's width.
@@ -12,6 +12,9 @@ pub(in crate::model) trait Tower: Debug + Send + Sync {
 
     /// How many layers it has, each of which it runs through [`Pass::layer`].
     fn depth(&self) -> usize;
+
+    /// `None` if it takes no images.
+    fn encoder(&self) -> Option<Encoder>;
 }
 
 /// Reads the pass's `pixel_values`. `None` from one that has only an encoder for sound.

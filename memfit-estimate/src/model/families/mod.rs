@@ -74,6 +74,7 @@ const FAMILIES: &[(&str, Describe)] = &[
     // The rest are outlines: their weights and their cache alone.
     ("falcon", dense::falcon),
     ("starcoder2", dense::starcoder2),
+    ("glm4", dense::glm4),
     ("llama4", llama4::llama4),
     ("llama4_text", llama4::llama4_text),
     ("qwen3_next", qwen3_next::qwen3_next),

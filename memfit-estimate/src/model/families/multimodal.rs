@@ -16,6 +16,7 @@ fn describe(text: Decoder, (tower, processor): (impl Tower + 'static, Option<Pro
         base_model_prefix: "model.language_model",
         heads: vec![Head::ImageTextToText, Head::CausalLm, Head::None],
         processor,
+        encoder: tower.encoder(),
         ..Decoder { tower: Some(Arc::new(tower)), ..text }.describe()
     }
 }

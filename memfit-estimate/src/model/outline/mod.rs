@@ -15,7 +15,9 @@ use super::blocks::DecoderHead;
 use super::description::Description;
 use super::positions::Positions;
 use crate::choice::Head;
-use crate::nn::{Architecture, CacheLayer, CacheSlot, Linear, Network, Pass, Scope, Transformer};
+use crate::nn::{
+    ActiveExperts, Architecture, CacheLayer, CacheSlot, Linear, Network, Pass, Scope, Transformer,
+};
 use crate::script::Kind;
 use crate::tensor::Tensor;
 
@@ -25,6 +27,7 @@ pub(super) struct Outline {
     pub(super) hidden_size: u64,
     /// The widest MLP that a token goes through. With experts, that is all its active ones.
     pub(super) intermediate_size: u64,
+    pub(super) experts: Option<ActiveExperts>,
     pub(super) num_attention_heads: Option<u64>,
     pub(super) tie_word_embeddings: bool,
     /// The path of the list of layers, in the base model.
@@ -44,6 +47,7 @@ impl Default for Outline {
             vocab_size: 0,
             hidden_size: 0,
             intermediate_size: 0,
+            experts: None,
             num_attention_heads: None,
             tie_word_embeddings: false,
             layers_name: "layers",
@@ -93,6 +97,9 @@ impl Architecture for Outline {
         if !is_encoder {
             scope.declare_vocabulary(vocab_size, hidden_size);
             scope.declare_intermediate_size(intermediate_size);
+        }
+        if let Some(experts) = self.experts {
+            scope.declare_experts(experts);
         }
         if let Some(count) = self.num_attention_heads {
             scope.declare_attention_heads(count);

@@ -3,6 +3,7 @@
 //!
 //! A key is followed, is listed here as one that leaves the size alone, or stays unread and so becomes a gap.
 
+use super::modelopt;
 use super::patterns::{MOST_EXPRESSIONS, Patterns};
 use super::rules::Rules;
 use crate::choice::Precision;
@@ -12,18 +13,21 @@ use crate::nn::{Matrix, MatrixKind, Scheme, WHOLE};
 use crate::tensor::{Bnb4Bit, DType};
 
 /// The keys that have vLLM keep its cache in 8 bits or fewer, unless it is told another type.
-pub(super) const CACHE_KEYS: [&str; 2] = ["kv_cache_scheme", "kv_cache_quant_algo"];
+const CACHE_KEYS: [&str; 2] = ["kv_cache_scheme", "kv_cache_quant_algo"];
 
 /// The fields in which methods name the layers that they leave alone.
-const SKIP_LISTS: [&str; 4] = ["modules_to_not_convert", "llm_int8_skip_modules", "ignore", "ignored_layers"];
+const SKIP_LISTS: [&str; 5] =
+    ["modules_to_not_convert", "llm_int8_skip_modules", "ignore", "ignored_layers", "exclude_modules"];
 
 /// How GPTQ, AWQ and AutoRound chose the numbers, and which kernels read them.
 #[rustfmt::skip]
-const CALIBRATION: &[&str] = &[
+pub(super) const CALIBRATION: &[&str] = &[
+    "act_bits", "act_data_type", "act_dynamic", "act_group_size", "act_sym", "enable_alg_ext", "enable_torch_compile",
+    "iters", "packing_format", "scale_dtype", "seed", "vllm_backend",
     "act_group_aware", "amp", "autoround_version", "backend", "batch_size", "block_name_to_quantize",
     "cache_block_outputs", "damp_auto_increment", "damp_percent", "dataset", "desc_act", "disable_exllama", "do_fuse",
     "enable_minmax_tuning", "enable_norm_bias_tuning", "enable_quanted_input", "exllama_config", "fuse_max_seq_len",
-    "gradient_accumulate_steps", "hyb_act", "is_marlin_format", "iters", "low_gpu_mem_usage", "lr", "max_input_length",
+    "gradient_accumulate_steps", "hyb_act", "is_marlin_format", "low_gpu_mem_usage", "lr", "max_input_length",
     "meta", "method", "minmax_lr", "model_file_base_name", "model_name_or_path", "model_seqlen",
     "module_name_preceding_first_block", "modules_to_fuse", "mse", "nsamples", "pack_dtype", "pack_impl",
     "pad_token_id", "provider", "seqlen", "static_groups", "sym", "tokenizer", "true_sequential", "use_cuda_fp16",
@@ -51,6 +55,26 @@ const LAYOUTS: [&str; 14] = [
     "float-quantized", "int-quantized", "naive-quantized", "pack-quantized", "mixed-precision",
     "mxfp4-pack-quantized", "mxfp8-quantized", "nvfp4-pack-quantized",
 ];
+
+/// What a checkpoint says of vLLM's cache.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Cache {
+    Unstated,
+    Fp8,
+    /// This key asks for another type.
+    Other(&'static str),
+}
+
+impl Cache {
+    pub(super) fn read(section: &Config) -> Self {
+        let Some((key, value)) = CACHE_KEYS.into_iter().find_map(|key| Some((key, section.get(key)?))) else {
+            return Self::Unstated;
+        };
+        let is_named_fp8 = value.as_str().is_some_and(|name| name.eq_ignore_ascii_case("fp8"));
+        let is_fp8 = is_named_fp8 || value["type"] == "float" && value["num_bits"] == 8;
+        if is_fp8 { Self::Fp8 } else { Self::Other(key) }
+    }
+}
 
 /// Reads one `quantization_config`.
 pub(super) struct Reader {
@@ -80,6 +104,8 @@ impl Reader {
             ),
             "bitsandbytes" => (self.bitsandbytes(section)?, BITSANDBYTES),
             "compressed-tensors" => (self.compressed_tensors(section)?, COMPRESSED_TENSORS),
+            "auto-round" | "auto_round" | "intel/auto-round" => (self.auto_round(section)?, CALIBRATION),
+            modelopt if modelopt.starts_with("modelopt") => (self.modelopt(section)?, modelopt::HARMLESS),
             _ => return Ok(None),
         };
         for list in SKIP_LISTS {
@@ -221,7 +247,7 @@ impl Reader {
         self.unfollowed.extend(fields.iter().filter(is_other).map(|&field| field.to_owned()));
     }
 
-    fn note_unread(&mut self, config: &Config, harmless: &[&str]) {
+    pub(super) fn note_unread(&mut self, config: &Config, harmless: &[&str]) {
         self.unfollowed.extend(config.unread().filter(|key| !harmless.contains(key)).map(str::to_owned));
     }
 }

@@ -1,11 +1,13 @@
 //! What a quantized checkpoint makes of each matrix, for training and serving alike, and what about it is not modelled.
 
+mod auto_round;
 mod methods;
+mod modelopt;
 mod paths;
 mod patterns;
 mod rules;
 
-use self::methods::{CACHE_KEYS, Reader};
+use self::methods::{Cache, Reader};
 use super::config::Config;
 use super::description::Description;
 use super::inventory::Inventory;
@@ -26,7 +28,7 @@ pub(super) struct QuantizationConfig {
     opaque_bytes: u64,
     /// What may make the weights' size another.
     doubts: Vec<Gap>,
-    cache_key: Option<&'static str>,
+    cache: Cache,
     /// Whether transformers dequantizes the weights, on any card.
     is_dequantized: bool,
 }
@@ -81,9 +83,10 @@ impl QuantizationConfig {
             None if section.flag("load_in_4bit", false)? || section.flag("load_in_8bit", false)? => {
                 "bitsandbytes".to_owned()
             }
+            None if section.get("quant_algo").is_some() => "modelopt".to_owned(),
             None => method.to_owned(),
         };
-        let cache_key = CACHE_KEYS.into_iter().find(|key| section.get(key).is_some());
+        let cache = Cache::read(section);
         // compressed-tensors dequantizes the whole model in its first forward pass.
         let is_dequantized = section.flag("dequantize", false)? || method == "compressed-tensors";
 
@@ -97,7 +100,15 @@ impl QuantizationConfig {
         };
         doubts.extend(unfollowed_keys(reader.unfollowed));
         let opaque_bytes = schemes.as_ref().map_or(0, |schemes| opaque_bytes(schemes, inventory));
-        Ok(Self { method, schemes, opaque_bytes, doubts, cache_key, is_dequantized })
+        Ok(Self { method, schemes, opaque_bytes, doubts, cache, is_dequantized })
+    }
+
+    pub(super) fn method(&self) -> &str {
+        &self.method
+    }
+
+    pub(super) fn asks_for_fp8_cache(&self) -> bool {
+        matches!(self.cache, Cache::Fp8)
     }
 
     /// `None` if the checkpoint's method is not supported, so that it has no say.
@@ -159,13 +170,14 @@ impl QuantizationConfig {
 
     pub(super) fn serving_gaps(&self, plan: &Plan, server: &Server, has_files: bool) -> Vec<Gap> {
         let mut gaps = Vec::new();
-        if !has_files {
+        // llama.cpp's converter undoes the quantization, so it has no say there.
+        if !has_files && server.engine != Engine::LlamaCpp {
             gaps.extend(self.doubts.iter().map(|gap| gap.clone().settled_by(Evidence::WeightsFiles)));
         }
         if server.engine == Engine::Transformers && self.is_dequantized_for(plan) {
             gaps.push(Gap::more(format!("transformers' dequantizing of the {} weights", self.method)));
         }
-        if let (Engine::Vllm, None, Some(key)) = (server.engine, server.cache_dtype, self.cache_key) {
+        if let (Engine::Vllm, None, Cache::Other(key)) = (server.engine, server.cache_dtype, self.cache) {
             gaps.push(Gap::less(format!("the quantization's \"{key}\""), Part::Cache));
         }
         gaps

@@ -5,7 +5,10 @@ use crate::model::description::{Description, Renaming};
 
 /// These apply to every family, after its own. The first expert stands for all of them.
 const USUAL: &[Renaming] = &[
-    ("experts.gate_up_proj", &["experts.gate_up_proj", "experts.0.gate_proj", "experts.0.up_proj"]),
+    (
+        "experts.gate_up_proj",
+        &["experts.gate_up_proj", "experts.up_proj", "experts.0.gate_proj", "experts.0.up_proj"],
+    ),
     ("experts.up_proj", &["experts.up_proj", "experts.0.up_proj"]),
     ("experts.down_proj", &["experts.down_proj", "experts.0.down_proj"]),
     // The second and the third are from before transformers 4.52.

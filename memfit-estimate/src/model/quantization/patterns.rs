@@ -107,3 +107,10 @@ fn picks_experts(pattern: &str) -> bool {
     let pattern = pattern.replace("[0-9]", "d").replace(['\\', '(', '[', '?', ':'], "");
     pattern.split("experts.").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
 }
+
+/// `mlp.experts.7.up_proj` becomes `mlp.experts.up_proj`.
+pub(super) fn without_expert_number(path: &str) -> String {
+    let mut words: Vec<&str> = path.split('.').collect();
+    words.dedup_by(|word, before| *before == "experts" && word.parse::<u64>().is_ok());
+    words.join(".")
+}

@@ -1,7 +1,7 @@
 //! Which scheme each matrix of a model gets.
 
 use super::paths;
-use super::patterns::Patterns;
+use super::patterns::{self, Patterns};
 use crate::gap::{Gap, Part, printable};
 use crate::model::description::Description;
 use crate::model::inventory::Inventory;
@@ -36,6 +36,16 @@ impl Rules {
             special: Vec::new(),
             special_must_match: false,
         }
+    }
+
+    /// Gives the layers at `path` a scheme of their own. One expert stands for all of its layer: if their schemes
+    /// differ, two then name the same matrix, which is a gap.
+    pub(super) fn name_layer(&mut self, path: &str, scheme: Option<Scheme>) {
+        let place = self.special.iter().position(|&(_, own)| own == scheme).unwrap_or_else(|| {
+            self.special.push((Patterns::default(), scheme));
+            self.special.len() - 1
+        });
+        self.special[place].0.add(&patterns::without_expert_number(path));
     }
 
     /// Also returns what could not be followed.

@@ -11,7 +11,7 @@ use crate::model::blocks::{
 use crate::model::config::Config;
 use crate::model::decoder::{ImageFeatures, LoadedTower, Tower};
 use crate::model::processor::{Processor, small_product};
-use crate::nn::{Linear, Pass, Scope};
+use crate::nn::{Encoder, Linear, Pass, Scope};
 use crate::tensor::{DType, Scalar, Tensor};
 
 #[derive(Clone, Copy, Debug)]
@@ -95,6 +95,11 @@ impl Vision {
 }
 
 impl Tower for Gemma4Tower {
+    fn encoder(&self) -> Option<Encoder> {
+        let Vision { hidden_size, intermediate_size, patch_size, .. } = self.vision?;
+        Some(Encoder { hidden_size, intermediate_size, is_gated: true, patch_size })
+    }
+
     fn depth(&self) -> usize {
         self.vision.map_or(0, |vision| vision.depth) + self.audio.map_or(0, |audio| audio.depth)
     }

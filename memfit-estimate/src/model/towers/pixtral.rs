@@ -13,7 +13,7 @@ use crate::model::caveat::When;
 use crate::model::config::Config;
 use crate::model::decoder::{GatedMlp, ImageFeatures, LoadedTower, Tower};
 use crate::model::processor::{Processor, small_product};
-use crate::nn::{Linear, Module, Pass, Scope};
+use crate::nn::{Encoder, Linear, Module, Pass, Scope};
 use crate::tensor::{Kernel2d, Scalar, Tensor};
 
 const NORM: RmsNormKind = RmsNormKind::CastThenScale;
@@ -70,6 +70,11 @@ impl Pixtral {
 }
 
 impl Tower for Pixtral {
+    fn encoder(&self) -> Option<Encoder> {
+        let GatedMlp { hidden_size, intermediate_size, .. } = self.mlp;
+        Some(Encoder { hidden_size, intermediate_size, is_gated: true, patch_size: self.patch_size })
+    }
+
     fn depth(&self) -> usize {
         self.depth
     }

@@ -12,7 +12,7 @@ use crate::model::blocks::{
 use crate::model::config::Config;
 use crate::model::decoder::{GatedMlp, ImageFeatures, LoadedTower, Tower};
 use crate::model::processor::{Processor, small_product};
-use crate::nn::{Linear, Module, Pass, Scope};
+use crate::nn::{Encoder, Linear, Module, Pass, Scope};
 use crate::tensor::{DType, Kernel2d, Tensor};
 
 /// The default of transformers' processor.
@@ -173,6 +173,16 @@ impl QwenTower {
 }
 
 impl Tower for QwenTower {
+    fn encoder(&self) -> Option<Encoder> {
+        let Self { hidden_size, intermediate_size, patch_size, generation, .. } = *self;
+        Some(Encoder {
+            hidden_size,
+            intermediate_size,
+            is_gated: generation == QwenGeneration::V2_5,
+            patch_size,
+        })
+    }
+
     fn depth(&self) -> usize {
         self.depth
     }

@@ -9,7 +9,7 @@ use crate::model::blocks::{
 use crate::model::config::Config;
 use crate::model::decoder::{ImageFeatures, LoadedTower, Tower};
 use crate::model::processor::{Processor, small_product};
-use crate::nn::{Linear, Pass, Scope};
+use crate::nn::{Encoder, Linear, Pass, Scope};
 use crate::tensor::{DType, Kernel2d, Tensor};
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +81,11 @@ impl Siglip {
 }
 
 impl Tower for Siglip {
+    fn encoder(&self) -> Option<Encoder> {
+        let Self { hidden_size, intermediate_size, patch_size, .. } = *self;
+        Some(Encoder { hidden_size, intermediate_size, is_gated: false, patch_size })
+    }
+
     fn depth(&self) -> usize {
         self.depth
     }

@@ -54,7 +54,7 @@ pub(super) fn wrap(
     let gpus = plan.gpus;
     match training.parallel {
         // A plan has tensor parallelism only in serving.
-        None | Some(Parallel::Tensor) => Rc::new(unwrapped()),
+        None | Some(Parallel::Tensor | Parallel::Layer) => Rc::new(unwrapped()),
         Some(Parallel::Ddp) => {
             // A tower or a pooler may get no gradients, and DDP would wait for them.
             let finds_unused = parameters.tower_layers > 0 || plan.head == Head::None;

@@ -2,20 +2,15 @@
 
 use crate::tensor::autograd::Op;
 use crate::tensor::layout::Layout;
-use crate::tensor::{Chip, Device, Tensor};
+use crate::tensor::{Device, Tensor};
 
 /// cuBLASLt's workspace, for a product with a bias.
 const BIASED_WORKSPACE: u64 = 1 << 20;
 
-/// cuBLAS's workspace. PyTorch takes it from the caching allocator around each product.
-fn workspace_bytes(chip: Chip) -> u64 {
-    if chip.capability >= (9, 0) { 32 << 20 } else { (8 << 20) + (128 << 10) }
-}
-
 impl Device {
     /// A product into memory that the caller has already.
     pub(super) fn mm_in_place(&self) {
-        self.borrow_workspace(&[workspace_bytes(self.chip)]);
+        self.borrow_workspace(&[self.chip.cublas_workspace()]);
     }
 }
 
@@ -55,7 +50,7 @@ impl Tensor {
         }
         let grouped_mm = |like: &Self, shape: &[u64]| {
             let result = like.new_empty(shape);
-            like.device().borrow_workspace(&[workspace_bytes(like.device().chip)]);
+            like.device().borrow_workspace(&[like.device().chip.cublas_workspace()]);
             result
         };
         op.save(weights);
@@ -92,7 +87,7 @@ impl Tensor {
         op.save(up);
         op.save(down);
         let sum = self.empty_like();
-        self.device().borrow_workspace(&[workspace_bytes(self.device().chip)]);
+        self.device().borrow_workspace(&[self.device().chip.cublas_workspace()]);
         op.finish(sum, |_, saved| [0, 1].map(|which| Some(saved[which].empty_like())))
     }
 
@@ -168,5 +163,5 @@ fn call_blas(operands: &[&Tensor; 2], biased: bool) {
         (!readable(last, last - 1) && !readable(last - 1, last)).then(|| operand.new_empty(shape))
     });
     let device = operands[0].device();
-    device.borrow_workspace(&[if biased { BIASED_WORKSPACE } else { workspace_bytes(device.chip) }]);
+    device.borrow_workspace(&[if biased { BIASED_WORKSPACE } else { device.chip.cublas_workspace() }]);
 }

@@ -1,4 +1,4 @@
-//! Falcon (`modeling_falcon.py`) and StarCoder 2 (`modeling_starcoder2.py`): layer norms, and an MLP with no gate.
+//! Dense decoders: Falcon (`modeling_falcon.py`), StarCoder 2 (`modeling_starcoder2.py`) and GLM-4 (`modeling_glm4.py`).
 
 use super::common::start;
 use crate::error::Error;
@@ -23,6 +23,14 @@ const STARCODER2: Defaults = Defaults {
     num_attention_heads: 24,
     num_key_value_heads: Some(2),
     ..FALCON
+};
+const GLM4: Defaults = Defaults {
+    vocab_size: 151_552,
+    max_position_embeddings: 131_072,
+    num_attention_heads: 32,
+    num_key_value_heads: Some(2),
+    head_dim: Some(128),
+    tie_word_embeddings: false,
 };
 
 pub(crate) fn falcon(config: &Config) -> Result<Description, Error> {
@@ -69,5 +77,24 @@ pub(crate) fn starcoder2(config: &Config) -> Result<Description, Error> {
     // The last norm has a bias.
     outline.rest = outline.rest.weight(&[hidden_size]);
     outline.layers = vec![(layer, Some(heads.cache_layer(span))); config.layers("num_hidden_layers")?];
+    Ok(outline.decoder(positions))
+}
+
+pub(crate) fn glm4(config: &Config) -> Result<Description, Error> {
+    let hidden_size = config.size("hidden_size")?;
+    let intermediate_size = config.size("intermediate_size")?;
+    let bias = config.flag("attention_bias", true)?;
+    let heads = GLM4.read_heads(config, hidden_size)?;
+    let layer = Parts::default()
+        .linear("self_attn.q_proj", hidden_size, heads.query_size(), bias)
+        .linear("self_attn.k_proj", hidden_size, heads.kv_size(), bias)
+        .linear("self_attn.v_proj", hidden_size, heads.kv_size(), bias)
+        .linear("self_attn.o_proj", heads.query_size(), hidden_size, false)
+        .linear("mlp.gate_up_proj", hidden_size, 2 * intermediate_size, false)
+        .linear("mlp.down_proj", intermediate_size, hidden_size, false)
+        .weight(&[4, hidden_size]);
+
+    let (mut outline, positions) = start(config, &GLM4, intermediate_size)?;
+    outline.layers = vec![(layer, Some(heads.cache_layer(Span::Full))); config.layers("num_hidden_layers")?];
     Ok(outline.decoder(positions))
 }

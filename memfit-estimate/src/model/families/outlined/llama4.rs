@@ -6,7 +6,7 @@ use crate::model::config::{Config, ends_period};
 use crate::model::decoder::Defaults;
 use crate::model::description::Description;
 use crate::model::outline::{Parts, with_tower};
-use crate::nn::Span;
+use crate::nn::{ActiveExperts, Span};
 
 const LLAMA4: Defaults = Defaults {
     vocab_size: 202_048,
@@ -68,6 +68,7 @@ pub(crate) fn llama4_text(config: &Config) -> Result<Description, Error> {
         .module("shared_expert", Parts::gated_mlp(hidden_size, expert_size, false));
 
     let (mut outline, positions) = start(config, &LLAMA4, expert_size)?;
+    outline.experts = Some(ActiveExperts { top_k: 1, intermediate_size: expert_size });
     let has_rope =
         |layer: usize| uses_rope.get(layer).map_or(!ends_period(layer, no_rope_period), |&flag| flag == 1);
     let lists_moe_layers = config.get("moe_layers").is_some();

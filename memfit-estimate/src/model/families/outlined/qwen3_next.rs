@@ -6,7 +6,7 @@ use crate::model::config::{Config, ends_period};
 use crate::model::decoder::{Defaults, GatedDeltaNet};
 use crate::model::description::Description;
 use crate::model::outline::Parts;
-use crate::nn::Span;
+use crate::nn::{ActiveExperts, Span};
 
 const DEFAULTS: Defaults = Defaults {
     vocab_size: 151_936,
@@ -51,6 +51,7 @@ pub(crate) fn qwen3_next(config: &Config) -> Result<Description, Error> {
     let period = config.optional_size("full_attention_interval")?.unwrap_or(4);
 
     let (mut outline, positions) = start(config, &DEFAULTS, top_k * expert_size)?;
+    outline.experts = Some(ActiveExperts { top_k, intermediate_size: expert_size });
     let are_linear = config.layers_of_type("linear_attention", |layer| !ends_period(layer, period))?;
     for (index, is_linear) in are_linear.into_iter().enumerate() {
         let mlp = if mlp_only_layers.contains(&index) || !ends_period(index, sparse_step) {

@@ -1,29 +1,32 @@
 //! The cache that a GGUF's metadata describes, as llama.cpp reads it (`src/llama-model.cpp`).
 
-use super::caveat::{Caveat, When};
-use super::config::MOST_LAYERS;
+use super::Depth;
 use crate::arithmetic::LARGEST_SIZE;
 use crate::error::Error;
 use crate::gap::{Gap, Part, printable};
-use crate::nn::{CacheLayer, Footprint, Span};
-use crate::weights::architectures::{self, Windows};
+use crate::model::caveat::{Caveat, When};
+use crate::model::config::MOST_LAYERS;
+use crate::nn::{ActiveExperts, CacheLayer, Footprint, Span};
+use crate::weights::architectures::{self, Pattern, Window};
 use crate::weights::{GgufHeader, Weights};
 
-const LLAMA4_CHUNK: u64 = 8192;
+/// Gemma 3n's later layers share the cache of earlier ones, and its files need not say so.
+const GEMMA3N_CACHED_LAYERS: u64 = 20;
 
 /// What a GGUF says of its model.
 #[derive(Default)]
-pub(super) struct Stated {
-    pub(super) architecture: Option<String>,
-    pub(super) context_length: Option<u64>,
+pub(in crate::model) struct Stated {
+    pub(in crate::model) architecture: Option<String>,
+    pub(in crate::model) context_length: Option<u64>,
+    pub(in crate::model) depth: Depth,
     /// `None` if its cache is of a kind that is not supported.
-    pub(super) footprint: Option<Footprint>,
+    pub(in crate::model) footprint: Option<Footprint>,
     /// Why that may be wrong.
-    pub(super) caveat: Option<Caveat>,
+    pub(in crate::model) caveat: Option<Caveat>,
 }
 
 /// `None` if the weights are no GGUF, or name no architecture.
-pub(super) fn read(weights: &Weights) -> Result<Option<Stated>, Error> {
+pub(in crate::model) fn read(weights: &Weights) -> Result<Option<Stated>, Error> {
     let Some(header) = weights.gguf_header() else { return Ok(None) };
     if let Some(&[count]) = header.numbers.get("split.count").map(Vec::as_slice)
         && count > header.files
@@ -38,6 +41,7 @@ pub(super) fn read(weights: &Weights) -> Result<Option<Stated>, Error> {
     Ok(Some(Stated {
         architecture: Some(architecture.clone()),
         context_length: keys.size("context_length"),
+        depth: keys.depth(),
         caveat: if footprint.is_some() { keys.caveat() } else { None },
         footprint,
     }))
@@ -66,25 +70,34 @@ impl Keys<'_> {
         }
     }
 
+    fn depth(&self) -> Depth {
+        let count = self.size("block_count").unwrap_or(0).min(MOST_LAYERS);
+        let drafts = self.size("nextn_predict_layers").unwrap_or(0).min(count);
+        Depth { layers: count - drafts, drafts }
+    }
+
+    fn windows(&self) -> Option<(Pattern, Window)> {
+        architectures::windows(self.architecture, self.depth().layers)
+    }
+
     fn caveat(&self) -> Option<Caveat> {
         let name = printable(self.architecture);
-        match architectures::windows(self.architecture) {
+        match self.windows() {
             None => Some(Caveat {
                 gap: Gap::either(format!("the cache of {name} models"), Part::Cache),
                 when: When::Always,
             }),
-            Some(Windows::AsListed) => {
-                let what = format!("the sliding windows of {name} models");
-                let gap = match self.list("attention.sliding_window_pattern") {
-                    None => Gap::less(what, Part::Cache),
-                    // A period does not say whether its full layer is the first or the last.
-                    Some([_]) => Gap::either(what, Part::Cache),
-                    Some(_) => return None,
-                };
-                Some(Caveat { gap, when: When::CachingBeyond(self.size("attention.sliding_window")?) })
-            }
-            Some(Windows::Never | Windows::Periodic(_)) => None,
+            Some((Pattern::Listed, _)) if self.listed_pattern().is_none() => Some(Caveat {
+                gap: Gap::less(format!("the sliding windows of {name} models"), Part::Cache),
+                when: When::CachingBeyond(self.size("attention.sliding_window")?),
+            }),
+            Some(_) => None,
         }
+    }
+
+    /// A flag for each layer. A lone number is a period.
+    fn listed_pattern(&self) -> Option<&[u64]> {
+        self.list("attention.sliding_window_pattern").filter(|each| each.len() > 1)
     }
 
     fn footprint(&self) -> Option<Footprint> {
@@ -100,30 +113,36 @@ impl Keys<'_> {
             return None;
         }
         let hidden_size = self.size("embedding_length")?;
-        let count = self.size("block_count").filter(|&count| count <= MOST_LAYERS)?;
-        let without_cache = ["attention.shared_kv_layers", "nextn_predict_layers"]
-            .iter()
-            .filter_map(|key| self.size(key))
-            .sum();
-        let layers = (0..count.saturating_sub(without_cache))
-            .map(|layer| self.layer(layer, hidden_size))
-            .collect::<Option<Vec<_>>>()?
-            .concat();
+        self.size("block_count").filter(|&count| count <= MOST_LAYERS)?;
+        let cached = match self.architecture {
+            "gemma3n" => self.depth().layers.min(GEMMA3N_CACHED_LAYERS),
+            _ => self.depth().layers.saturating_sub(self.size("attention.shared_kv_layers").unwrap_or(0)),
+        };
+        let (mut numbers, mut layers) = (Vec::new(), Vec::new());
+        for number in 0..cached {
+            for layer in self.layer(number, hidden_size)? {
+                numbers.push(number);
+                layers.push(layer);
+            }
+        }
         // Every decoder keeps something, so this one keeps it in a way that the metadata does not show.
         if layers.is_empty() {
             return None;
         }
-        let routed = self
+        let experts = self
             .size("expert_feed_forward_length")
             .or(self.size("feed_forward_length"))
-            .zip(self.size("expert_used_count"));
+            .zip(self.size("expert_used_count"))
+            .map(|(intermediate_size, top_k)| ActiveExperts { top_k, intermediate_size });
         let widths = [
             self.size("feed_forward_length"),
             self.size("ssm.inner_size"),
-            routed.map(|(size, top_k)| size * top_k),
+            experts.map(|experts| experts.top_k * experts.intermediate_size),
         ];
         Some(Footprint {
             layers,
+            numbers,
+            experts,
             vocab_size: self.header.vocabulary?.min(LARGEST_SIZE),
             hidden_size,
             num_attention_heads: self.size("attention.head_count"),
@@ -136,8 +155,12 @@ impl Keys<'_> {
             .in_layer("attention.head_count_kv", layer)
             .or(self.in_layer("attention.head_count", layer))?;
         let ends = |period: u64| (layer + 1).is_multiple_of(period);
-        let period = self.size("full_attention_interval").or((self.architecture == "qwen3next").then_some(4));
-        let attends = heads > 0 && period.is_none_or(ends);
+        let has_delta_net = ["qwen3next", "qwen35", "qwen35moe"].contains(&self.architecture);
+        let period = self.size("full_attention_interval").or(has_delta_net.then_some(4));
+        let attends = match self.in_layer("attention.recurrent_layers", layer) {
+            Some(is_recurrent) => is_recurrent == 0,
+            None => heads > 0 && period.is_none_or(ends),
+        };
         // In Nemotron-H, a layer that has an MLP has nothing else. Falcon-H1 has attention and a state in each.
         let is_only_mlp = self.architecture.starts_with("nemotron_h")
             && self.in_layer("feed_forward_length", layer) > Some(0);
@@ -161,22 +184,23 @@ impl Keys<'_> {
     }
 
     fn span(&self, layer: u64) -> Span {
-        let usual = match architectures::windows(self.architecture) {
-            Some(Windows::Never) => return Span::Full,
-            Some(Windows::Periodic(period)) => Some(period),
-            Some(Windows::AsListed) | None => None,
+        let (pattern, window) = self.windows().unwrap_or((Pattern::Listed, Window::Stated));
+        let period = |usual| self.in_layer("attention.sliding_window_pattern", 0).unwrap_or(usual);
+        let is_off_period = |place: u64, period: u64| period == 0 || !place.is_multiple_of(period);
+        let slides = match (pattern, self.listed_pattern()) {
+            (Pattern::Never, _) | (Pattern::Listed, None) => false,
+            (Pattern::Always, _) => true,
+            (_, Some(each)) => each.get(layer as usize) == Some(&1),
+            (Pattern::FullLast(usual), None) => is_off_period(layer + 1, period(usual)),
+            (Pattern::FullFirst(usual), None) => is_off_period(layer, period(usual)),
         };
-        let in_period = |period: u64| period == 0 || !(layer + 1).is_multiple_of(period);
-        let slides = match self.list("attention.sliding_window_pattern") {
-            Some(&[period]) => in_period(period),
-            Some(each) => each.get(layer as usize) == Some(&1),
-            None => usual.is_some_and(in_period),
-        };
-        match self.list("attention.sliding_window") {
-            Some([0]) => Span::Full,
-            _ if slides && self.architecture == "llama4" => Span::Chunked(LLAMA4_CHUNK),
-            Some(&[window]) if slides => Span::Sliding(window),
-            _ => Span::Full,
+        match (window, self.in_layer("attention.sliding_window", layer)) {
+            _ if !slides => Span::Full,
+            (_, Some(0)) | (Window::Stated | Window::Replaced(_), None) => Span::Full,
+            (Window::Chunk(size), _) => Span::Chunked(size),
+            (Window::Stated | Window::StatedOr(_), Some(size))
+            | (Window::StatedOr(size), None)
+            | (Window::Replaced(size), Some(_)) => Span::Sliding(size),
         }
     }
 
