@@ -54,6 +54,8 @@ pub enum Note {
     Conv1dNotQuantized,
     /// llama.cpp was asked about a checkpoint that is not a GGUF.
     NotAGguf,
+    /// A GGUF is sized as `llama-quantize` makes it by default.
+    DefaultMix,
     /// A model with a tower is sized for llama.cpp from its config, so without its projector.
     NoProjector,
     /// vLLM runs the model in fp32, for want of a 16-bit type that suits both it and the card.
@@ -217,6 +219,9 @@ impl Note {
                 "This is for a GGUF that is not quantized. For a smaller one, add ",
                 Setting::Quantize(Quantization::Q4KM),
                 ", or give its file or repository.",
+            ],
+            Self::DefaultMix => message![
+                "This is what llama-quantize makes. A published GGUF of that name can be some percent larger; give its repository to be exact."
             ],
             Self::NoProjector => message![
                 "This is for text alone. To count the projector for images, give the repository of the model's GGUF files."

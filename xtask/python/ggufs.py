@@ -32,8 +32,16 @@ def write_checkpoint(config: dict[str, Any], folder: Path) -> None:
     with (folder / "model.safetensors").open("wb") as file:
         file.write(struct.pack("<Q", len(text)) + text)
         file.truncate(8 + len(text) + end)
-    whole = {**described.to_dict(), **config, "architectures": [type(model).__name__]}
+    whole = merged(described.to_dict(), config) | {"architectures": [type(model).__name__]}
     (folder / "config.json").write_text(json.dumps(whole))
+    # Gemma's converter cuts the embeddings down to the tokenizer's size.
+    vocab = {str(number): number for number in range(described.get_text_config().vocab_size)}
+    (folder / "tokenizer.json").write_text(json.dumps({"model": {"vocab": vocab}, "added_tokens": []}))
+
+
+def merged(defaults: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    parts = {key: merged(defaults.get(key) or {}, part) for key, part in given.items() if isinstance(part, dict)}
+    return defaults | given | parts
 
 
 def convert(config: dict[str, Any], path: Path) -> None:
@@ -43,9 +51,10 @@ def convert(config: dict[str, Any], path: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         write_checkpoint(config, folder)
-        fields = converter.ModelBase.load_hparams(folder, False)
+        fields = json.loads((folder / "config.json").read_text())
         architecture = converter.get_model_architecture(fields, converter.ModelType.TEXT)
-        model = converter.ModelBase.from_model_architecture(architecture)(folder, gguf.LlamaFileType.MOSTLY_F16, path)
+        model_class = converter.ModelBase.from_model_architecture(architecture)
+        model = model_class(folder, gguf.LlamaFileType.MOSTLY_F16, path, hparams=fields)
         writer = model.gguf_writer
         model.set_vocab = lambda: add_vocabulary(writer, model.hparams["vocab_size"])
         model.prepare_tensors()

@@ -4,6 +4,7 @@
 
 mod bench;
 mod diff_timeline;
+mod engines;
 mod examples;
 mod fuzz;
 mod process;
@@ -46,6 +47,15 @@ enum Task {
     TestTrainers(examples::Args),
     /// Hold the descriptions of random jobs against `memfit estimate --rehearse`
     TestRecordings(reference::draw::Args),
+    /// Hand the printed vLLM commands to vLLM's own parser and checks
+    TestVllm,
+    /// Hold buffers and quantized sizes against llama.cpp itself, and time memfit beside llama-fit-params
+    TestLlamaCpp {
+        /// Only the models whose names contain this
+        text: Option<String>,
+    },
+    /// Print memfit's error and time beside hf-mem's, on models whose vLLM logs are published
+    BenchServing,
     /// Record every causal language model in transformers, and say why any gets no answer
     Architectures {
         /// Only the families whose names contain one of these
@@ -95,6 +105,9 @@ fn perform(task: Task) -> Result<ExitCode> {
         Task::TestScripts { arguments } => pytest(&workspace, "scripts", "script_tests", &arguments),
         Task::TestTrainers(args) => examples::test(&workspace, &args),
         Task::TestRecordings(args) => recordings::compare(&workspace, &args),
+        Task::TestVllm => engines::test_vllm(&workspace),
+        Task::TestLlamaCpp { text } => engines::test_llama_cpp(&workspace, text),
+        Task::BenchServing => engines::beside_hf_mem(&workspace),
         Task::Architectures { texts } => recordings::architectures(&workspace, &texts),
         Task::Accuracy { measure } => {
             if let Some(filters) = measure {
@@ -114,7 +127,7 @@ fn perform(task: Task) -> Result<ExitCode> {
 
 /// The tests print the tables. On one thread, they come out whole and in order.
 fn print_errors(workspace: &Workspace) -> Result<()> {
-    let test = "test -p memfit-estimate --test estimate -- --nocapture --test-threads 1 measured:: trainer_runs:: real_cards::";
+    let test = "test -p memfit-estimate --test estimate -- --nocapture --test-threads 1 measured:: trainer_runs:: real_cards:: real_servers::";
     run(workspace.cargo().args(test.split(' ')))
 }
 

@@ -54,6 +54,53 @@ fn the_token_comes_from_the_variable_or_else_the_file() {
 }
 
 #[test]
+fn the_older_variables_and_the_switch_for_tokens_are_read() {
+    let server = Server::start(vec![config(), config()]);
+    let sandbox = online(&server.url).with("HUGGING_FACE_HUB_TOKEN", "older");
+    sandbox.run(ESTIMATE);
+    sandbox.with("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1").run(ESTIMATE);
+    let requests = server.requests();
+    assert!(requests[0].contains("bearer older") && !requests[1].contains("authorization"));
+}
+
+#[test]
+fn a_snapshot_of_no_known_branch_serves_when_the_hub_does_not() {
+    let server = Server::start(vec![config(), reply(401, &[], "")]);
+    let sandbox = online(&server.url).with("SCRATCH", "disk").with("HF_HOME", "${SCRATCH}/hf");
+    sandbox.write("disk/hf/hub/models--org--tiny/snapshots/abc/config.json", TINY_CONFIG);
+    let source = |sandbox: &Sandbox| sandbox.run(ESTIMATE).json()["model"]["source"].clone();
+    assert_eq!([source(&sandbox), source(&sandbox)], ["hub", "hub_cache"]);
+    assert_eq!(source(&sandbox.with("HF_HUB_OFFLINE", "1")), "hub_cache");
+}
+
+#[test]
+fn an_id_needs_no_owner_and_a_slip_still_gets_its_suggestion() {
+    let server = Server::start(vec![config(), config(), reply(401, &[], "")]);
+    assert_eq!(online(&server.url).run("estimate tiny --json").json()["params"], TINY_PARAMS);
+    online(&server.url).run("estimate lama-3.1-8b").assert_error("llama-3.1-8b");
+}
+
+#[test]
+fn a_slow_answer_is_waited_for_with_progress() {
+    let Reply::Raw(whole) = config() else { unreachable!() };
+    let (start, end) = whole.split_at(whole.len() - 7);
+    let pieces = [start.to_owned()].into_iter().chain(end.chars().map(String::from));
+    let server = Server::start(vec![Reply::Slow(pieces.collect())]);
+    let outcome = online(&server.url).with("HF_HUB_DOWNLOAD_TIMEOUT", "3").run(ESTIMATE);
+    assert!(outcome.json()["params"] == TINY_PARAMS && outcome.stderr.contains("so far"), "{outcome:?}");
+}
+
+#[test]
+fn a_rate_limit_names_its_own_wait() {
+    let limited = reply(429, &["RateLimit: \"api\";r=0;t=1", "Retry-After: 600"], "");
+    let outcome = online(&Server::start(vec![limited, config()]).url).run(ESTIMATE);
+    assert!(
+        outcome.json()["params"] == TINY_PARAMS && outcome.stderr.contains("again in 2 s"),
+        "{outcome:?}"
+    );
+}
+
+#[test]
 fn the_token_follows_a_redirect_only_on_the_same_host() {
     let storage = Server::start(vec![config()]);
     let elsewhere = format!("Location: {}/blob", storage.url.replace("127.0.0.1", "localhost"));

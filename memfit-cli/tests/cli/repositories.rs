@@ -91,10 +91,8 @@ fn a_quantization_that_is_stated_beside_the_config_is_seen() {
         r#"{"quantization": {"quant_algo": "FP8", "kv_cache_quant_algo": "FP8"}}"#,
     );
     for model in ["repo", "repo/config.json"] {
-        let answer = sandbox.run(&format!("estimate {model} --engine vllm --gpu t4 --json")).json();
-        assert_eq!(
-            gaps(&answer),
-            ["the checkpoint's quantization (modelopt)", "the quantization's \"kv_cache_quant_algo\""]
-        );
+        let answer = sandbox.run(&format!("estimate {model} --engine vllm --gpu l4 --json")).json();
+        assert_eq!(answer["serving"]["vllm"]["has_fp8_cache"], true);
+        assert!(answer["notes"].to_string().contains("quantized (modelopt)"));
     }
 }

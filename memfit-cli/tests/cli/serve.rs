@@ -115,17 +115,111 @@ fn an_unknown_family_still_gets_its_weights() {
 
 #[test]
 fn the_longest_context_and_the_most_sequences_fit_and_one_more_does_not() {
-    let verdict = |flags: &str| {
-        Sandbox::new().run(&format!("estimate llama-3.1-8b --engine vllm --gpu l4 --json {flags}")).json()
-    };
-    let got = verdict("--batch 1");
+    let ask =
+        |flags: &str| Sandbox::new().run(&format!("estimate llama-3.1-8b --gpu l4 --json {flags}")).json();
+    let got = ask("--engine llama.cpp");
     for (flag, field) in [("seq", "max_seq"), ("batch", "max_batch")] {
         let most = got[field].as_u64().unwrap();
-        assert_eq!(
-            [most, most + 1].map(|size| verdict(&format!("--{flag} {size}"))["verdict"].clone()),
-            ["tight", "does_not_fit"]
-        );
+        let verdicts = [most, most + 1]
+            .map(|size| ask(&format!("--engine llama.cpp --{flag} {size}"))["verdict"].clone());
+        assert_eq!(verdicts, ["tight", "does_not_fit"]);
     }
+
+    // Between a sure start of vLLM and a sure refusal, there is a narrow band.
+    let got = ask("--engine vllm");
+    let most = got["max_seq"].as_u64().unwrap();
+    let verdicts = [most, most + 1, most + 4096]
+        .map(|seq| ask(&format!("--engine vllm --seq {seq}"))["verdict"].clone());
+    assert_eq!(verdicts, ["fits", "unknown", "does_not_fit"]);
+    assert_eq!(
+        got["max_batch"],
+        got["serving"]["pool_bytes"].as_u64().unwrap() / got["cache_bytes"].as_u64().unwrap()
+    );
+}
+
+#[test]
+fn only_a_command_that_starts_is_printed() {
+    let run = |flags: &str| Sandbox::new().run(&format!("estimate {flags}")).stdout;
+    let fits = run("qwen3-8b --engine vllm --seq 8k --headroom 10% --gpu l40s");
+    assert!(
+        fits.contains("vllm serve Qwen/Qwen3-8B --max-model-len 8192") && fits.contains("utilization 0.9\n"),
+        "{fits}"
+    );
+    assert!(!run("qwen3-32b --engine vllm --gpu l4").contains("vllm serve"));
+    // The built-in is the base model, which is not what was asked for.
+    assert!(run("llama-3.1-8b-instruct --engine vllm --gpu l40s").contains("vllm serve MODEL"));
+
+    let split = run("qwen3-30b-a3b --quantize q4_k_m --gpu rtx-3060");
+    assert!(
+        split.starts_with("DOES NOT FIT") && split.contains("--n-gpu-layers all --n-cpu-moe 21"),
+        "{split}"
+    );
+    let on_load = run("qwen3-8b --mode serve --quantize nf4 --gpu l4");
+    assert!(on_load.contains("quantization_config=BitsAndBytesConfig(load_in_4bit=True,"), "{on_load}");
+}
+
+#[test]
+fn the_best_file_is_named_with_its_projector() {
+    let projector = |rows| gguf("clip", 0, &[("vision.embedding_length", 64)], &[("v.w", [1 << 15, rows])]);
+    let files = || {
+        vec![
+            ("m-Q4_K_M.gguf", quantization(1 << 16)),
+            ("m-Q8_0.gguf", quantization(3 << 17)),
+            ("mmproj-F16.gguf", projector(1 << 15)),
+            ("mmproj-F32.gguf", projector(1 << 16)),
+            ("mtp-m-Q8_0.gguf", quantization(1)),
+        ]
+    };
+    let server = hub(files());
+    let sandbox = online(&server.url);
+    write(&sandbox, "local", files());
+    let best = |arguments: &str| {
+        let got = sandbox.run(&format!("estimate {arguments} --engine llama.cpp --gpu t4 --json")).json();
+        let words: Vec<&str> =
+            got["command"].as_array().unwrap().iter().filter_map(|word| word.as_str()).collect();
+        words.join(" ")
+    };
+    assert!(
+        best("local")
+            .starts_with("llama-server --model local/m-Q4_K_M.gguf --mmproj local/mmproj-F16.gguf --ctx")
+    );
+    assert!(best("org/tiny").starts_with("llama-server --hf-repo org/tiny --hf-file m-Q4_K_M.gguf --ctx"));
+    assert!(best("local --text-only").starts_with("llama-server --model local/m-Q8_0.gguf --ctx"));
+}
+
+#[test]
+fn a_listing_goes_on_in_pages_and_stays_on_its_endpoint() {
+    let files = vec![("m-Q4_0.gguf", quantization(1)), ("m-Q8_0.gguf", quantization(2))];
+    let server = Server::answering(move |head| {
+        let page =
+            |link, name| response(200, link, json!([{"type": "file", "path": name}]).to_string().as_bytes());
+        match head.split(' ').nth(1).unwrap() {
+            path if path.ends_with("cursor=2") => page("", "m-Q8_0.gguf"),
+            path if path.contains("/tree/") => page(
+                "Link: <https://hub.invalid/api/models/org/tiny/tree/main?cursor=2>; rel=\"next\"\r\n",
+                "m-Q4_0.gguf",
+            ),
+            _ => answer(&files, head),
+        }
+    });
+    assert_eq!(online(&server.url).run(SERVE).json()["best"], "m-Q8_0.gguf");
+}
+
+#[test]
+fn a_file_that_cannot_be_fetched_fails_the_answer_and_a_broken_one_does_not() {
+    let with_second = |second: fn(&str) -> bool, header| {
+        let files = vec![("m-Q4_0.gguf", quantization(1)), ("m-Q8_0.gguf", header)];
+        let fails = move |head: &str| head.contains("q8_0") && second(head);
+        let server =
+            Server::answering(
+                move |head| if fails(head) { response(503, "", b"") } else { answer(&files, head) },
+            );
+        online(&server.url).run("estimate org/tiny --mode serve --gpu t4")
+    };
+    with_second(|_| true, quantization(2)).assert_error("check the network");
+    with_second(|head| !head.contains("bytes=0-"), quantization(2)).assert_error("check the network");
+    let broken = with_second(|_| false, text("not the header of any weights"));
+    assert!(broken.stdout.contains("1 more left out") && broken.stdout.contains("m-Q8_0.gguf"), "{broken:?}");
 }
 
 #[test]
@@ -136,7 +230,6 @@ fn several_ggufs_make_a_table_and_a_tag_picks_one() {
             ("m-Q4_K_M.gguf", quantization(1 << 16)),
             ("big/m-F16-00001-of-00002.gguf", quantization(1 << 18)),
             ("big/m-F16-00002-of-00002.gguf", rest),
-            ("mmproj.gguf", text("x")),
         ]
     };
     let server = hub(files());
@@ -153,10 +246,7 @@ fn several_ggufs_make_a_table_and_a_tag_picks_one() {
         assert_eq!(rows, [(json!("fits"), json!(32_768)), (json!("does_not_fit"), json!(0))]);
         let one =
             sandbox.run(&format!("estimate {place}:q4_k_m --gpu t4 --batch 2 --cache-dtype q8_0")).stdout;
-        assert!(
-            one.contains("llama.cpp: --ctx-size 8192 --parallel 2") && one.contains("--cache-type-k q8_0"),
-            "{one}"
-        );
+        assert!(one.contains("--ctx-size 8192") && one.contains("--cache-type-k q8_0"), "{one}");
     }
     assert!(sandbox.run("estimate local --gpu t4").stdout.starts_with("1 of 2 files fit"));
     sandbox.run("estimate local:Q4_K").assert_error("no GGUF file has Q4_K");

@@ -7,6 +7,8 @@ use std::sync::{Arc, Mutex};
 pub(crate) enum Reply {
     /// Writes these bytes and hangs up.
     Raw(String),
+    /// Writes each of these after a pause of half a second.
+    Slow(Vec<String>),
     /// Keeps the connection open and says nothing.
     Silence,
 }
@@ -38,6 +40,12 @@ impl Server {
                 requests.lock().unwrap().push(head(&stream));
                 match reply {
                     Reply::Raw(text) => drop(stream.write_all(text.as_bytes())),
+                    Reply::Slow(pieces) => {
+                        for piece in pieces {
+                            std::thread::sleep(std::time::Duration::from_millis(500));
+                            drop(stream.write_all(piece.as_bytes()));
+                        }
+                    }
                     Reply::Silence => held_open.push(stream),
                 }
             }

@@ -92,9 +92,11 @@ impl Model {
         Self::builtins().find(|(_, own)| untuned(own) == untuned(hub_id)).map(|(name, _)| name)
     }
 
-    /// The Hugging Face repository that a built-in name stands for.
+    /// The Hugging Face repository that a built-in name stands for. `None` for a chat version that it is not.
     pub fn builtin_hub_id(name: &str) -> Option<&'static str> {
-        entry(name).map(|entry| entry.hub_id)
+        let is_tuned =
+            |text: &str| text.split(['-', '_', ' ']).any(|word| TUNINGS.contains(&plain(word).as_str()));
+        entry(name).map(|entry| entry.hub_id).filter(|hub_id| is_tuned(hub_id) || !is_tuned(name))
     }
 
     /// The name of each built-in model, with the Hugging Face repository that it describes.

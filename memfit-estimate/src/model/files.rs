@@ -132,6 +132,11 @@ impl Model {
         self.quantization.as_deref().map(QuantizationConfig::method)
     }
 
+    /// Whether vLLM has no kernels for its checkpoint on an older card.
+    pub(crate) fn needs_ampere(&self) -> bool {
+        self.quantization.as_deref().is_some_and(QuantizationConfig::needs_ampere)
+    }
+
     /// Whether its checkpoint has vLLM keep the cache in fp8.
     pub(crate) fn asks_for_fp8_cache(&self) -> bool {
         self.quantization.as_deref().is_some_and(QuantizationConfig::asks_for_fp8_cache)

@@ -39,6 +39,7 @@ impl Model {
             (Note::AdaptedExperts, adapts_experts && plan.training().is_some()),
             (Note::Conv1dNotQuantized, self.inventory.has_conv1d && quantizes_on_load),
             (Note::NotAGguf, is_converted && plan.quantize.is_none()),
+            (Note::DefaultMix, is_converted && plan.quantize.is_some()),
             (Note::NoProjector, is_converted && self.has_tower()),
         ];
         notes.extend(candidates.into_iter().filter_map(|(note, applies)| applies.then_some(note)));

@@ -71,7 +71,7 @@ fn what_vllm_lacks(job: &Job, model: &Model, gpu: &Gpu, release: Release) -> Opt
         _ if model.is_gguf() && !release.reads_gguf() => "does not read GGUF files",
         _ if model.family() == "mamba" && !release.has_mamba_1() => "no longer has Mamba",
         Some("bitsandbytes") if !release.has_bitsandbytes() => "no longer reads bitsandbytes checkpoints",
-        Some("mxfp4" | "fbgemm_fp8") if gpu.predates_ampere() => {
+        _ if model.needs_ampere() && gpu.predates_ampere() => {
             "has no kernels for this checkpoint before Ampere"
         }
         method if is_fp32 && (method.is_some() || job.quantize == Some(Quantization::Fp8)) => {

@@ -76,7 +76,9 @@ fn adapters_are_offered_where_they_need_fewer_cards() {
 
 #[test]
 fn packing_is_offered_only_where_it_saves() {
-    let packs = |name| changes(name, &Job::train(), "h100-80gb").concat().contains(&Change::Quantize);
+    let packs = |name| {
+        changes(name, &Job::train(), "h100-80gb").concat().contains(&Change::Quantize(Quantization::Nf4))
+    };
     assert_eq!([packs("gpt2"), packs("qwen2.5-1.5b")], [false, true]);
 }
 

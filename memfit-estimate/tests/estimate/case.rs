@@ -17,7 +17,7 @@ pub(crate) struct Case {
     #[serde(default, rename = "override")]
     changes: Value,
     /// The card whose kernels ran. Its size was unlimited.
-    gpu: Option<String>,
+    pub(crate) gpu: Option<String>,
     #[serde(deserialize_with = "as_measured")]
     pub(crate) job: Job,
 }

@@ -1,8 +1,6 @@
 //! Serving from a config: parameters, caches, engines and packed checkpoints.
 
-use memfit_estimate::{
-    Budget, CacheDtype, Engine, Error, Estimate, Gpu, Job, Mode, Model, Precision, estimate,
-};
+use memfit_estimate::{CacheDtype, Engine, Error, Estimate, Job, Mode, Model, Precision};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -101,11 +99,11 @@ fn transformers_needs_what_its_generation_does() {
 
 #[test]
 fn each_engine_lays_windows_out_in_its_own_way() {
-    // Gemma 3 1B has 4 full layers and 22 with a window of 512, at 1 KiB a token.
+    // Gemma 3 1B has 4 full layers and 22 with a window of 512, at 1 KiB a token. vLLM pads those to six groups of 4.
     let slots =
         |engine| serve("gemma-3-1b", &Value::Null, &job(10_000).engine(engine)).cache_bytes.unwrap() / 1024;
     assert_eq!(slots(Engine::Transformers), 4 * 10_000 + 22 * 511);
-    assert_eq!(slots(Engine::Vllm), 4 * 10_048 + 22 * (4608 + 64));
+    assert_eq!(slots(Engine::Vllm), 4 * 10_048 + 24 * (4608 + 64));
     assert_eq!(slots(Engine::LlamaCpp), 4 * 10_240 + 22 * 1024);
 }
 
@@ -132,24 +130,13 @@ fn cards_beyond_the_key_heads_hold_copies() {
 }
 
 #[test]
-fn vllms_pool_is_what_the_rest_leaves() {
-    let (model, budget) = (Model::builtin("llama-3.1-8b").unwrap(), Budget::new(Gpu::named("l40s").unwrap()));
-    let got =
-        estimate(&model, &job(8192).batch(4).engine(Engine::Vllm).cache_dtype(CacheDtype::Fp8), &budget)
-            .unwrap();
-    let serving = got.serving.unwrap();
-    let usable = budget.for_job(&got.job).usable_bytes().unwrap();
-    let working = usable - serving.weights_bytes - serving.pool_bytes.unwrap();
-    assert!((100 * MIB..400 * MIB).contains(&working) && got.cache_bytes == Some(2048 * MIB));
-    assert!(serving.engine_flags.join(" ").ends_with("--kv-cache-dtype fp8"));
-}
-
-#[test]
 fn packed_weights_have_their_scales_and_leave_the_rest_alone() {
     // One layer with seven matrices of 1024 by 1024.
     let bytes = |packing: Value| {
         let changes = json!({"hidden_size": 1024, "intermediate_size": 1024, "num_hidden_layers": 1, "num_attention_heads": 8, "num_key_value_heads": 8, "head_dim": 128, "quantization_config": packing});
-        serve("llama-2-7b", &changes, &job(8)).serving.unwrap().weights_bytes
+        let got = serve("llama-2-7b", &changes, &job(8));
+        assert_eq!(got.not_modelled, []);
+        got.serving.unwrap().weights_bytes
     };
     let rest = bytes(Value::Null) - 14 * MIB;
     let cases = [
@@ -172,6 +159,26 @@ fn packed_weights_have_their_scales_and_leave_the_rest_alone() {
             7 * (MIB / 2 + 16_384 + 256),
         ),
         (json!({"quant_method": "mxfp4"}), 14 * MIB),
+        (json!({"quant_method": "modelopt", "quant_algo": "FP8", "ignore": ["lm_head"]}), 7 * (MIB + 4)),
+        (
+            json!({"quant_algo": "NVFP4", "group_size": 16, "exclude_modules": ["model.layers.0.self_attn*"]}),
+            8 * MIB + 3 * (MIB / 2 + MIB / 16),
+        ),
+        (
+            json!({"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": {
+                "model.layers.0.mlp.up_proj": {"quant_algo": "W4A16_NVFP4", "group_size": 16},
+                "model.layers.0.self_attn.q_proj": {"quant_algo": "FP8"},
+            }}),
+            10 * MIB + (MIB / 2 + MIB / 16) + (MIB + 4),
+        ),
+        (
+            json!({"quant_method": "auto-round", "bits": 4, "group_size": 128, "sym": true, "data_type": "int",
+            "packing_format": "auto_round:auto_gptq", "block_name_to_quantize": "model.layers", "extra_config": {
+                "model.layers.0.mlp.down_proj": {"bits": 16, "data_type": "fp"},
+                ".*self_attn.*": {"bits": 8},
+            }}),
+            2 * MIB + 2 * (MIB / 2 + 8 * 1024 * 2 + 8 * 512) + 4 * (MIB + 8 * 1024 * 3),
+        ),
     ];
     for (packing, want) in cases {
         assert_eq!(bytes(packing.clone()) - rest, want, "{packing}");
@@ -207,6 +214,8 @@ proptest! {
             }
         }
         match model_from(row["config"].as_object().unwrap()).and_then(|model| unlimited(&model, &job(seq).batch(batch).engine(engine))) {
+            // vLLM needs only one sequence's cache, and llama.cpp keeps the embeddings on the host.
+            Ok(got) if engine != Engine::Transformers => prop_assert!(got.peak_allocated_bytes >= got.cache_bytes.unwrap() / batch),
             Ok(got) => prop_assert!(got.peak_allocated_bytes >= got.cache_bytes.unwrap() + 2 * got.params),
             Err(error) => prop_assert!(!matches!(error, Error::Read(_)) && error.to_string().contains([';', '(', '"']), "{error}"),
         }

@@ -80,6 +80,31 @@ fn a_ggufs_cache_is_that_of_llama_cpp() {
 }
 
 #[test]
+fn windows_follow_each_architectures_own_pattern() {
+    // Of six layers, those that see all tokens. The others see the window that is given beside them.
+    let cases = [
+        ("afmoe", None, 1, 2048),
+        ("laguna", None, 2, 2048),
+        ("laguna", Some(2), 3, 2048),
+        ("smallthinker", None, 2, 4096),
+        ("lfm2", None, 0, 2048),
+        ("exaone4", None, 6, 0),
+        ("phi3", None, 6, 0),
+    ];
+    for (architecture, period, full, window) in cases {
+        let mut keys = [&LLAMA_KEYS[..], &[("attention.sliding_window", 2048)]].concat();
+        keys.extend(period.map(|period| ("attention.sliding_window_pattern", period)));
+        let file = gguf(architecture, 3, &keys, &[EMBEDDINGS]).whole();
+        let got = unlimited(&model(&file).unwrap(), &serve().seq(32_768)).unwrap();
+        assert_eq!(
+            got.cache_bytes,
+            Some(512 * (full * 32_768 + (6 - full) * (window + 512))),
+            "{architecture}"
+        );
+    }
+}
+
+#[test]
 fn a_gguf_whose_cache_may_be_another_has_a_gap() {
     let effects = |architecture: &str, keys: &[(&str, u32)], job: Job| {
         let file = gguf(architecture, 3, &[&LLAMA_KEYS[..], keys].concat(), &[EMBEDDINGS]).whole();
@@ -87,13 +112,9 @@ fn a_gguf_whose_cache_may_be_another_has_a_gap() {
         gaps.iter().map(|gap| gap.effect).collect::<Vec<_>>()
     };
     let (window, long) = ([("attention.sliding_window", 2048)], || serve().seq(32_768));
-    assert_eq!(effects("afmoe", &window, long()), [Effect::Less]);
-    assert_eq!(effects("afmoe", &window, serve().seq(2048)), []);
-    assert_eq!(effects("afmoe", &[], long()), []);
-    assert_eq!(
-        effects("laguna", &[window[0], ("attention.sliding_window_pattern", 4)], long()),
-        [Effect::Either]
-    );
+    assert_eq!(effects("step35", &window, long()), [Effect::Less]);
+    assert_eq!(effects("step35", &window, serve().seq(2048)), []);
+    assert_eq!(effects("afmoe", &window, long()), []);
     assert_eq!(effects("gemma3", &window, long()), []);
     assert_eq!(effects("llama", &window, long()), []);
     assert_eq!(effects("of-next-year", &[], serve()), [Effect::Either]);
@@ -103,12 +124,12 @@ fn a_gguf_whose_cache_may_be_another_has_a_gap() {
 }
 
 #[test]
-fn llama_cpp_leaves_untied_embeddings_on_the_host() {
+fn llama_cpp_leaves_embeddings_on_the_host_and_copies_tied_ones() {
     let served = |tensors: &[_]| {
         unlimited(&model(&gguf("llama", 0, &LLAMA_KEYS, tensors).whole()).unwrap(), &serve()).unwrap()
     };
     let (tied, untied) = (served(&[EMBEDDINGS]), served(&[EMBEDDINGS, ("output.weight", [512, 100])]));
-    assert_eq!((tied.host_bytes, untied.host_bytes), (None, Some(54_400)));
+    assert_eq!((tied.host_bytes, untied.host_bytes), (Some(54_400), Some(54_400)));
     assert_eq!([tied, untied].map(|got| got.serving.unwrap().weights_bytes), [54_400; 2]);
 }
 

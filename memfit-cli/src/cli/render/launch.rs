@@ -11,6 +11,9 @@ use crate::hub::RepoId;
 use crate::shell::quoted;
 use crate::source::Source;
 
+/// Stands for a checkpoint whose place is not known.
+const UNKNOWN: &str = "MODEL";
+
 /// The program and its arguments. `None` for transformers, and for a job that does not fit.
 pub(super) fn command(
     estimate: &Estimate,
@@ -42,7 +45,7 @@ pub(super) fn checkpoint(context: &Context) -> String {
     let name = &context.model;
     let path = Path::new(name);
     match context.source {
-        Source::Builtin => Model::builtin_hub_id(name).unwrap_or(name).to_owned(),
+        Source::Builtin => Model::builtin_hub_id(name).unwrap_or(UNKNOWN).to_owned(),
         Source::Hub | Source::HubCache => RepoId::parse(name).map_or(name.clone(), |repo| repo.to_string()),
         Source::File if path.is_dir() || name.ends_with(".gguf") => name.clone(),
         Source::File if path.ends_with("config.json") || name.ends_with(".safetensors") => {
@@ -50,7 +53,7 @@ pub(super) fn checkpoint(context: &Context) -> String {
             folder.unwrap_or(Path::new(".")).display().to_string()
         }
         // A config of any other name does not say where its weights are.
-        Source::File => "MODEL".to_owned(),
+        Source::File => UNKNOWN.to_owned(),
     }
 }
 

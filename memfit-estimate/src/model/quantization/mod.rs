@@ -107,6 +107,17 @@ impl QuantizationConfig {
         &self.method
     }
 
+    /// Whether vLLM has no kernels for it on an older card.
+    pub(super) fn needs_ampere(&self) -> bool {
+        let is_8_bit =
+            |scheme: &Scheme| matches!(scheme, Scheme::EightBit { .. } | Scheme::Grouped { bits: 8, .. });
+        match self.method.as_str() {
+            "mxfp4" | "fbgemm_fp8" => true,
+            "modelopt" => self.schemes.as_ref().is_some_and(|schemes| schemes.values().all(is_8_bit)),
+            _ => false,
+        }
+    }
+
     pub(super) fn asks_for_fp8_cache(&self) -> bool {
         matches!(self.cache, Cache::Fp8)
     }

@@ -9,7 +9,7 @@ use crate::nn::{CacheLayer, Footprint, Span};
 use crate::weights::GgmlType;
 
 const FP32: u64 = 4;
-/// The hidden states that outlive a block: the embeddings, the residual stream, and the block's input.
+/// The hidden states around a block: the residual stream, the block's input, and its output.
 const HIDDEN_STATES: u64 = 3;
 /// When whole layers are spread over several cards, each keeps the inputs of so many passes.
 const PIPELINE_COPIES: u64 = 4;
@@ -32,13 +32,13 @@ impl Context<'_> {
             sum([copied, self.attention_bytes(footprint, layer)])
         });
         let feed_forward = self.feed_forward_bytes(footprint, work.copied_weight_bytes);
-        let logits = if work.makes_logits { self.logits_bytes(footprint) } else { 0 };
-        let widest = attention.chain([feed_forward, logits]).max().unwrap_or(0);
-
         let hidden_state = self.for_each_token(footprint.hidden_size);
-        let inputs = sum([self.masks_bytes(work), hidden_state]);
-        let copies = if work.is_pipelined { PIPELINE_COPIES } else { 1 };
-        sum([product(&[inputs, copies]), product(&[HIDDEN_STATES - 1, hidden_state]), widest])
+        let masks = self.masks_bytes(work);
+        let widest = attention.fold(feed_forward, u64::max);
+        let in_layers = sum([masks, product(&[HIDDEN_STATES, hidden_state]), widest]);
+        let in_head = if work.makes_logits { sum([hidden_state, self.logits_bytes(footprint)]) } else { 0 };
+        let copies = if work.is_pipelined { PIPELINE_COPIES - 1 } else { 0 };
+        sum([in_layers.max(in_head), product(&[copies, sum([masks, hidden_state])])])
     }
 
     fn for_each_token(&self, values: u64) -> u64 {
@@ -51,12 +51,7 @@ impl Context<'_> {
         let mut spans: Vec<Span> = attending.map(|(layer, _)| layer.span()).collect();
         spans.sort();
         spans.dedup();
-        let value_bytes = match (self.server.flash_attention, self.is_recent) {
-            (true, true) => 2,
-            // Older builds cast an fp32 mask.
-            (true, false) => FP32 + 2,
-            (false, _) => FP32,
-        };
+        let value_bytes = if self.server.flash_attention { 2 } else { FP32 };
         product(&[sum(spans.into_iter().map(|span| self.cells(span))), self.tokens, value_bytes])
     }
 
@@ -86,7 +81,7 @@ impl Context<'_> {
         // The gate, the up projection and their product. Or that product, and what each expert makes of it.
         let of_experts = experts.map_or(0, |it| product(&[it.top_k, it.intermediate_size + hidden_size]));
         let values = product(&[3, intermediate_size]).max(of_experts);
-        sum([self.for_each_token(sum([values, hidden_size])), copied_weight_bytes])
+        sum([self.for_each_token(values), copied_weight_bytes])
     }
 
     /// The server wants logits for one token of each slot. Older builds make room for a whole pass of them.

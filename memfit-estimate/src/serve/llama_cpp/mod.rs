@@ -146,7 +146,8 @@ impl Context<'_> {
         most(self.layers(), |count| self.has_room(&keeping_layers(count))).map(keeping_layers)
     }
 
-    /// With the context and the layers both given, llama.cpp's `--fit` changes nothing.
+    /// With the context and the layers both given, llama.cpp's `--fit` changes nothing. Without a split, a few
+    /// bytes of free memory could move a layer to another card.
     fn flags(&self, placement: &Placement) -> Vec<String> {
         let Plan { batch, .. } = *self.plan;
         let layers = match placement.n_gpu_layers() {
@@ -159,7 +160,7 @@ impl Context<'_> {
             Some(format!("--ctx-size {} --parallel {batch}", product(&[self.cells(Span::Full), batch]))),
             Some(format!("--n-gpu-layers {layers}")),
             (placement.n_cpu_moe > 0).then(|| format!("--n-cpu-moe {}", placement.n_cpu_moe)),
-            (!placement.is_even).then(|| format!("--tensor-split {}", counts.join(","))),
+            (counts.len() > 1).then(|| format!("--tensor-split {}", counts.join(","))),
             Some(format!("--flash-attn {}", if self.server.flash_attention { "on" } else { "off" })),
             quantized_cache.map(|dtype| format!("--cache-type-k {dtype} --cache-type-v {dtype}")),
             (self.tokens > TOKENS_PER_BATCH).then(|| format!("--batch-size {}", self.tokens)),

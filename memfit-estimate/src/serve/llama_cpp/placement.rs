@@ -15,18 +15,13 @@ pub(super) struct Placement {
     /// How many each card has. The layers before the first card's are on the host.
     pub(super) counts: Vec<u64>,
     pub(super) n_cpu_moe: u64,
-    /// Whether llama.cpp would choose these counts by itself, for cards with the same free memory.
-    pub(super) is_even: bool,
 }
 
 impl Placement {
+    /// llama.cpp's own choice, for cards with the same free memory.
     pub(super) fn even(n_gpu_layers: u64, n_cpu_moe: u64, gpus: u64) -> Self {
         let before = |card: u64| (card * n_gpu_layers).div_ceil(gpus);
-        Self {
-            counts: (0..gpus).map(|card| before(card + 1) - before(card)).collect(),
-            n_cpu_moe,
-            is_even: true,
-        }
+        Self { counts: (0..gpus).map(|card| before(card + 1) - before(card)).collect(), n_cpu_moe }
     }
 
     pub(super) fn n_gpu_layers(&self) -> u64 {
@@ -140,7 +135,7 @@ impl Context<'_> {
             counts.push(count);
             next += count;
         }
-        (next == self.layers()).then_some(Placement { counts, n_cpu_moe: even.n_cpu_moe, is_even: false })
+        (next == self.layers()).then_some(Placement { counts, n_cpu_moe: even.n_cpu_moe })
     }
 }
 
