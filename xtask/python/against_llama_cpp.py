@@ -95,7 +95,9 @@ class Bench:
             if text not in family:
                 continue
             path = self.folder / f"{family}-Q4_K_M.gguf"
-            self.run("llama-quantize", self.converted(family, models["all"] | own | {"model_type": family}), path, "q4_k_m")
+            self.run(
+                "llama-quantize", self.converted(family, models["all"] | own | {"model_type": family}), path, "q4_k_m"
+            )
             has_experts = any("experts" in key for key in own)
             for flags in SERVERS + SERVERS_WITH_EXPERTS * has_experts:
                 answer = self.estimate(path, flags)
@@ -112,7 +114,9 @@ class Bench:
                             print(f"{family} {flags}: {name} has {logged:.2f} MiB of {kind}, not {mine:.2f}")
         if starts:
             print(f"{starts} servers load, and {wrong} of their buffers of weights and cache differ.")
-            print(f"Compute buffers are off by {min(compute_errors) / MIB:+.0f} to {max(compute_errors) / MIB:+.0f} MiB.")
+            print(
+                f"Compute buffers are off by {min(compute_errors) / MIB:+.0f} to {max(compute_errors) / MIB:+.0f} MiB."
+            )
         return wrong
 
     def full_size(self, text: str) -> int:

@@ -66,7 +66,8 @@ def load_empty_driver(folder: Path) -> None:
 
 def on_card(name: str, card: dict[str, Any]) -> Any:
     """A context in which vLLM takes itself to be on eight such cards."""
-    platforms, cuda = import_module("vllm.platforms"), import_module("vllm.platforms.cuda")
+    platforms: Any = import_module("vllm.platforms")
+    cuda = import_module("vllm.platforms.cuda")
     capability = import_module("vllm.platforms.interface").DeviceCapability(*card["compute_capability"])
     platforms._current_platform = platforms._current_platform or cuda.CudaPlatform()
     facts = {
@@ -76,7 +77,7 @@ def on_card(name: str, card: dict[str, Any]) -> Any:
         "device_count": 8,
         "is_fully_connected": False,
     }
-    methods = {key: classmethod(lambda *_, fact=fact, **__: fact) for key, fact in facts.items()}
+    methods: dict[str, Any] = {key: classmethod(lambda *_, fact=fact, **__: fact) for key, fact in facts.items()}
     return patch.multiple(cuda.CudaPlatform, **methods)
 
 

@@ -77,7 +77,9 @@ def timed(line: list[str]) -> tuple[dict[str, Any], str]:
 
 
 def row(memfit: str, log: dict[str, Any]) -> str:
-    flags = f"--engine-version {log['job']['engine_version']} --gpu-memory-utilization 0.95 --seq 8192 --gpu h100 --json"
+    flags = (
+        f"--engine-version {log['job']['engine_version']} --gpu-memory-utilization 0.95 --seq 8192 --gpu h100 --json"
+    )
     ours, our_time = timed([memfit, "estimate", "org/model", *flags.split()])
     flags = "--model-id org/model --experimental --max-model-len 8192 --json-output --hf-token none"
     theirs, their_time = timed([sys.executable, "-c", HF_MEM, *flags.split()])

@@ -4,7 +4,7 @@
 //! use memfit_cli::answer::{Findings, Request, Subject, answer};
 //! use memfit_estimate::{Budget, Gpu, Model, Setting, Verdict};
 //!
-//! let mut request = Request::new(Subject::Model(Model::builtin("gpt2")?), Budget::new(Gpu::named("t4")?));
+//! let mut request = Request::new(Subject::from(Model::builtin("gpt2")?), Budget::new(Gpu::named("t4")?));
 //! request.settings.set(Setting::Batch(64));
 //! let Findings::Job(found) = answer(request)? else { panic!("one model was asked about") };
 //! assert_eq!(found.estimate.verdict, Verdict::DoesNotFit);
@@ -73,7 +73,7 @@ pub fn answer(request: Request) -> Result<Findings, Error> {
             let comparison = files::compare(files, &question).map_err(Error::NoUsableFile)?;
             return Ok(Findings::Files(Box::new(comparison)));
         }
-        Subject::Model(model) => (model, None),
+        Subject::Model(model) => (*model, None),
         Subject::Sleap(training) => {
             // Settings overrule the config, and the config overrules the labels.
             let mut training = training.with(&question.settings);

@@ -42,11 +42,17 @@ impl Request {
 #[derive(Debug)]
 pub enum Subject {
     /// One model.
-    Model(Model),
+    Model(Box<Model>),
     /// A SLEAP training run, whose network depends on its settings.
     Sleap(Box<Training>),
     /// Several GGUF files of one model, to be compared.
     Files(Vec<ModelFile>),
+}
+
+impl From<Model> for Subject {
+    fn from(model: Model) -> Self {
+        Self::Model(Box::new(model))
+    }
 }
 
 /// One of several GGUF files.

@@ -71,10 +71,7 @@ pub(super) fn find(
         (0, _) => Ok(None),
         (1, _) => {
             let ModelFile { arguments, model, .. } = files.remove(0);
-            Ok(Some(Found {
-                gguf_arguments: arguments,
-                ..Found::new(Subject::Model(model?), store.source())
-            }))
+            Ok(Some(Found { gguf_arguments: arguments, ..Found::new(Subject::from(model?), store.source()) }))
         }
         _ => Ok(Some(Found::new(Subject::Files(files), store.source()))),
     }

@@ -94,7 +94,7 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<Found<Subject>>
                 Model::torchvision(name).map_err(|error| anyhow!("{error}. See \"memfit list models\""))?;
             let files = Files::Torchvision(name.to_lowercase());
             Ok(recording::if_needed(Some(Ok(model)), files, name, Source::Builtin, options)?
-                .map(Subject::Model))
+                .map(Subject::from))
         }
         (Some(("sleap", name)), _) => sleap(Training::named(name)?, Source::Builtin),
         (_, Some("gguf" | "safetensors")) if argument.is_file() => served::file(argument, progress),
@@ -114,7 +114,7 @@ pub(crate) fn find(argument: &Path, options: &Options) -> Result<Found<Subject>>
         (_, extension) if sleap_config.is_some() || matches!(extension, Some("yaml" | "yml")) => {
             sleap(sleap::training(sleap_config.as_deref().unwrap_or(argument), progress)?, Source::File)
         }
-        _ => Ok(model::find(argument, options)?.map(Subject::Model)),
+        _ => Ok(model::find(argument, options)?.map(Subject::from)),
     }
 }
 

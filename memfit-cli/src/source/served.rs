@@ -89,7 +89,7 @@ pub(super) fn find(store: &Store, choice: GgufChoice, progress: &Progress) -> Re
         }
     }
     let model = config?.map(|model| with_processor(quantization.apply(model)?, store)).transpose()?;
-    Ok(model.map(|model| Found::new(Subject::Model(model), store.source())))
+    Ok(model.map(|model| Found::new(Subject::from(model), store.source())))
 }
 
 /// A file that no index names may be any part of the model, or something else that was left beside it.
@@ -139,7 +139,7 @@ fn join(
             _ => return Err(error),
         },
     };
-    Ok(Found::new(Subject::Model(model), store.source()))
+    Ok(Found::new(Subject::from(model), store.source()))
 }
 
 /// The files beside a config may limit the size of images.

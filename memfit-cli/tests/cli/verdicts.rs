@@ -53,7 +53,8 @@ fn a_cache_that_dwarfs_the_weights_is_counted() {
     let sandbox = Sandbox::new();
     let gemma = json!({"model_type": "gemma", "hidden_size": 3072, "intermediate_size": 24576, "num_hidden_layers": 28});
     sandbox.write("config.json", &gemma.to_string());
-    let done = sandbox.run("estimate config.json --engine vllm --seq 8192 --batch 64 --gpu rtx-4090 --json");
+    let done =
+        sandbox.run("estimate config.json --engine llama.cpp --seq 8192 --batch 64 --gpu rtx-4090 --json");
     assert_eq!((done.status, &done.json()["cache_bytes"]), (1, &json!(224u64 << 30)));
 }
 

@@ -19,7 +19,9 @@ pub(super) fn check_vllm(job: &Job, model: &Model, gpu: &Gpu) -> Result<(), Erro
     }
     if let Some(what) = what_vllm_lacks(job, model, gpu, release) {
         let version = EngineVersion::Vllm(release.0);
-        let problem = message![format!("vllm {version} {what}; use "), Setting::Engine(Engine::LlamaCpp)];
+        let other =
+            if model.quantization_method().is_some() { Engine::Transformers } else { Engine::LlamaCpp };
+        let problem = message![format!("vllm {version} {what}; use "), Setting::Engine(other)];
         return refuse(Field::Engine, problem);
     }
     if let Some(most) = model.context_limit().filter(|&most| job.seq > Some(most)) {

@@ -2,8 +2,8 @@
 
 use memfit_estimate::Effect::{self, Either, Less, More};
 use memfit_estimate::{
-    Budget, CacheDtype, Engine, Estimate, Evidence, Gpu, Job, Mode, Model, Note, Precision, Quantization,
-    Verdict, estimate,
+    Budget, CacheDtype, Engine, EngineVersion, Estimate, Evidence, Gpu, Job, Mode, Model, Note, Precision,
+    Quantization, Verdict, estimate,
 };
 use serde_json::{Value, json};
 
@@ -28,8 +28,9 @@ fn quantized(section: &Value) -> Model {
     model(json!({"quantization_config": section}))
 }
 
+/// The last release that reads bitsandbytes' checkpoints too.
 fn vllm() -> Job {
-    Job::new(Mode::Serve).engine(Engine::Vllm).seq(64)
+    Job::new(Mode::Serve).engine(Engine::Vllm).engine_version(EngineVersion::Vllm(27)).seq(64)
 }
 
 fn effects(got: &Estimate) -> Vec<Effect> {
@@ -121,17 +122,14 @@ fn what_cannot_be_followed_is_a_gap_that_the_files_would_settle() {
         (quantized(&sparse), "\"sparsity_config\""),
         (quantized(&groups(json!({"W4A16": ["Linear"]}))), "\"W4A16\""),
         (quantized(&groups(json!({"a": {"targets": ["Embedding"], "weights": weights}}))), "\"Embedding\""),
-        (quantized(&json!({"quant_method": "modelopt", "quant_algo": "NVFP4"})), "(modelopt)"),
+        (quantized(&json!({"quant_method": "modelopt", "quant_algo": "NVFP2"})), "\"quant_algo\""),
         (model(json!({"quantization": {"bits": 4, "group_size": 64}})), "(mlx)"),
-        (
-            model(json!({"text_config": {"quantization_config": {"quant_method": "auto-round"}}})),
-            "(auto-round)",
-        ),
+        (model(json!({"text_config": {"quantization_config": {"quant_method": "aqlm"}}})), "(aqlm)"),
         (
             model(json!({}))
-                .with_quantization_file(&br#"{"quantization": {"quant_algo": "FP8"}}"#[..])
+                .with_quantization_file(&br#"{"quantization": {"quant_algo": "W4A8_AWQ"}}"#[..])
                 .unwrap(),
-            "(modelopt)",
+            "\"quant_algo\"",
         ),
     ];
     for (model, words) in cases {
@@ -174,12 +172,14 @@ fn a_checkpoint_has_the_same_weights_in_every_mode() {
     let lora = Job::train().lora_rank(1).lora_targets(["q_proj"]);
     for section in [nf4, in_part, gptq("desc_act", json!(false)), json!({"quant_method": "fp8"})] {
         let model = quantized(&section);
+        // vLLM counts its table of rotations among the weights: 128 values for each of 2,048 positions.
+        let served = weights(&model) - 2048 * 128 * 2;
         for job in [lora.clone(), Job::new(Mode::Infer), Job::new(Mode::Generate)] {
             let got = unlimited(&model, &job.precision(Precision::Bf16).seq(1024)).unwrap();
             // Only bitsandbytes' kernels are modelled.
             assert_eq!(got.lower_bound, section["quant_method"] != "bitsandbytes", "{section}");
             // The allocator rounds, and there are small tables and buffers.
-            let extra = got.breakdown.weights_bytes - weights(&model);
+            let extra = got.breakdown.weights_bytes - served;
             assert!(extra < 64 << 10, "{extra} more in {}: {section}", got.job.mode);
         }
     }

@@ -128,9 +128,9 @@ fn a_share_beyond_what_is_free_does_not_start_and_is_not_printed() {
 
 #[test]
 fn a_recurrent_model_gets_no_more_sequences_than_its_pool_has_blocks() {
-    let on_an_a100 = |fields| serve("qwen3.5-35b-a3b", "a100-80gb", fields);
-    assert!(flags(on_an_a100(json!({}))).ends_with("--max-num-seqs 128"));
-    assert_eq!(on_an_a100(json!({"max_num_seqs": 1024})).unwrap().verdict, Verdict::DoesNotFit);
+    let on_an_h100 = |fields| serve("qwen3.5-35b-a3b", "h100", fields);
+    assert!(flags(on_an_h100(json!({}))).ends_with("--max-num-seqs 256"));
+    assert_eq!(on_an_h100(json!({"max_num_seqs": 1024})).unwrap().verdict, Verdict::DoesNotFit);
 }
 
 #[test]

@@ -44,7 +44,7 @@ Examples:
     memfit estimate llama-3.1-8b --engine vllm --seq 32k --gpu rtx-4090
     memfit estimate unsloth/Qwen3-8B-GGUF --mode serve --gpu 12GiB
   How much llama.cpp can put on the card, and how much stays in RAM:
-    memfit estimate qwen3-30b-a3b --engine llama.cpp --quantize q4_k_m --gpu rtx-3060
+    memfit estimate qwen3-30b-a3b --engine llama.cpp --quantize q4_k_m --gpu rtx-4090
   Generation, for a script:
     memfit estimate qwen3-8b --mode generate --seq 8k --precision bf16 --gpu l4 --json
 
@@ -183,7 +183,7 @@ impl Args {
                 let found = found.map(|model| {
                     let (model, with_config) = config.apply(model);
                     *settings = with_config;
-                    Subject::Model(model)
+                    Subject::from(model)
                 });
                 (found, model_name, Some(TrainerContext { config, file, flags }))
             }

@@ -42,6 +42,7 @@ pub(super) fn convert(model: &Model, plan: &Plan) -> Gguf {
             layers,
             value_matrices: count(Role::makes_values),
             values_seen: 0,
+            downs_seen: 0,
             is_tied: count(|role| role == Role::Head) == 0,
             experts: loaded.matrices.iter().map(|matrix| matrix.copies).max().unwrap_or(1),
             groups,

@@ -43,6 +43,8 @@ pub(super) struct Mix {
     /// Those whose role makes values, and how many of them have had their turn.
     pub(super) value_matrices: u64,
     pub(super) values_seen: u64,
+    /// Shared experts give a layer two.
+    pub(super) downs_seen: u64,
     /// Whether the embeddings serve as the head.
     pub(super) is_tied: bool,
     pub(super) experts: u64,
@@ -89,7 +91,7 @@ impl Mix {
             (_, Mxfp4Moe) => MXFP4,
             (Role::Embeddings, Iq1S | Iq1M | Iq2Xxs | Iq2Xs) => Q2_K,
             (Role::Embeddings, Iq2S | Iq2M | Iq3Xxs) => IQ3_S,
-            (_, Iq1S | Iq1M | Iq2Xxs | Iq2Xs | Iq2S | Iq2M) => self.under_three_bits(role, layer),
+            (_, Iq1S | Iq1M | Iq2Xxs | Iq2Xs | Iq2S | Iq2M) => self.under_three_bits(role),
             (Role::Value | Role::Qkv | Role::Key, _) if self.experts == 8 => GgmlType::Q8_0,
             (Role::Value | Role::Qkv, _) => self.values(),
             (Role::Query | Role::Key, Iq3Xs) => IQ3_XXS,
@@ -100,6 +102,7 @@ impl Mix {
             _ => self.usual,
         };
         self.values_seen += u64::from(role.makes_values());
+        self.downs_seen += u64::from(role == Role::Down);
         for_row(wanted, row)
     }
 
@@ -112,13 +115,13 @@ impl Mix {
         }
     }
 
-    fn under_three_bits(&self, role: Role, layer: u64) -> GgmlType {
+    fn under_three_bits(&self, role: Role) -> GgmlType {
         let better = if matches!(self.quantization, Iq2S | Iq2M) { IQ3_S } else { Q2_K };
         match (role, self.quantization) {
             (Role::Value | Role::Qkv, _) if self.groups >= 4 || self.experts >= 4 => Q4_K,
             (Role::Value | Role::Qkv, _) => better,
             (Role::Key, _) if self.experts == 8 => Q4_K,
-            (Role::Down, _) if layer < self.layers / 8 => better,
+            (Role::Down, _) if self.downs_seen < self.layers / 8 => better,
             (Role::AttentionOutput, _) if self.experts == 8 => Q5_K,
             (Role::AttentionOutput, Iq1S | Iq1M) => IQ2_XXS,
             (Role::AttentionOutput, Iq2S | Iq2M) => IQ3_S,
