@@ -150,10 +150,14 @@ class Bench:
             start = time.perf_counter()
             answer = self.estimate(path, "--seq 8192")
             middle = time.perf_counter()
-            log = self.run("llama-fit-params", *answer["command"][1:], "--device", "none", "--fit-print", "on")
+            flags = [*answer["command"][1:], "--device", "none", "--fit-print", "on"]
+            self.run("llama-fit-params", *flags)
             times[0].append(middle - start)
             times[1].append(time.perf_counter() - middle)
-        weights, cache, compute = map(int, re.findall(r"^Host (\d+) (\d+) (\d+)", log, re.MULTILINE)[0])
+        log = self.run("llama-fit-params", *flags, "--verbose")
+        weights, cache = map(int, re.findall(r"^Host (\d+) (\d+)", log, re.MULTILINE)[0])
+        # Its table counts the CPU's one compute buffer twice.
+        compute = float(re.findall(r"CPU compute buffer size = +([\d.]+)", log)[0])
         held = self.estimate(path, "--seq 8192 --n-gpu-layers 0")["host_bytes"] / MIB
         our_compute = answer["serving"]["llama_cpp"]["cards"][0]["compute_bytes"] / MIB
         errors = [f"{held / (weights + cache) - 1:+.2%}", f"{our_compute - compute:+.0f} MiB"]

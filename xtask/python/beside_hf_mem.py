@@ -24,12 +24,12 @@ ROOT = Path(__file__).parents[2]
 RUNS = 5
 # hf-mem knows no other address than the real hub's.
 HF_MEM = """
-import os, httpx, hf_mem.cli
-send = httpx.AsyncClient.send
+import os, httpx2, hf_mem.cli
+send = httpx2.AsyncClient.send
 def to_endpoint(client, request, **options):
-    request.url = httpx.URL(str(request.url).replace("https://huggingface.co", os.environ["HF_ENDPOINT"]))
+    request.url = httpx2.URL(str(request.url).replace("https://huggingface.co", os.environ["HF_ENDPOINT"]))
     return send(client, request, **options)
-httpx.AsyncClient.send = to_endpoint
+httpx2.AsyncClient.send = to_endpoint
 hf_mem.cli.main()
 """
 
