@@ -18,6 +18,8 @@ pub enum Note {
     Approximate(Unmeasured),
     /// The job runs even though this, which is not modelled, makes the figures too high.
     Overcounted(Message),
+    /// llama.cpp's server gives no sequence more than so many tokens, which the model was trained on.
+    SlotsCapped(u64),
     /// The sequences are longer than the model was trained on.
     BeyondContext {
         /// Their tokens.
@@ -155,6 +157,11 @@ impl Note {
             Self::Overcounted(what) => {
                 message!["The job needs less than this. Not modelled: ", what.clone(), "."]
             }
+            Self::SlotsCapped(limit) => format!(
+                "llama-server allocates this context, but stops each sequence at the model's {limit} tokens. \
+                 For more, add the --rope-scaling yarn flags from the model's card."
+            )
+            .into(),
             Self::BeyondContext { length, limit } => {
                 format!("Sequences of {length} tokens run, but the config is made for at most {limit}.")
                     .into()
@@ -216,7 +223,7 @@ impl Note {
                 ]
             }
             Self::NotAGguf => message![
-                "This is for a GGUF that is not quantized. For a smaller one, add ",
+                "This is for a GGUF as it is first converted. For a smaller one, add ",
                 Setting::Quantize(Quantization::Q4KM),
                 ", or give its file or repository.",
             ],

@@ -118,7 +118,7 @@ fn run() -> anyhow::Result<Answer> {
     }
 }
 
-/// Points out a forgotten `--` before a job's command.
+/// Points out a forgotten `--` before a job's command, or what to write for a flag of a serving engine.
 fn with_tip(mut error: clap::Error) -> clap::Error {
     let takes_a_job = std::env::args_os().nth(1).is_some_and(|name| {
         Cli::command().find_subcommand(name).is_some_and(|it| it.get_positionals().any(Arg::is_last_set))
@@ -131,7 +131,24 @@ fn with_tip(mut error: clap::Error) -> clap::Error {
         let tip = format!("put -- before the job's command, as in: -- {word} …");
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
+    if let Some(tip) = engines_tip(&error) {
+        error.remove(ContextKind::SuggestedArg);
+        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
+    }
     error
+}
+
+fn engines_tip(error: &clap::Error) -> Option<String> {
+    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    words.first().filter(|&command| command == "estimate")?;
+    let invalid = error.get(ContextKind::InvalidArg)?.to_string();
+    // clap takes `-ngl` for three flags, and names only `-n`.
+    let flag = match invalid.split(' ').next()? {
+        short if short.len() == 2 => words.iter().find(|word| word.starts_with(short))?,
+        long => long,
+    };
+    let value = error.get(ContextKind::InvalidValue).map(ContextValue::to_string).unwrap_or_default();
+    flags::engines::tip(flag, &value)
 }
 
 /// A reader that has gone away is no error, and does not change the answer.

@@ -138,6 +138,49 @@ fn the_longest_context_and_the_most_sequences_fit_and_one_more_does_not() {
 }
 
 #[test]
+fn an_engines_own_flags_select_it_and_mean_what_they_do_there() {
+    let job = |flags: &str| {
+        let job =
+            Sandbox::new().run(&format!("estimate qwen3-8b --gpu h100 --json {flags}")).json()["job"].take();
+        json!([job["engine"], job["seq"], job["batch"], job["gpus"]])
+    };
+    assert_eq!(job("--max-model-len 8k --tp 2"), json!(["vllm", 8192, 1, 2]));
+    assert_eq!(job("--ctx-size 32k --slots 4"), json!(["llama.cpp", 8192, 4, 1]));
+    assert_eq!(job("--engine vllm --ctx-size 32k --slots 4"), json!(["vllm", 32768, 4, 1]));
+}
+
+#[test]
+fn an_engines_flag_that_is_not_taken_gets_what_to_write() {
+    for (flags, words) in [
+        ("-ngl 99", "write --n-gpu-layers"),
+        ("--parallel 4", "write --slots 4"),
+        ("--quantization awq_marlin", "give the quantized checkpoint"),
+        ("--kv-cache-dtype auto", "leave the flag out"),
+        ("--enforce-eager", "is not modelled"),
+    ] {
+        let done = Sandbox::new().run(&format!("estimate qwen3-8b {flags}"));
+        assert!(
+            done.status == 2 && done.stderr.contains(words) && !done.stderr.contains("similar"),
+            "{done:?}"
+        );
+    }
+}
+
+#[test]
+fn a_mac_is_not_advised_to_add_a_card() {
+    let advice = |gpu: &str| {
+        Sandbox::new().run(&format!("estimate llama-3.1-70b --quantize q4_k_m --gpu {gpu}")).stdout
+    };
+    assert!(advice("rtx-5090").contains("--gpus 2") && !advice("apple-48gb").contains("--gpus"));
+}
+
+#[test]
+fn too_few_sequences_are_not_blamed_on_the_cache() {
+    let text = Sandbox::new().run("estimate qwen3-8b --gpu l40s --batch 8 --max-num-seqs 4").stdout;
+    assert!(text.contains("--max-num-seqs lets only 4") && text.contains("--max-num-seqs 32"), "{text}");
+}
+
+#[test]
 fn only_a_command_that_starts_is_printed() {
     let run = |flags: &str| Sandbox::new().run(&format!("estimate {flags}")).stdout;
     let fits = run("qwen3-8b --engine vllm --seq 8k --headroom 10% --gpu l40s");
@@ -146,6 +189,9 @@ fn only_a_command_that_starts_is_printed() {
         "{fits}"
     );
     assert!(!run("qwen3-32b --engine vllm --gpu l4").contains("vllm serve"));
+    assert!(
+        run("qwen3-8b --engine vllm --gpu l40s --trust-remote-code").contains("4096 --trust-remote-code")
+    );
     // The built-in is the base model, which is not what was asked for.
     assert!(run("llama-3.1-8b-instruct --engine vllm --gpu l40s").contains("vllm serve MODEL"));
 

@@ -90,7 +90,7 @@ fn engine_tweaks(model: &Model, known: &Estimate, smaller_batch: u64) -> Option<
         let highest = vllm.highest_utilization.filter(|&highest| highest != vllm.gpu_memory_utilization);
         let sequences = FEWER_SEQUENCES.max(job.batch);
         let others = [
-            (Change::MaxNumSeqs(sequences), sequences < vllm.max_num_seqs),
+            (Change::MaxNumSeqs(sequences), sequences < vllm.max_num_seqs || job.batch > vllm.max_num_seqs),
             (Change::Cache(CacheDtype::Fp8), !vllm.has_fp8_cache && gpu.has_fp8()),
             half,
             (Change::TextOnly, model.has_tower()),

@@ -276,7 +276,7 @@ impl Change {
             Self::Quantize(Quantization::Fp8) => "slightly less accurate",
             Self::Quantize(_) => "a smaller GGUF, which is less accurate",
             Self::TextOnly => "no images or sound",
-            Self::MaxNumSeqs(_) => "fewer requests at once",
+            Self::MaxNumSeqs(_) => "the most requests at once",
             Self::Utilization(_) => "vLLM's share of the card",
             Self::FlashKernel => "usually faster too",
             Self::Split { .. } => "slower, and needs host RAM",

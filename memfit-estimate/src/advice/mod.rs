@@ -200,6 +200,10 @@ impl Trials<'_> {
     /// The fewest cards, as a power of two, over which the sharded job fits.
     fn more_cards(&self, lora: Option<Change>, tweaks: &[Change]) -> Option<Advice> {
         let Estimate { job, breakdown, .. } = self.known;
+        // A server's cards are in one machine, and such a machine has only one.
+        if job.mode == Mode::Serve && self.budget.gpu.unified_memory {
+            return None;
+        }
         // Sharding shrinks these alone, so their size says where to start.
         let mut shard_bytes = breakdown.weights_bytes + breakdown.kv_cache_bytes;
         if lora.is_none() {

@@ -30,6 +30,10 @@ pub struct Gpu {
 }
 
 impl Gpu {
+    pub(crate) fn is_apples(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("apple"))
+    }
+
     /// A built-in card or MIG slice, as people, `nvidia-smi` or Slurm write it: `rtx-4090`, `4090`,
     /// `NVIDIA GeForce RTX 4090` and `gpu:rtx_4090:1` are the same.
     ///

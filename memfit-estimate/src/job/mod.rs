@@ -279,11 +279,7 @@ impl<'de> Deserialize<'de> for Job {
 /// What serving engines call some fields.
 const ALIASES: &[(&str, Field)] = &[
     ("context", Field::Seq),
-    ("max-model-len", Field::Seq),
-    ("ctx-size", Field::Seq),
-    ("tp", Field::Gpus),
-    ("tensor-parallel-size", Field::Gpus),
-    ("slots", Field::Batch),
+    ("dtype", Field::Precision),
     ("kv-cache-dtype", Field::CacheDtype),
     ("quantization", Field::Quantize),
     ("flash-attn", Field::Attention),
@@ -295,7 +291,7 @@ const ALIASES: &[(&str, Field)] = &[
 ];
 
 impl Field {
-    /// The other names that it goes by, such as vLLM's `max-model-len` for `seq`.
+    /// The other names that it goes by, such as vLLM's `kv-cache-dtype` for `cache_dtype`.
     pub fn aliases(self) -> impl Iterator<Item = &'static str> {
         ALIASES.iter().copied().filter(move |&(_, field)| field == self).map(|(alias, _)| alias)
     }

@@ -94,7 +94,7 @@ macro_rules! by_name {
         /// use memfit_estimate::{Field, Model, Precision, Settings};
         ///
         /// let mut given: Settings = serde_json::from_str(r#"{"engine": "vllm"}"#)?;
-        /// given.set("max-model-len".parse::<Field>()?.parse("32k")?);
+        /// given.set("context".parse::<Field>()?.parse("32k")?);
         /// let job = given.job_for(&Model::builtin("llama-3.1-8b")?);
         /// assert_eq!((job.seq, job.precision), (Some(32_768), Precision::Bf16));
         /// # Ok::<(), Box<dyn std::error::Error>>(())

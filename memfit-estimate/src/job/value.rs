@@ -59,7 +59,7 @@ impl Value for Probability {
             .parse()
             .ok()
             .and_then(Self::new)
-            .ok_or_else(|| "give a number from 0 to 1, such as 0.05".to_owned())
+            .ok_or_else(|| "give a number from 0 to 1, such as 0.9 for 90%".to_owned())
     }
 
     fn write(&self) -> String {

@@ -14,6 +14,7 @@ use super::quantization::QuantizationConfig;
 use crate::choice::Precision;
 use crate::error::Error;
 use crate::gap::printable;
+use crate::nn::Matrix;
 use crate::plan::Plan;
 use crate::text;
 use crate::weights::Weights;
@@ -135,6 +136,12 @@ impl Model {
     /// Whether vLLM has no kernels for its checkpoint on an older card.
     pub(crate) fn needs_ampere(&self) -> bool {
         self.quantization.as_deref().is_some_and(QuantizationConfig::needs_ampere)
+    }
+
+    /// Each quantized matrix whose inputs share their scales in groups, with the size of those.
+    pub(crate) fn quantized_groups(&self) -> impl Iterator<Item = (&Matrix, u64)> {
+        let group_of = |path| self.quantization.as_ref()?.group_of(path);
+        self.inventory.matrices.iter().filter_map(move |matrix| Some((matrix, group_of(&matrix.path)?)))
     }
 
     /// Whether its checkpoint has vLLM keep the cache in fp8.

@@ -11,11 +11,15 @@ impl Model {
     pub(crate) fn notes(&self, plan: &Plan) -> Vec<Note> {
         let description = &self.description;
         let mut notes = self.config_notes.clone();
-        notes.extend(description.text.and_then(|positions| positions.note(plan)));
+        let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
+        notes.extend(if uses_llama_cpp {
+            self.context_limit().filter(|&limit| plan.seq > limit).map(Note::SlotsCapped)
+        } else {
+            description.text.and_then(|positions| positions.note(plan))
+        });
         if !self.defaulted.is_empty() {
             notes.push(Note::DefaultSizes { family: self.family.clone(), sizes: self.defaulted.clone() });
         }
-        let uses_llama_cpp = plan.server().is_some_and(|server| server.engine == Engine::LlamaCpp);
         // llama.cpp's converter undoes a checkpoint's quantization.
         if let Some(quantization) = self.quantization.as_ref().filter(|_| !uses_llama_cpp) {
             notes.extend(quantization.notes(plan, self.weights.is_some()));

@@ -7,7 +7,7 @@ use crate::gpu::Gpu;
 use crate::job::{EngineVersion, Field, Job, Setting};
 use crate::message::message;
 use crate::model::Model;
-use crate::nn::CacheLayer;
+use crate::nn::{CacheLayer, MatrixKind};
 use crate::serve::llama_cpp;
 use crate::serve::vllm::{self, Release};
 
@@ -21,12 +21,19 @@ pub(super) fn check_vllm(job: &Job, model: &Model, gpu: &Gpu) -> Result<(), Erro
         let version = EngineVersion::Vllm(release.0);
         let other =
             if model.quantization_method().is_some() { Engine::Transformers } else { Engine::LlamaCpp };
-        let problem = message![format!("vllm {version} {what}; use "), Setting::Engine(other)];
+        let mut problem = message![format!("vllm {version} {what}; use "), Setting::Engine(other)];
+        let mut earlier = (Release::OLDEST.0..release.0.min(Release::LATEST.0)).map(Release);
+        if let Some(last) = earlier.rfind(|&earlier| what_vllm_lacks(job, model, gpu, earlier).is_none()) {
+            problem = message![problem, ", or ", Setting::EngineVersion(EngineVersion::Vllm(last.0))];
+        }
         return refuse(Field::Engine, problem);
     }
+    check_groups(model, job.gpus, release)?;
     if let Some(most) = model.context_limit().filter(|&most| job.seq > Some(most)) {
-        let problem =
-            format!("is beyond the model's {most} positions, which vLLM refuses; use {most} or less");
+        let problem = format!(
+            "is beyond the model's {most} positions, which vLLM refuses; use {most} or less, or give a config \
+             whose rope_scaling has YaRN"
+        );
         return refuse(Field::Seq, problem);
     }
     if job.attention.is_some() {
@@ -35,14 +42,17 @@ pub(super) fn check_vllm(job: &Job, model: &Model, gpu: &Gpu) -> Result<(), Erro
     match job.quantize {
         Some(Quantization::Nf4) if release.has_bitsandbytes() => {}
         Some(Quantization::Nf4 | Quantization::Int8) => {
-            let problem = "is bitsandbytes', and vLLM has only its nf4, up to 0.27; use fp8, or an AWQ or GPTQ checkpoint";
+            let problem = "needs bitsandbytes, of which vLLM had only nf4, and only until 0.27; use fp8, or an AWQ or GPTQ checkpoint";
             return refuse(Field::Quantize, problem);
         }
         Some(_) | None => {}
     }
     let has_fp8_cache = job.cache_dtype.map_or(model.asks_for_fp8_cache(), |dtype| dtype == CacheDtype::Fp8);
     if has_fp8_cache && !vllm::reads_fp8_cache(model, gpu, job.text_only) {
-        let problem = "fp8 needs compute capability 8.9 for this model, which the card lacks; use 16-bit";
+        let asked = if job.cache_dtype.is_none() { ", as the checkpoint asks," } else { "" };
+        let problem = format!(
+            "fp8{asked} needs compute capability 8.9 for this model, which the card lacks; use 16-bit"
+        );
         return refuse(Field::CacheDtype, problem);
     }
     if job.gpu_memory_utilization.is_some_and(|share| share.get() == 0.0) {
@@ -68,6 +78,9 @@ fn what_vllm_lacks(job: &Job, model: &Model, gpu: &Gpu, release: Release) -> Opt
     if let Some((major, minor)) = gpu.compute_capability.filter(|&own| own < release.oldest_card()) {
         return Some(format!("has no kernels for this card's compute capability, {major}.{minor}"));
     }
+    if gpu.is_apples() {
+        return Some("does not run on Apple's GPUs".to_owned());
+    }
     let is_fp32 = vllm::precision(job.precision, model, gpu) == Precision::Fp32;
     let what = match model.quantization_method() {
         _ if model.is_gguf() && !release.reads_gguf() => "does not read GGUF files",
@@ -82,6 +95,33 @@ fn what_vllm_lacks(job: &Job, model: &Model, gpu: &Gpu, release: Release) -> Opt
         _ => return None,
     };
     Some(what.to_owned())
+}
+
+/// The cards share out the inputs of each matrix that returns to the hidden size, and each needs whole groups
+/// (`validate_fp8_block_shape` and its kin in `layers/quantization`).
+fn check_groups(model: &Model, gpus: u64, release: Release) -> Result<(), Error> {
+    let Some(footprint) = model.footprint() else { return Ok(()) };
+    // The other methods' experts get smaller groups where they need them.
+    let keeps_experts_groups = match model.quantization_method() {
+        Some("fp8") => !release.refines_fp8_blocks(),
+        method => method == Some("compressed-tensors"),
+    };
+    let is_split = |kind| kind == MatrixKind::Linear || kind == MatrixKind::Experts && keeps_experts_groups;
+    let cut_group = |gpus: u64| {
+        let mut split = model.quantized_groups().filter(|(matrix, _)| {
+            gpus > 1 && is_split(matrix.kind) && matrix.out_features == footprint.hidden_size
+        });
+        split
+            .find(|(matrix, group)| !(matrix.in_features / gpus).is_multiple_of(*group))
+            .map(|(_, group)| group)
+    };
+    let Some(group) = cut_group(gpus) else { return Ok(()) };
+    let most =
+        (1..gpus).rfind(|&fewer| gpus.is_multiple_of(fewer) && cut_group(fewer).is_none()).unwrap_or(1);
+    let problem = format!(
+        "{gpus} would cut through the checkpoint's groups of {group} weights, which vLLM refuses; use {most}"
+    );
+    refuse(Field::Gpus, problem)
 }
 
 pub(super) fn check_llama_cpp(job: &Job, model: &Model) -> Result<(), Error> {

@@ -1,6 +1,8 @@
 //! llama.cpp: sizes from a config, where layers go, and the best split.
 
-use memfit_estimate::{Budget, Buffers, Error, Estimate, Gpu, GpuLayers, Job, Model, Verdict, estimate};
+use memfit_estimate::{
+    Budget, Buffers, Error, Estimate, Gpu, GpuLayers, Job, Model, Note, Verdict, estimate,
+};
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::RngSeed;
@@ -65,6 +67,13 @@ fn a_quantized_cache_needs_one_layer_in_16_bits() {
             / MIB
     };
     assert!(compute("16-bit") < 200 && (1792..1992).contains(&compute("q8_0")));
+}
+
+#[test]
+fn a_slot_stops_at_the_models_own_context() {
+    let notes = |seq: u64| serve("qwen3-8b", "h100", json!({"seq": seq})).unwrap().notes;
+    let capped = Note::SlotsCapped(40_960);
+    assert!(notes(98_304).contains(&capped) && !notes(40_960).contains(&capped));
 }
 
 #[test]

@@ -15,7 +15,7 @@ fn a_job_from_json_has_the_defaults_and_spellings_of_the_flags() {
     let cases = [
         (json!({}), Job::train()),
         (json!({"mode": "serve"}), served()),
-        (json!({"engine": "vLLM", "max-model-len": "32k"}), served().engine(Engine::Vllm).seq(32_768)),
+        (json!({"engine": "vLLM", "context": "32k"}), served().engine(Engine::Vllm).seq(32_768)),
         (json!({"precision": "bfloat16", "seq": null}), Job::train().precision(Precision::Bf16)),
         (json!({"image": 224}), Job::train().image([224, 224])),
         (json!({"image": [480, 640]}), Job::train().image([480, 640])),

@@ -69,6 +69,7 @@ fn only_what_differs_from_its_defaults_is_a_flag() {
             " --quantization bitsandbytes",
         ),
         ("qwen3-4b", "t4", json!({}), ""),
+        ("gemma-4-26b-a4b", "a100-80gb", json!({}), " --max-num-batched-tokens 2496"),
         ("gemma-2-2b", "l4", json!({"precision": "fp16"}), ""),
         ("gemma-3-4b", "l4", json!({"text_only": true}), " --language-model-only"),
     ];
@@ -81,6 +82,8 @@ fn only_what_differs_from_its_defaults_is_a_flag() {
 fn what_it_would_refuse_is_refused() {
     let cases = [
         ("qwen3-4b", "v100-32gb", json!({}), "compute capability, 7.0"),
+        ("qwen3-4b", "v100-32gb", json!({}), "0.19"),
+        ("qwen3-4b", "apple-32gb", json!({}), "Apple's GPUs"),
         ("qwen3-4b", "l4", json!({"quantize": "nf4"}), "use fp8"),
         ("qwen3-4b", "t4", json!({"cache_dtype": "fp8"}), "use 16-bit"),
         ("gemma-3-4b", "a100-80gb", json!({"cache_dtype": "fp8"}), "use 16-bit"),
@@ -94,6 +97,26 @@ fn what_it_would_refuse_is_refused() {
     for (name, gpu, fields, words) in cases {
         assert_says(&serve(name, gpu, fields).unwrap_err(), words);
     }
+}
+
+#[test]
+fn each_card_needs_whole_groups_of_a_quantized_matrix() {
+    let serve = |name: &str, quantization: &Value, fields| {
+        let model = model_from(&config(name, &json!({"quantization_config": quantization}))).unwrap();
+        estimate(&model, &job(fields), &Budget::new(Gpu::named("h100").unwrap()))
+    };
+    // Its experts have 768 inputs, which are six blocks.
+    let fp8 = json!({"quant_method": "fp8", "weight_block_size": [128, 128]});
+    let on = |gpus: u64, release: &str| {
+        serve("qwen3-30b-a3b", &fp8, json!({"gpus": gpus, "engine_version": release}))
+    };
+    assert_says(&on(4, "0.28").unwrap_err(), "groups of 128 weights, which vLLM refuses; use 2");
+    assert!(on(2, "0.28").is_ok() && on(4, "0.29").is_ok());
+
+    let awq = json!({"quant_method": "awq", "bits": 4, "group_size": 128});
+    assert!(serve("qwen3-30b-a3b", &awq, json!({"gpus": 4})).is_ok());
+    // 896 inputs are seven groups.
+    assert_says(&serve("qwen2.5-0.5b", &awq, json!({"gpus": 2})).unwrap_err(), "use 1");
 }
 
 #[test]

@@ -195,7 +195,8 @@ impl Args {
                 "--rehearse cannot record serving, weights files or SLEAP; leave it out, or use memfit rehearse"
             );
         }
-        Ok((subject, Context { model, source, to_record, gguf_arguments, card, trainer }))
+        let trusts_remote_code = self.trust_remote_code;
+        Ok((subject, Context { model, source, to_record, gguf_arguments, trusts_remote_code, card, trainer }))
     }
 
     fn request(&self, subject: Subject, settings: Settings, card: &Card) -> Result<Request> {

@@ -3,6 +3,7 @@
 use clap::{Arg, ArgAction, ArgMatches, Command};
 use memfit_estimate::{Field, Settings};
 
+use super::engines;
 use crate::cli::naming::long_name;
 
 /// Where PyTorch looks for its allocator's settings. The first that is set counts.
@@ -164,13 +165,11 @@ fn args(field: Field, flag: Flag) -> Vec<Arg> {
             let action = if is_list { ArgAction::Append } else { ArgAction::Set };
             let check =
                 move |text: &str| field.parse(text).map(|_| text.to_owned()).map_err(|bad| bad.problem);
-            vec![
-                arg.value_name(name)
-                    .help(help)
-                    .action(action)
-                    .value_parser(check)
-                    .allow_negative_numbers(true),
-            ]
+            let engines_names = engines::NAMES.iter().filter(|&&(_, own, _)| own == field);
+            let others =
+                engines_names.map(|&(other, ..)| Arg::new(other).long(other).overrides_with(field.name()));
+            let all = [arg.help(help).action(action)].into_iter().chain(others.map(|other| other.hide(true)));
+            all.map(|arg| arg.value_name(name).value_parser(check).allow_negative_numbers(true)).collect()
         }
     }
 }
@@ -218,11 +217,14 @@ impl clap::FromArgMatches for JobFlags {
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        for &field in Field::JOB.iter().chain(Field::SLEAP) {
-            if let Some(text) = given(matches, field) {
-                let invalid = |bad| clap::Error::raw(clap::error::ErrorKind::InvalidValue, bad);
-                self.0.set(field.parse(&text).map_err(invalid)?);
-            }
+        let own = Field::JOB.iter().chain(Field::SLEAP).map(|&field| (field, given(matches, field)));
+        let engines_own = engines::NAMES.map(|(name, field, _)| (field, matches.get_one(name).cloned()));
+        for (field, text) in own.chain(engines_own).filter_map(|(field, text)| Some((field, text?))) {
+            let invalid = |bad| clap::Error::raw(clap::error::ErrorKind::InvalidValue, bad);
+            self.0.set(field.parse(&text).map_err(invalid)?);
+        }
+        for (name, _, engine) in engines::NAMES.into_iter().filter(|(name, ..)| matches.contains_id(name)) {
+            engines::follow(name, engine, &mut self.0);
         }
         Ok(())
     }

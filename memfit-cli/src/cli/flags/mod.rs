@@ -1,6 +1,7 @@
 //! Flags that commands share, and the values that they take.
 
 mod card;
+pub(crate) mod engines;
 mod job;
 mod patterns;
 #[cfg(target_os = "linux")]

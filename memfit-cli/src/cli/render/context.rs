@@ -15,6 +15,7 @@ pub(crate) struct Context {
     pub(crate) to_record: Option<String>,
     /// How llama.cpp finds the model, if it is one GGUF.
     pub(crate) gguf_arguments: Vec<String>,
+    pub(crate) trusts_remote_code: bool,
     pub(crate) card: Card,
     pub(crate) trainer: Option<TrainerContext>,
 }

@@ -23,7 +23,9 @@ pub(super) fn command(
     let flags = &estimate.serving.as_ref().filter(|_| estimate.verdict != Verdict::DoesNotFit)?.engine_flags;
     match estimate.job.engine? {
         Engine::Vllm => {
-            Some([&["vllm".to_owned(), "serve".to_owned(), checkpoint(context)], &flags[..]].concat())
+            let program = ["vllm".to_owned(), "serve".to_owned(), checkpoint(context)];
+            let trust = context.trusts_remote_code.then(|| "--trust-remote-code".to_owned());
+            Some(program.into_iter().chain(flags.iter().cloned()).chain(trust).collect())
         }
         Engine::LlamaCpp => Some(llama_server(gguf_arguments, flags)),
         Engine::Transformers => None,

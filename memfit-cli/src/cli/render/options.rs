@@ -46,12 +46,14 @@ pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &C
             .chain(lines)
             .collect();
     }
+    let is_vllm = estimate.serving.as_ref().is_some_and(|serving| serving.vllm.is_some());
     let mut lines = vec![paint(BOLD, title)];
     for suggestion in suggestions {
         let has_card = suggestion.changes.iter().any(|change| matches!(change, Change::Card(_)));
         let mut saving = match suggestion.saving_bytes {
             _ if has_card => String::new(),
-            0 if estimate.serving.as_ref().is_some_and(|it| it.vllm.is_some()) => "a larger cache".to_owned(),
+            // Such a change only moves a limit of vLLM's.
+            0 if is_vllm => String::new(),
             // The allocated peak stays, and less of the card is lost around it.
             0 => "smaller gaps".to_owned(),
             bytes => format!("saves {}", size(bytes)),

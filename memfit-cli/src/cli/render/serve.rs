@@ -32,7 +32,7 @@ fn cards(estimate: &Estimate) -> &'static str {
 fn pool_sentence(estimate: &Estimate, vllm: &Vllm, pool: u64) -> String {
     let (pool_size, needed) = (size(pool), size(estimate.breakdown.kv_cache_bytes));
     let batch = estimate.job.batch;
-    let held = vllm.sequences.unwrap_or(0).min(vllm.max_num_seqs);
+    let held = vllm.sequences.unwrap_or(0);
     match estimate.verdict {
         Verdict::DoesNotFit if pool == 0 => {
             "vLLM would not start: nothing is left for its KV cache.".to_owned()
@@ -41,6 +41,11 @@ fn pool_sentence(estimate: &Estimate, vllm: &Vllm, pool: u64) -> String {
             format!("vLLM would not start: its KV cache gets {pool_size}, and needs {needed}.")
         }
         Verdict::DoesNotFit => "vLLM would not start: its share of the card is more than is free.".to_owned(),
+        Verdict::Fits if vllm.max_num_seqs < batch.min(held) => format!(
+            "vLLM starts, with {pool_size} for its KV cache, but --max-num-seqs lets only {} of the {batch} sequences \
+             run. The others would wait.",
+            vllm.max_num_seqs
+        ),
         Verdict::Fits if held < batch => format!(
             "vLLM starts, but its KV cache of {pool_size} holds only {held} of the {batch} sequences at full length. \
              The others would wait."
@@ -57,8 +62,9 @@ pub(super) fn split_sentence(best: &Split, llama_cpp: &LlamaCpp, estimate: &Esti
     let (layers, cards) = (llama_cpp.layers, cards(estimate));
     let count =
         if n_gpu_layers == layers { format!("all {layers}") } else { format!("{n_gpu_layers} of {layers}") };
-    let experts = if n_cpu_moe > 0 { format!(", but for the experts of {n_cpu_moe}") } else { String::new() };
-    format!("Best split: {count} layers on the {cards}{experts}, and {} in host RAM.", size(host_bytes))
+    let experts =
+        if n_cpu_moe > 0 { format!(", except the experts of {n_cpu_moe} layers") } else { String::new() };
+    format!("Best split: {count} layers on the {cards}{experts}, with {} in host RAM.", size(host_bytes))
 }
 
 /// The parts of the need that are the job's own, and those that are around it.

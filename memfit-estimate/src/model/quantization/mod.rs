@@ -15,7 +15,7 @@ use crate::arithmetic::sum;
 use crate::choice::{Engine, Parallel, Precision};
 use crate::error::Error;
 use crate::gap::{Evidence, Gap, Part, printable};
-use crate::nn::{Matrix, Scheme, Schemes, Storage};
+use crate::nn::{Matrix, Scheme, Schemes, Storage, WHOLE};
 use crate::note::Note;
 use crate::plan::{Plan, Server};
 
@@ -115,6 +115,15 @@ impl QuantizationConfig {
             "mxfp4" | "fbgemm_fp8" => true,
             "modelopt" => self.schemes.as_ref().is_some_and(|schemes| schemes.values().all(is_8_bit)),
             _ => false,
+        }
+    }
+
+    /// How many of a matrix's inputs share a scale, if not all do.
+    pub(super) fn group_of(&self, path: &str) -> Option<u64> {
+        match *self.schemes.as_ref()?.get(path)? {
+            Scheme::Grouped { group_size, .. } => group_size,
+            Scheme::EightBit { block: [_, inputs] } => Some(inputs).filter(|&inputs| inputs != WHOLE),
+            Scheme::Mxfp4 | Scheme::Bnb4Bit(_) => None,
         }
     }
 

@@ -83,6 +83,11 @@ impl Release {
         self.0 >= 17
     }
 
+    /// Whether it can give each card a part of a block of FP8 experts.
+    pub(crate) fn refines_fp8_blocks(self) -> bool {
+        self.0 >= 29
+    }
+
     pub(crate) fn reads_gguf(self) -> bool {
         self.0 < 24
     }

@@ -87,7 +87,8 @@ pub(super) fn flags(sized: &Vllm, model: &Model, plan: &Plan, server: &Server, g
             .then(|| format!("--gpu-memory-utilization {gpu_memory_utilization}")),
         (server.max_num_seqs.is_some() || max_num_seqs != usual_sequences)
             .then(|| format!("--max-num-seqs {max_num_seqs}")),
-        (server.tokens_per_pass.is_some() || max_num_seqs > usual_tokens)
+        // Not every release raises it by itself, for many sequences or for Gemma's videos.
+        (server.tokens_per_pass.is_some() || max_num_batched_tokens > usual_tokens)
             .then(|| format!("--max-num-batched-tokens {max_num_batched_tokens}")),
         (plan.precision != own_precision).then(|| format!("--dtype {}", plan.precision.torch_name())),
         cache_dtype.map(|dtype| format!("--kv-cache-dtype {dtype}")),
