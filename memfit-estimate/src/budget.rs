@@ -5,7 +5,6 @@ use crate::error::Error;
 use crate::gpu::Gpu;
 use crate::job::{Field, Job, Setting};
 use crate::overhead;
-use crate::serve::vllm;
 
 /// A card, less what is not the allocator's to use.
 #[derive(Clone, Debug, PartialEq)]
@@ -68,7 +67,7 @@ impl Budget {
         let nccl = match job.engine {
             _ if job.gpus == 1 => 0,
             Some(Engine::LlamaCpp) => 0,
-            Some(Engine::Vllm) => vllm::nccl_bytes(&self.gpu),
+            Some(Engine::Vllm) => overhead::of_vllms_nccl(&self.gpu),
             Some(Engine::Transformers) | None => overhead::OF_NCCL,
         };
         let budget =

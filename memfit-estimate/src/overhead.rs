@@ -31,3 +31,9 @@ pub(crate) fn of(gpu: &Gpu) -> u64 {
     };
     mebibytes * MIB
 }
+
+/// What NCCL adds to the CUDA context, before vLLM takes its first reading.
+pub(crate) fn of_vllms_nccl(gpu: &Gpu) -> u64 {
+    // The H100s of llm-d-planner, and four RTX 3090s in github.com/wtdcode/vllm-backport/issues/34.
+    if gpu.has_nvswitch() { OF_NCCL } else { 335 * MIB }
+}

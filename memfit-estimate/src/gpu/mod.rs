@@ -30,10 +30,6 @@ pub struct Gpu {
 }
 
 impl Gpu {
-    pub(crate) fn is_apples(&self) -> bool {
-        self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("apple"))
-    }
-
     /// A built-in card or MIG slice, as people, `nvidia-smi` or Slurm write it: `rtx-4090`, `4090`,
     /// `NVIDIA GeForce RTX 4090` and `gpu:rtx_4090:1` are the same.
     ///
@@ -92,6 +88,15 @@ impl Gpu {
     /// Whether its compute capability is below 8, so that it lacks bf16 and flash attention.
     pub fn predates_ampere(&self) -> bool {
         self.chip().predates_ampere()
+    }
+
+    pub(crate) fn is_apples(&self) -> bool {
+        self.name.as_ref().is_some_and(|name| name.to_lowercase().starts_with("apple"))
+    }
+
+    /// Whether several such cards are joined by a switch, for which NCCL and vLLM keep large buffers.
+    pub(crate) fn has_nvswitch(&self) -> bool {
+        !matches!(self.compute_capability, Some((7, 5) | (8, 6 | 9) | (12, _)))
     }
 
     /// Whether it can multiply in fp8. A card that is given by its size alone is of no particular generation.

@@ -3,7 +3,6 @@
 //!
 //! A key is followed, is listed here as one that leaves the size alone, or stays unread and so becomes a gap.
 
-use super::modelopt;
 use super::patterns::{MOST_EXPRESSIONS, Patterns};
 use super::rules::Rules;
 use crate::choice::Precision;
@@ -44,6 +43,8 @@ const BITSANDBYTES: &[&str] = &[
 const COMPRESSED_TENSORS: &[&str] = &[
     "global_compression_ratio", "quantization_status", "run_compressed", "use_optimized_inference", "version",
 ];
+/// `config_groups` repeats the algorithm in compressed-tensors' words.
+const MODELOPT: &[&str] = &["config_groups", "has_zero_point", "pre_quant_scale", "producer"];
 const IN_A_GROUP: &[&str] = &["input_activations", "output_activations"];
 const OF_WEIGHTS: &[&str] =
     &["dynamic", "observer", "observer_kwargs", "scale_dtype", "strategy", "zp_dtype"];
@@ -105,7 +106,7 @@ impl Reader {
             "bitsandbytes" => (self.bitsandbytes(section)?, BITSANDBYTES),
             "compressed-tensors" => (self.compressed_tensors(section)?, COMPRESSED_TENSORS),
             "auto-round" | "auto_round" | "intel/auto-round" => (self.auto_round(section)?, CALIBRATION),
-            modelopt if modelopt.starts_with("modelopt") => (self.modelopt(section)?, modelopt::HARMLESS),
+            modelopt if modelopt.starts_with("modelopt") => (self.modelopt(section)?, MODELOPT),
             _ => return Ok(None),
         };
         for list in SKIP_LISTS {

@@ -6,9 +6,6 @@ use crate::error::Error;
 use crate::model::config::Config;
 use crate::nn::{Scheme, WHOLE};
 
-/// `config_groups` repeats the algorithm in compressed-tensors' words.
-pub(super) const HARMLESS: &[&str] = &["config_groups", "has_zero_point", "pre_quant_scale", "producer"];
-
 impl Reader {
     pub(super) fn modelopt(&mut self, section: &Config) -> Result<Rules, Error> {
         if section.text("quant_algo")?.is_none_or(|name| !name.eq_ignore_ascii_case("MIXED_PRECISION")) {

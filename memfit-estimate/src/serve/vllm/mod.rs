@@ -8,7 +8,6 @@ mod release;
 mod settings;
 mod weights;
 
-pub(crate) use self::outside::nccl_bytes;
 use self::pages::Pages;
 use self::profile::{Pass, Profile};
 pub(crate) use self::release::Release;

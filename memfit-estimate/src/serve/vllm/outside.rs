@@ -20,22 +20,11 @@ const GRAPHS_OF_A_LAYER: u64 = 19 * MIB;
 /// The median of what the models with experts took beyond that.
 const GRAPHS_OF_EXPERTS: u64 = 700 * MIB;
 
-/// Whether such cards are joined by a switch, for which NCCL and vLLM keep large buffers.
-fn has_nvswitch(gpu: &Gpu) -> bool {
-    !matches!(gpu.compute_capability, Some((7, 5) | (8, 6 | 9) | (12, _)))
-}
-
-/// What NCCL adds to the CUDA context, before vLLM takes its first reading.
-pub(crate) fn nccl_bytes(gpu: &Gpu) -> u64 {
-    // The H100 logs, and four RTX 3090s in github.com/wtdcode/vllm-backport/issues/34.
-    if has_nvswitch(gpu) { 1024 * MIB } else { 335 * MIB }
-}
-
 /// What its log calls non-torch memory.
 pub(super) fn non_torch_bytes(gpu: &Gpu, gpus: u64) -> u64 {
     match gpus {
         1 => 256 * MIB,
-        _ if has_nvswitch(gpu) => 2140 * MIB,
+        _ if gpu.has_nvswitch() => 2140 * MIB,
         // Two RTX 5090s, in github.com/vllm-project/vllm/issues/14452.
         _ => 338 * MIB,
     }
