@@ -8,7 +8,7 @@ use crate::job::Job;
 use crate::message::Naming;
 use crate::note::Note;
 use crate::script::{Breakdown, CurvePoint, Phase};
-use crate::serve::{Serving, Split};
+use crate::serve::{LlamaCpp, Serving, Split};
 use crate::tensor::AttentionKernel;
 use crate::verdict::Verdict;
 
@@ -80,14 +80,24 @@ pub struct Estimate {
 }
 
 impl Estimate {
+    /// What llama.cpp puts where, if that serves the job.
+    pub fn llama_cpp(&self) -> Option<&LlamaCpp> {
+        self.serving.as_ref()?.llama_cpp.as_ref()
+    }
+
     /// In llama.cpp, the most of the model that fits on the cards, if the job has more or less than that there.
     pub fn best_split(&self) -> Option<&Split> {
-        self.serving.as_ref()?.llama_cpp.as_ref()?.best_split.as_ref()
+        self.llama_cpp()?.best_split.as_ref()
     }
 
     /// False if vLLM would make some of the job's sequences wait, though it may well start.
     pub fn holds_batch(&self) -> bool {
         self.serving.as_ref().is_none_or(|serving| serving.holds(self.job.batch))
+    }
+
+    /// Whether vLLM's pool is sized, and it is still open whether it starts.
+    pub fn may_not_start(&self) -> bool {
+        self.verdict == Verdict::Unknown && self.serving.as_ref().is_some_and(|it| it.pool_bytes.is_some())
     }
 
     /// Turns its notes and gaps into plain text, with each field as `naming` writes it, ready to be serialized.

@@ -107,13 +107,11 @@ pub(super) fn everything(
             .is_some_and(|usable| known.peak_allocated_bytes > usable);
     // A pipeline has switches that cost next to nothing, and that few people know of.
     let is_pipeline = known.job.head == Some(Head::Diffusion);
-    let is_close_call =
-        known.verdict == Verdict::Unknown && known.serving.as_ref().is_some_and(|it| it.pool_bytes.is_some());
     let wants_advice = always_advises
         || may_be_short
         || is_pipeline
         || !known.holds_batch()
-        || is_close_call
+        || known.may_not_start()
         || matches!(known.verdict, Verdict::Tight | Verdict::DoesNotFit);
 
     // These three share no trials, so they run side by side. Advice reuses what was learnt about other cards.

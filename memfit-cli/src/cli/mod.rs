@@ -120,22 +120,20 @@ fn run() -> anyhow::Result<Answer> {
 
 /// Points out a forgotten `--` before a job's command, or what to write for a flag of a serving engine.
 fn with_tip(mut error: clap::Error) -> clap::Error {
-    let takes_a_job = std::env::args_os().nth(1).is_some_and(|name| {
-        Cli::command().find_subcommand(name).is_some_and(|it| it.get_positionals().any(Arg::is_last_set))
-    });
-    if let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg)
-        && error.kind() == clap::error::ErrorKind::UnknownArgument
-        && takes_a_job
-        && !word.starts_with('-')
-    {
-        let tip = format!("put -- before the job's command, as in: -- {word} …");
-        error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
-    }
-    if let Some(tip) = engines_tip(&error) {
+    if let Some(tip) = dashes_tip(&error).or_else(|| engines_tip(&error)) {
         error.remove(ContextKind::SuggestedArg);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
     error
+}
+
+fn dashes_tip(error: &clap::Error) -> Option<String> {
+    let takes_a_job = std::env::args_os().nth(1).is_some_and(|name| {
+        Cli::command().find_subcommand(name).is_some_and(|it| it.get_positionals().any(Arg::is_last_set))
+    });
+    let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg) else { return None };
+    let is_stray_word = error.kind() == clap::error::ErrorKind::UnknownArgument && !word.starts_with('-');
+    (takes_a_job && is_stray_word).then(|| format!("put -- before the job's command, as in: -- {word} …"))
 }
 
 fn engines_tip(error: &clap::Error) -> Option<String> {

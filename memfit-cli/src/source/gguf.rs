@@ -1,7 +1,7 @@
 //! Finds the quantizations of a model among the GGUF files of a folder or a repository.
 
 use std::cmp::Reverse;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Model, Weights};
@@ -36,16 +36,15 @@ pub(super) fn find(
     }
     let projector_names: BTreeSet<&str> =
         all.iter().filter_map(|parts| projector_for(&parts[0], names)).collect();
-    let projector_names = Vec::from_iter(projector_names);
-    let projectors =
-        in_parallel(&projector_names, |&name| unless_unreachable(store.shards(&[name.to_owned()])))?;
+    let read_projector =
+        |&name: &&str| Ok((name.to_owned(), unless_unreachable(store.shards(&[name.to_owned()]))?));
+    let projectors = BTreeMap::from_iter(in_parallel(&Vec::from_iter(projector_names), read_projector)?);
     let read = |parts: &Vec<String>| {
         let name = &parts[0];
         let projector = projector_for(name, names);
-        let place = projector_names.iter().position(|&own| Some(own) == projector);
         let model = |weights| {
             let model = Model::from_weights(weights).with_context(|| store.label(name))?;
-            match place.map(|place| &projectors[place]) {
+            match projector.and_then(|name| projectors.get(name)) {
                 Some(Ok(projector)) => Ok(model.with_projector(projector)),
                 Some(Err(error)) => bail!("{error:#}"),
                 None => Ok(model),

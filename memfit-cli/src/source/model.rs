@@ -90,13 +90,13 @@ fn from_hub(repo: &RepoId, hub: &Hub, options: &Options) -> Result<Found<Model>>
         };
         anyhow::Ok((client, main, bytes))
     };
-    let (client, main, bytes) = match (fetch(), hub.latest_snapshot(repo).and_then(config_in)) {
-        (Ok(fetched), _) => fetched,
-        (Err(error), Some(path)) => {
+    let (client, main, bytes) = match fetch() {
+        Ok(fetched) => fetched,
+        Err(error) if let Some(path) = hub.latest_snapshot(repo).and_then(config_in) => {
             (options.progress)(&format!("{repo}: {error:#}. Using the files in the cache instead."));
             return from_file(&path, Source::HubCache, options);
         }
-        (Err(error), None) => bail!("{repo}: {error:#}{}", offline_alternative(repo)),
+        Err(error) => bail!("{repo}: {error:#}{}", offline_alternative(repo)),
     };
     let label = format!("{repo}/{main}");
     let mut configs = Configs::default();

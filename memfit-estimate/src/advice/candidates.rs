@@ -124,7 +124,7 @@ pub(super) fn quantizations(job: &Job) -> Vec<Quantization> {
 
 /// llama.cpp's best split, if the job does not have it.
 pub(super) fn split(known: &Estimate) -> Option<Change> {
-    let llama_cpp = known.serving.as_ref()?.llama_cpp.as_ref()?;
+    let llama_cpp = known.llama_cpp()?;
     let best = llama_cpp.best_split.as_ref()?;
     let is_whole = best.n_gpu_layers == llama_cpp.layers;
     let n_gpu_layers = if is_whole { GpuLayers::All } else { GpuLayers::Last(best.n_gpu_layers) };

@@ -141,10 +141,10 @@ impl Run {
                     attention_kernels,
                 }
             }
-            Self::Tallied(Tally { params, host_bytes, .. }) => Totals {
+            Self::Tallied(Tally { params, serving, .. }) => Totals {
                 params: *params,
                 trainable_params: 0,
-                host_bytes: *host_bytes,
+                host_bytes: serving.llama_cpp.as_ref().map(|llama_cpp| llama_cpp.host.bytes()),
                 attention_kernels: &[],
             },
         }

@@ -47,8 +47,7 @@ pub(super) fn check_vllm(job: &Job, model: &Model, gpu: &Gpu) -> Result<(), Erro
         }
         Some(_) | None => {}
     }
-    let has_fp8_cache = job.cache_dtype.map_or(model.asks_for_fp8_cache(), |dtype| dtype == CacheDtype::Fp8);
-    if has_fp8_cache && !vllm::reads_fp8_cache(model, gpu, job.text_only) {
+    if vllm::has_fp8_cache(job.cache_dtype, model) && !vllm::reads_fp8_cache(model, gpu, job.text_only) {
         let asked = if job.cache_dtype.is_none() { ", as the checkpoint asks," } else { "" };
         let problem = format!(
             "fp8{asked} needs compute capability 8.9 for this model, which the card lacks; use 16-bit"

@@ -21,7 +21,6 @@ pub(crate) struct Tally {
     pub(crate) overhead_bytes: u64,
     /// What the engine cannot or will not use of the card.
     pub(crate) withheld_bytes: u64,
-    pub(crate) host_bytes: Option<u64>,
     pub(crate) serving: Serving,
     pub(crate) gaps: Vec<Gap>,
     pub(crate) notes: Vec<Note>,

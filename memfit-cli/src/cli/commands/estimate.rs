@@ -227,7 +227,7 @@ fn card_notes(card: &Card) -> impl Iterator<Item = Note> {
 /// For a card of this machine, whose RAM is then the one that matters.
 fn host_note(estimate: &Estimate, card: &Card) -> Option<Note> {
     card.device.as_ref()?;
-    let own = estimate.serving.as_ref()?.llama_cpp.as_ref()?.host.bytes();
+    let own = estimate.llama_cpp()?.host.bytes();
     let split = estimate.best_split().filter(|_| estimate.verdict == Verdict::DoesNotFit);
     let available = machine::probe().host().available.bytes()?;
     (split.map_or(own, |split| split.host_bytes) > available).then(|| {

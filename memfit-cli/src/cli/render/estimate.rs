@@ -128,21 +128,32 @@ fn smallest_cards(findings: &JobFindings) -> Option<String> {
     Some(format!("Smallest cards that {fit}{because}: {}", names.join(", ")))
 }
 
+/// The parts of the need that are outside the allocator.
+fn outside_parts(estimate: &Estimate) -> Vec<(&'static str, u64)> {
+    let Estimate { overhead_bytes, withheld_bytes, .. } = *estimate;
+    let has_nccl = estimate.job.gpus > 1 && estimate.llama_cpp().is_none();
+    let overhead = if has_nccl { "CUDA and NCCL" } else { "CUDA overhead" };
+    match estimate.serving.as_ref().and_then(|serving| serving.vllm.as_ref()) {
+        Some(vllm) => vec![
+            ("CUDA graphs", vllm.graphs_bytes),
+            (overhead, overhead_bytes - vllm.graphs_bytes),
+            ("left free", withheld_bytes),
+        ],
+        None => vec![(overhead, overhead_bytes), ("withheld", withheld_bytes)],
+    }
+}
+
 fn breakdown(findings: &JobFindings) -> Vec<String> {
     let JobFindings { estimate, required_bytes, .. } = findings;
-    let (title, [own, around]) = match &estimate.serving {
+    let (title, own) = match &estimate.serving {
         Some(serving) if serving.vllm.is_some() => ("To start".to_owned(), serve::parts(estimate, serving)),
         Some(serving) => ("While serving".to_owned(), serve::parts(estimate, serving)),
-        None => {
-            let overhead = if estimate.job.gpus > 1 { "CUDA and NCCL" } else { "CUDA overhead" };
-            let around = vec![(overhead, estimate.overhead_bytes), ("withheld", estimate.withheld_bytes)];
-            (format!("At the peak, {}", when(estimate.peak_phase)), [estimate.breakdown.parts(), around])
-        }
+        None => (format!("At the peak, {}", when(estimate.peak_phase)), estimate.breakdown.parts()),
     };
     let outside = estimate.overhead_bytes + estimate.withheld_bytes;
     let gaps = ("allocator gaps", required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside));
     let own = own.into_iter().map(|(name, bytes)| (name, bytes, DATA));
-    let around = [gaps].into_iter().chain(around).map(|(name, bytes)| (name, bytes, DIM));
+    let around = [gaps].into_iter().chain(outside_parts(estimate)).map(|(name, bytes)| (name, bytes, DIM));
     let rows = own.chain(around).filter(|&(_, bytes, _)| bytes > 0).collect();
     peak::bars(&title, rows, estimate.verdict, *required_bytes, estimate.gpu.capacity_bytes)
 }

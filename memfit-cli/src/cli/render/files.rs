@@ -30,7 +30,7 @@ pub(crate) fn comparison(comparison: &Comparison, context: &Context) -> String {
     let choice = choice(comparison);
     if let Some(&(file, _)) = choice.as_ref() {
         let name = &names[place(file)];
-        let llama_cpp = file.estimate.serving.as_ref().and_then(|serving| serving.llama_cpp.as_ref());
+        let llama_cpp = file.estimate.llama_cpp();
         let sentence = match (file.estimate.best_split().zip(llama_cpp), file.estimate.verdict.runs()) {
             (Some((split, llama_cpp)), false) => {
                 format!(
@@ -44,7 +44,7 @@ pub(crate) fn comparison(comparison: &Comparison, context: &Context) -> String {
     }
     lines.extend([String::new(), table(COLUMNS, &rows), String::new()]);
     lines.extend(choice.iter().flat_map(|(_, command)| launch::lines(command)));
-    let projector = |file: &FileFindings| file.estimate.serving.as_ref()?.llama_cpp.as_ref()?.projector_bytes;
+    let projector = |file: &FileFindings| file.estimate.llama_cpp()?.projector_bytes;
     if let Some(bytes) = files.iter().filter_map(projector).max() {
         let text =
             format!("Each need includes the projector's {}; to leave it out, add --text-only", size(bytes));

@@ -15,8 +15,7 @@ const BAR_WIDTH: usize = 38;
 pub(super) fn advice(suggestions: &[Advice], findings: &JobFindings, context: &Context) -> Vec<String> {
     let JobFindings { estimate, required_bytes, .. } = findings;
     let is_short = match estimate.verdict {
-        _ if !estimate.holds_batch() => true,
-        Verdict::Unknown if estimate.serving.as_ref().is_some_and(|it| it.pool_bytes.is_some()) => true,
+        _ if !estimate.holds_batch() || estimate.may_not_start() => true,
         Verdict::Unknown => estimate.gpu.capacity_bytes.is_some_and(|capacity| *required_bytes > capacity),
         Verdict::Tight | Verdict::DoesNotFit => true,
         Verdict::Fits | Verdict::NoCard => false,

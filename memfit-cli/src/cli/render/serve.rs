@@ -67,21 +67,12 @@ pub(super) fn split_sentence(best: &Split, llama_cpp: &LlamaCpp, estimate: &Esti
     format!("Best split: {count} layers on the {cards}{experts}, with {} in host RAM.", size(host_bytes))
 }
 
-/// The parts of the need that are the job's own, and those that are around it.
-pub(super) fn parts(estimate: &Estimate, serving: &Serving) -> [Vec<(&'static str, u64)>; 2] {
+/// The parts of the need that are the job's own.
+pub(super) fn parts(estimate: &Estimate, serving: &Serving) -> Vec<(&'static str, u64)> {
     let weights = ("weights", serving.weights_bytes);
     let [cache, working] = [estimate.breakdown.kv_cache_bytes, estimate.breakdown.activations_bytes];
-    let has_nccl = estimate.job.gpus > 1 && serving.llama_cpp.is_none();
-    let overhead = if has_nccl { "CUDA and NCCL" } else { "CUDA overhead" };
-    if let Some(vllm) = &serving.vllm {
-        let around = vec![
-            ("CUDA graphs", vllm.graphs_bytes),
-            (overhead, estimate.overhead_bytes - vllm.graphs_bytes),
-            ("left free", estimate.withheld_bytes),
-        ];
-        return [vec![weights, ("cache to start", cache), ("profiled pass", working)], around];
-    }
-    let own = match estimate.cache_bytes {
+    match estimate.cache_bytes {
+        _ if serving.vllm.is_some() => vec![weights, ("cache to start", cache), ("profiled pass", working)],
         None => vec![weights],
         Some(_) if serving.llama_cpp.is_some() => {
             vec![weights, ("cache", cache), ("compute buffer", working)]
@@ -90,8 +81,7 @@ pub(super) fn parts(estimate: &Estimate, serving: &Serving) -> [Vec<(&'static st
             let working = estimate.peak_allocated_bytes.saturating_sub(serving.weights_bytes + cache);
             vec![weights, ("cache", cache), ("working memory", working)]
         }
-    };
-    [own, vec![(overhead, estimate.overhead_bytes), ("withheld", estimate.withheld_bytes)]]
+    }
 }
 
 pub(super) fn facts(estimate: &Estimate, serving: &Serving, context: &Context) -> Vec<String> {

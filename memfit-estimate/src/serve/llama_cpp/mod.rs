@@ -77,7 +77,6 @@ pub(crate) fn tally(model: &Model, plan: &Plan, server: &Server, budget: &Budget
         },
         overhead_bytes: budget.overhead(),
         withheld_bytes: context.shared_with_host(&placement),
-        host_bytes: Some(host.bytes()),
         gaps: Vec::new(),
         notes: Vec::new(),
         serving: Serving {

@@ -12,12 +12,11 @@ use self::pages::Pages;
 use self::profile::{Pass, Profile};
 pub(crate) use self::release::Release;
 use self::release::Sizing;
-pub(crate) use self::settings::{fewest_tokens_per_pass, precision, reads_fp8_cache};
+pub(crate) use self::settings::{fewest_tokens_per_pass, has_fp8_cache, precision, reads_fp8_cache};
 use self::weights::Loaded;
 use super::{CacheLayers, Serving, Tally, Vllm};
 use crate::arithmetic::{product, sum};
 use crate::budget::Budget;
-use crate::choice::CacheDtype;
 use crate::error::Error;
 use crate::gap::Gap;
 use crate::model::Model;
@@ -72,7 +71,7 @@ impl<'a> Start<'a> {
         let gpu = &budget.gpu;
         let release = Release::of(server.version);
         let tokens = settings::tokens_per_pass(model, plan, server, gpu, sequences);
-        let has_fp8_cache = server.cache_dtype.map_or(model.asks_for_fp8_cache(), |it| it == CacheDtype::Fp8);
+        let has_fp8_cache = has_fp8_cache(server.cache_dtype, model);
         let value_bytes = if has_fp8_cache { 1 } else { plan.precision.weight_bytes() };
         let has_tower = loaded.has_tower;
         let footprint = model.footprint();
@@ -266,7 +265,6 @@ impl<'a> Start<'a> {
             },
             overhead_bytes: sum([budget.overhead(), sized.non_torch_bytes, sized.graphs_bytes]),
             withheld_bytes: self.withheld_bytes(),
-            host_bytes: None,
             gaps: Vec::from_iter(self.close_call()),
             notes: Vec::from_iter(too_high.map(Note::UtilizationTooHigh)),
             serving: Serving {

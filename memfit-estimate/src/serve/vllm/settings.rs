@@ -35,6 +35,11 @@ pub(crate) fn fewest_tokens_per_pass(model: &Model, text_only: bool) -> u64 {
     }
 }
 
+/// The type that the job `asked` for overrules the checkpoint's.
+pub(crate) fn has_fp8_cache(asked: Option<CacheDtype>, model: &Model) -> bool {
+    asked.map_or(model.asks_for_fp8_cache(), |dtype| dtype == CacheDtype::Fp8)
+}
+
 /// Before Ada only FlashInfer reads an fp8 cache, and it takes neither latents, nor the largest heads, nor attention
 /// sinks, nor Gemma's images.
 pub(crate) fn reads_fp8_cache(model: &Model, gpu: &Gpu, text_only: bool) -> bool {
