@@ -14,6 +14,8 @@ pub(crate) struct Card {
     /// Only for a GPU of this machine.
     pub(crate) device: Option<Device>,
     pub(crate) notes: Vec<String>,
+    /// Says that its overhead is from `memfit calibrate`, or why that no longer holds.
+    pub(crate) calibration_note: Option<String>,
     /// Why this machine's GPU cannot be read, if it has one that cannot. `gpu` is then unlimited.
     pub(crate) unreadable: Option<String>,
     /// The GPUs on which to watch a job: the one that was asked for, or else all.
@@ -23,7 +25,8 @@ pub(crate) struct Card {
 #[derive(Serialize)]
 pub(crate) struct Device {
     pub(crate) index: usize,
-    uuid: Option<String>,
+    pub(crate) uuid: Option<String>,
+    pub(crate) driver_version: Option<String>,
     total_bytes: Option<u64>,
     pub(crate) free_bytes: Option<u64>,
 }
@@ -31,7 +34,14 @@ pub(crate) struct Device {
 impl Card {
     /// A card that the user described. No driver is loaded.
     pub(crate) fn described(gpu: Gpu) -> Self {
-        Self { gpu, device: None, notes: Vec::new(), unreadable: None, watched: Vec::new() }
+        Self {
+            gpu,
+            device: None,
+            notes: Vec::new(),
+            calibration_note: None,
+            unreadable: None,
+            watched: Vec::new(),
+        }
     }
 
     /// An unlimited card in place of one that is missing, or that is `unreadable` for this reason.
@@ -88,9 +98,15 @@ impl Card {
             gpu.compute_capability = found.compute_capability;
         }
         gpu.unified_memory = found.kind == Kind::Unified;
-        let device = Device { index: index.unwrap_or(0), uuid: found.uuid.clone(), total_bytes, free_bytes };
+        let device = Device {
+            index: index.unwrap_or(0),
+            uuid: found.uuid.clone(),
+            driver_version: found.driver_version.clone(),
+            total_bytes,
+            free_bytes,
+        };
         let watched = if index.is_some() { vec![found.clone()] } else { gpus.visible().to_vec() };
-        Ok(Self { gpu, device: Some(device), notes, unreadable: None, watched })
+        Ok(Self { gpu, device: Some(device), notes, calibration_note: None, unreadable: None, watched })
     }
 }
 

@@ -64,14 +64,14 @@ impl Budget {
     /// place of the headroom.
     #[must_use]
     pub fn for_job(&self, job: &Job) -> Self {
-        let nccl = match job.engine {
-            _ if job.gpus == 1 => 0,
-            Some(Engine::LlamaCpp) => 0,
-            Some(Engine::Vllm) => overhead::of_vllms_nccl(&self.gpu),
-            Some(Engine::Transformers) | None => overhead::OF_NCCL,
+        let (context, nccl) = match job.engine {
+            // The engines load other kernels than the PyTorch jobs that a card is measured with.
+            Some(Engine::LlamaCpp) => (overhead::of_generation(&self.gpu), 0),
+            Some(Engine::Vllm) => (overhead::of_generation(&self.gpu), overhead::of_vllms_nccl(&self.gpu)),
+            Some(Engine::Transformers) | None => (overhead::of(&self.gpu), overhead::OF_NCCL),
         };
-        let budget =
-            self.clone().overhead_bytes(self.overhead_bytes.unwrap_or(overhead::of(&self.gpu) + nccl));
+        let default = if job.gpus == 1 { context } else { context + nccl };
+        let budget = self.clone().overhead_bytes(self.overhead_bytes.unwrap_or(default));
         if job.engine == Some(Engine::Vllm) { budget.headroom_percent(0.0) } else { budget }
     }
 

@@ -13,6 +13,10 @@ const OF_ANY_CARD: u64 = 750 * MIB;
 pub(crate) const OF_NCCL: u64 = 1024 * MIB;
 
 pub(crate) fn of(gpu: &Gpu) -> u64 {
+    gpu.measured_overhead_bytes.unwrap_or_else(|| of_generation(gpu))
+}
+
+pub(crate) fn of_generation(gpu: &Gpu) -> u64 {
     // A card that is given by its size alone runs an A100's kernels, but may be any.
     let mebibytes = match gpu.name.as_ref().and(gpu.compute_capability) {
         // Turing: 6 reports, such as github.com/FoundationVision/GenerateU/issues/10.

@@ -27,6 +27,8 @@ pub struct Gpu {
     pub pci_id: Option<String>,
     /// CUDA compute capability: major and minor.
     pub compute_capability: Option<(u8, u8)>,
+    /// The version of NVIDIA's driver, such as `580.65.06`.
+    pub driver_version: Option<String>,
     /// All of its memory, as `nvidia-smi` counts it.
     pub total: Reading,
     /// What the driver keeps for itself.
@@ -72,6 +74,7 @@ impl Gpu {
             uuid: None,
             pci_id: None,
             compute_capability: None,
+            driver_version: None,
             total: Reading::absent(reason),
             reserved: Reading::absent(reason),
             used: Reading::absent(reason),

@@ -63,6 +63,9 @@ enum Command {
     Rehearse(Box<commands::rehearse::Args>),
     /// Read a job's logs to find whether it ran out of memory, and what to try
     Diagnose(diagnose::Args),
+    /// Run a few small jobs on your GPU, to check memfit's figures and measure the card's overhead
+    #[cfg(target_os = "linux")]
+    Calibrate(commands::calibrate::Args),
     /// Show the batches that are remembered, or forget them and the recordings
     Cache(cache::Args),
     /// Print a script that completes memfit's flags in a shell
@@ -108,6 +111,8 @@ fn run() -> anyhow::Result<Answer> {
         #[cfg(target_os = "linux")]
         Command::Rehearse(args) => commands::rehearse::run(&args),
         Command::Diagnose(args) => diagnose::run(&args),
+        #[cfg(target_os = "linux")]
+        Command::Calibrate(args) => commands::calibrate::run(&args),
         Command::Cache(args) => cache::run(&args),
         Command::Completions { shell } => Ok(manual::completions(Cli::command(), shell)),
         Command::Man { folder } => manual::pages(Cli::command(), &folder),

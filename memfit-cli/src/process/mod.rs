@@ -2,11 +2,12 @@
 //!
 //! `track`, `rehearse`, `search`, `run` and `diagnose` each have one function of that name. It takes plain options and
 //! returns a result, and neither prints nor exits. The first four need Linux, and run their jobs through `job`.
-//! `record` runs memfit's own recipe for `estimate`.
+//! `record` runs memfit's own recipe for `estimate`, and `calibrate` runs it on a real card.
 
 pub(crate) mod cache;
 #[cfg(target_os = "linux")]
 mod cached_batch;
+pub(crate) mod calibrate;
 pub(crate) mod cause;
 pub(crate) mod comparison;
 pub(crate) mod diagnose;

@@ -27,6 +27,10 @@ pub struct Gpu {
     pub multiprocessors: Option<u16>,
     /// Whether the host shares this memory.
     pub unified_memory: bool,
+    /// What a PyTorch process was measured to hold on this very card, outside its allocator. It replaces the
+    /// default overhead of the card's generation.
+    #[serde(skip)]
+    pub measured_overhead_bytes: Option<u64>,
 }
 
 impl Gpu {
@@ -75,6 +79,7 @@ impl Gpu {
             compute_capability: Some(Chip::A100.capability),
             multiprocessors: None,
             unified_memory: false,
+            measured_overhead_bytes: None,
         }
     }
 

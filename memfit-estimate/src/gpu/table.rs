@@ -69,6 +69,7 @@ impl Row {
             compute_capability: self.capability,
             multiprocessors: self.multiprocessors,
             unified_memory: self.unified,
+            measured_overhead_bytes: None,
         }
     }
 

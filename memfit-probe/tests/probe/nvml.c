@@ -2,6 +2,7 @@
  *   OLD=1 or OLD=2   only that version of the calls for processes, and the first for memory
  *   WIDE=1           entries of 32 bytes for processes; WIDE=0 is a later driver, with 24 again
  *   INIT=statement   what happens as NVML starts
+ *   DRIVER="text"    the driver's version
  *   FIRST_PID_FILE   a file that holds an id for the first process, once it exists
  */
 #include <signal.h>
@@ -36,6 +37,9 @@ int nvmlInit_v2(void) {
     return OK;
 }
 int nvmlInitWithFlags(unsigned flags) { return nvmlInit_v2(); }
+#ifdef DRIVER
+int nvmlSystemGetDriverVersion(char *out, unsigned size) { snprintf(out, size, "%s", DRIVER); return OK; }
+#endif
 int nvmlShutdown(void) { return OK; }
 int nvmlDeviceGetCount_v2(unsigned *count) { *count = sizeof cards / sizeof *cards; return OK; }
 int nvmlDeviceGetHandleByIndex_v2(unsigned index, Card **card) {

@@ -48,7 +48,7 @@ def stand_in_for_values() -> None:
     import_module("memfit._rehearsal.ranks").flatten_gathers(torch)
 
 
-def _import_ahead(source: Source) -> None:
+def import_ahead(source: Source) -> None:
     """None of this may start CUDA, or read which card there is: each forked process does that for itself."""
     answers = {"is_available": True, "device_count": 1, "current_device": 0, "get_device_capability": (8, 0)}
     stand_ins = {name: mock.Mock(return_value=answer) for name, answer in answers.items()}
@@ -155,7 +155,7 @@ def serve(folder: Path, source: Source) -> None:
     most_children = min(len(os.sched_getaffinity(0)), MOST_CHILDREN)
     unread = b""
     try:
-        _import_ahead(source)
+        import_ahead(source)
         gc.freeze()  # Each child's collector would walk all that was imported, and so copy it.
         while True:
             if select.select([0], [], [], POLL_SECONDS)[0]:

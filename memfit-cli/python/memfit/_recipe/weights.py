@@ -156,6 +156,8 @@ def _on_card(tensor: Any, module: Any, is_parameter: bool) -> Any:
         return kind(torch.empty(tensor.shape, dtype=torch.float16), False, has_fp16_weights=False).to("cuda")
     with without_values():
         new = torch.empty_like(tensor, device="cuda")
+        if not new.is_floating_point():
+            new.zero_()  # On a real card, stray positions would be out of their table's range.
         return torch.nn.Parameter(new, tensor.requires_grad) if is_parameter else new
 
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use memfit_estimate::sleap::Formula;
-use memfit_estimate::{Estimate, Field, Note, Settings, SweepOver, Verdict};
+use memfit_estimate::{Engine, Estimate, Field, Note, Settings, SweepOver, Verdict};
 use memfit_track::Size;
 
 use super::{Answer, status_of};
@@ -122,6 +122,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     match answer::answer(request).map_err(|error| in_users_terms(error, &context))? {
         Findings::Job(mut findings) => {
             findings.estimate.notes.splice(..0, card_notes(&context.card));
+            findings.estimate.notes.extend(calibration_note(&findings.estimate, &context.card));
             findings.estimate.notes.extend(host_note(&findings.estimate, &context.card));
             findings.estimate.reword(&context);
             let text = if args.json {
@@ -155,7 +156,7 @@ impl Args {
         let card = if self.formula {
             Card::described(memfit_estimate::Gpu::unlimited())
         } else {
-            self.card.card()?
+            self.card.card(self.python.as_deref())?
         };
         let options = source::Options {
             mode: settings.implied_mode(),
@@ -222,6 +223,12 @@ impl Args {
 
 fn card_notes(card: &Card) -> impl Iterator<Item = Note> {
     card.notes.iter().cloned().map(Note::Text)
+}
+
+/// vLLM and llama.cpp keep the default overhead.
+fn calibration_note(estimate: &Estimate, card: &Card) -> Option<Note> {
+    let is_plain_pytorch = matches!(estimate.job.engine, None | Some(Engine::Transformers));
+    card.calibration_note.clone().filter(|_| is_plain_pytorch).map(Note::Text)
 }
 
 /// For a card of this machine, whose RAM is then the one that matters.

@@ -1,6 +1,8 @@
 //! One thin module for each command.
 
 pub(crate) mod cache;
+#[cfg(target_os = "linux")]
+pub(crate) mod calibrate;
 pub(crate) mod diagnose;
 pub(crate) mod estimate;
 #[cfg(target_os = "linux")]
@@ -18,6 +20,9 @@ pub(crate) mod search;
 #[cfg(target_os = "linux")]
 pub(crate) mod track;
 
+use std::ffi::OsString;
+use std::path::Path;
+
 use memfit_estimate::Verdict;
 
 /// The exit status of an error. It is clap's too, and keeps "broke" apart from "does not fit".
@@ -30,6 +35,12 @@ fn status_of(verdict: Verdict) -> u8 {
         Verdict::Unknown => 3,
         Verdict::Fits | Verdict::Tight | Verdict::NoCard => 0,
     }
+}
+
+/// The Python that a job's command starts with, if it does.
+fn python_of(command: &[OsString]) -> Option<&Path> {
+    let program = Path::new(command.first()?);
+    program.file_name()?.to_str()?.starts_with("python").then_some(program)
 }
 
 /// What a command prints, and the status that it exits with.

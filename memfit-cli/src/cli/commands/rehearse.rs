@@ -9,7 +9,7 @@ use anyhow::{Context, Result};
 use memfit_estimate::Budget;
 use serde::Serialize;
 
-use super::{Answer, ERROR, exit, status_of};
+use super::{Answer, ERROR, exit, python_of, status_of};
 use crate::cli::files::{self, Output};
 use crate::cli::flags::{CardFlags, ProtectionFlags, RankFlags, units};
 use crate::cli::render;
@@ -85,7 +85,7 @@ struct Json<'a> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
-    let card = args.card.card()?;
+    let card = args.card.card(python_of(&args.command))?;
     let budget = args.card.budget_on(card.gpu.clone());
     if let Some(folder) = &args.bare {
         return become_command(args, &budget, folder);

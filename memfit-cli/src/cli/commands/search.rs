@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use memfit_track::supervise::die_as;
 
-use super::{Answer, ERROR};
+use super::{Answer, ERROR, python_of};
 use crate::cli::flags::{CardFlags, GoalFlags, PatternFlags, ProtectionFlags, RankFlags, TrialFlags, units};
 use crate::cli::render::{self, TrialTable};
 use crate::process::search::{Options, search};
@@ -69,7 +69,7 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         "--gpus is for rehearsed trials; add --rehearse, or leave it out"
     );
     let goal = args.goal.search()?;
-    let card = args.card.card()?;
+    let card = args.card.card(python_of(&args.command))?;
     let options = Options {
         command: &args.command,
         search: goal,

@@ -41,6 +41,7 @@ fn gpu_json(gpu: &Gpu) -> Value {
         "uuid": gpu.uuid,
         "pci_id": gpu.pci_id,
         "compute_capability": gpu.compute_capability,
+        "driver_version": gpu.driver_version,
         "drivers": gpu.drivers,
     });
     let readings =

@@ -1,11 +1,14 @@
 //! The flags that say how much memory there is.
 
+use std::path::Path;
+
 use memfit_estimate::{Budget, Error, Gpu, Naming, Settings};
 
 use super::units;
 use crate::card::Card;
 use crate::cli::naming::AsFlags;
 use crate::cli::render;
+use crate::process::calibrate;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Card")]
@@ -19,8 +22,8 @@ pub(crate) struct CardFlags {
     #[arg(long, value_name = "N", overrides_with = "gpu")]
     device: Option<usize>,
 
-    /// Memory that the CUDA context and libraries take [default: 142MiB to 750MiB by the card's generation, and 1GiB more
-    /// on several cards]
+    /// Memory that the CUDA context and libraries take [default: what "memfit calibrate" measured, or 142MiB to 750MiB by
+    /// the card's generation; 1GiB more on several cards]
     #[arg(long, value_name = "SIZE", value_parser = units::size, allow_hyphen_values = true)]
     overhead: Option<u64>,
 
@@ -30,8 +33,12 @@ pub(crate) struct CardFlags {
 }
 
 impl CardFlags {
-    pub(crate) fn card(&self) -> anyhow::Result<Card> {
-        let Some(gpu) = self.gpu.last() else { return Card::of_this_machine(self.device) };
+    /// `python` is the one that runs the job, if the user has named it.
+    pub(crate) fn card(&self, python: Option<&Path>) -> anyhow::Result<Card> {
+        let Some(gpu) = self.gpu.last() else {
+            let card = Card::of_this_machine(self.device)?;
+            return Ok(if self.overhead.is_none() { calibrate::applied(card, python) } else { card });
+        };
         // Advice adds a --gpu to a command that has one, so the last counts. But a user may have meant two cards.
         if self.gpu.len() > 1 {
             let used = gpu.name.clone().or_else(|| gpu.capacity_bytes.map(render::size));

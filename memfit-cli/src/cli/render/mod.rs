@@ -1,5 +1,7 @@
 //! Text for a terminal. Colour is always written, and `anstream` drops it where there is no terminal.
 
+#[cfg(target_os = "linux")]
+mod calibration;
 mod chart;
 #[cfg(target_os = "linux")]
 mod conclusion;
@@ -41,6 +43,8 @@ use std::io::Write;
 
 use anstyle::{AnsiColor, Style};
 
+#[cfg(target_os = "linux")]
+pub(crate) use calibration::calibration;
 #[cfg(target_os = "linux")]
 pub(crate) use conclusion::conclusion;
 pub(crate) use context::{Context, TrainerContext};

@@ -97,6 +97,7 @@ fn gpu(gpu: &Gpu) -> Vec<String> {
     let facts = [
         (gpu.kind == Kind::Unified).then(|| "shares the RAM above".to_owned()),
         gpu.compute_capability.map(|(major, minor)| format!("compute capability {major}.{minor}")),
+        gpu.driver_version.as_ref().map(|version| format!("driver {version}")),
         gpu.reserved.bytes().map(|bytes| format!("{} kept by the driver", size(bytes))),
         gpu.pci_id.clone(),
         if gpu.kind == Kind::Software { None } else { gpu.uuid.clone() },

@@ -52,6 +52,7 @@ impl Progress for TrialTable<'_> {
             [("Budget", format!("{gpu}, {host}{pool}")), ("Files", files)]
                 .into_iter()
                 .chain(unread)
+                .chain(card.calibration_note.clone().map(|note| ("Note", note)))
                 .collect(),
         );
         lines.push(paint(

@@ -13,6 +13,10 @@ pub(crate) use self::python::{Libraries, Python};
 #[cfg(target_os = "linux")]
 pub(crate) use self::recorder::recipe_for;
 
+/// These variables would make the recipe's allocator or its process group other than the job says.
+pub(super) const UNSET: [&str; 5] =
+    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "RANK", "LOCAL_RANK", "WORLD_SIZE"];
+
 /// All that the recipe gets to see of a model.
 #[derive(Debug, Default)]
 pub(crate) struct ModelFiles {

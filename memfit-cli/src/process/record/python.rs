@@ -16,6 +16,7 @@ const NAMES: [&str; 2] = ["python3", "python"];
 /// The packages that a model needs, by their names in pip.
 #[derive(Clone, Copy)]
 pub(crate) enum Libraries {
+    Torch,
     Transformers,
     Timm,
     Torchvision,
@@ -25,6 +26,7 @@ pub(crate) enum Libraries {
 impl Libraries {
     fn needed(self) -> &'static [&'static str] {
         match self {
+            Self::Torch => &["torch"],
             Self::Transformers => &["torch", "transformers"],
             Self::Timm => &["torch", "timm"],
             Self::Torchvision => &["torch", "torchvision"],
@@ -40,7 +42,7 @@ impl Libraries {
 
 #[derive(Debug)]
 pub(crate) struct Python {
-    pub(super) executable: PathBuf,
+    pub(crate) executable: PathBuf,
     /// All that is installed, each as `name-version`.
     pub(super) packages: BTreeSet<String>,
     /// Whether its PyTorch was built without CUDA.
@@ -102,8 +104,15 @@ impl Python {
         })
     }
 
+    /// The installed version of a package.
+    pub(crate) fn version_of(&self, name: &str) -> Option<&str> {
+        self.packages.iter().find_map(|package| {
+            let (own, version) = package.split_once('-').unwrap_or((package, ""));
+            (own == name).then_some(version)
+        })
+    }
+
     fn missing(&self, libraries: Libraries) -> Vec<&'static str> {
-        let has = |name: &str| self.packages.iter().any(|package| package.split('-').next() == Some(name));
-        libraries.needed().iter().copied().filter(|name| !has(name)).collect()
+        libraries.needed().iter().copied().filter(|name| self.version_of(name).is_none()).collect()
     }
 }

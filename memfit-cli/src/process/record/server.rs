@@ -14,16 +14,13 @@ use memfit_track::supervise::PrivateFolder;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ModelFiles, Python};
+use super::{ModelFiles, Python, UNSET};
 use crate::folders::first_in;
 use crate::process::job::write_hook;
 use crate::process::rehearse::{NullGpu, host_limit};
 
 const POLL: Duration = Duration::from_millis(10);
 const LOG: &str = "log.txt";
-/// They would make the recipe's allocator or its process group other than the job says.
-const UNSET: [&str; 5] =
-    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "RANK", "LOCAL_RANK", "WORLD_SIZE"];
 
 pub(super) struct Server {
     process: Mutex<Child>,

@@ -101,7 +101,14 @@ pub(crate) fn rehearse(
     if setup.budget.gpu.capacity_bytes.is_none() {
         measured.verdict = card.qualify(Verdict::NoCard);
     }
-    measured.notes = [card.notes, measured.notes, job::notes(&tracked.results), sandbox.notes()].concat();
+    measured.notes = [
+        card.notes,
+        Vec::from_iter(card.calibration_note),
+        measured.notes,
+        job::notes(&tracked.results),
+        sandbox.notes(),
+    ]
+    .concat();
     let mut findings = Findings::new(measured, setup, &tracked.results, sandbox.protection);
     findings.unreadable_gpu = card.unreadable;
     findings.host_limit_bytes = host_limit;

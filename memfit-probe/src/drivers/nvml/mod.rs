@@ -142,6 +142,7 @@ fn describe(device: &Device, number: u32) -> Gpu {
     }
     gpu.name = device.name().unwrap_or(gpu.name);
     gpu.uuid = device.uuid().ok();
+    gpu.driver_version = device.nvml().sys_driver_version().ok();
     gpu.processes = processes(device);
     gpu
 }
