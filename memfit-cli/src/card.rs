@@ -54,6 +54,19 @@ impl Card {
         if self.unreadable.is_some() { Verdict::Unknown } else { verdict }
     }
 
+    /// Counts as free what the job itself holds of this machine's card already.
+    pub(crate) fn add_own(&mut self, bytes: u64) {
+        let bytes = bytes.min(self.gpu.taken_bytes);
+        if bytes > 0 {
+            self.gpu.taken_bytes -= bytes;
+            self.gpu.capacity_bytes = self.gpu.capacity_bytes.map(|free| free + bytes);
+            self.notes.push(format!(
+                "The model is on the card already, so its {} count as free.",
+                Size(Some(bytes))
+            ));
+        }
+    }
+
     /// What is free on the GPU with this index, or on the first. With neither, an unlimited card.
     pub(crate) fn of_this_machine(index: Option<usize>) -> Result<Self> {
         let gpus = machine::probe().hardware_gpus();

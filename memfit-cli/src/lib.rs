@@ -11,6 +11,7 @@ mod hub;
 mod machine;
 mod process;
 mod shell;
+mod slurm;
 mod source;
 mod threads;
 

@@ -121,6 +121,9 @@ pub struct Marks {
     pub gpu_reserved_peak_bytes: Option<u64>,
     /// What it holds now.
     pub gpu_reserved_bytes: Option<u64>,
+    /// How many of this machine's cards the job uses.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u64>,
 }
 
 /// Evidence that a trial did its work.

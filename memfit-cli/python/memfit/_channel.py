@@ -11,12 +11,13 @@ from . import _frameworks
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, Callable, NoReturn
+    from typing import Callable, NoReturn
 
 LONGEST_TEXT = 4000  # Even with every character escaped, a line stays under the reader's limit.
 SECONDS_TO_WAIT_FOR_KILL = 10
 
-EVENTS_FILE = os.environ.get("MEMFIT_EVENTS")
+# That of the memfit that started us, and one for each `memfit.track()` block that we are in.
+events_files = list(filter(None, [os.environ.get("MEMFIT_EVENTS")]))
 cleanup_file = os.environ.get("MEMFIT_CLEANUP")
 cleanup_callbacks: list[Callable[[], object]] = []
 
@@ -29,15 +30,15 @@ reported_stats: dict[str, int] = {}
 def report(**fields: object) -> None:
     """Append an event, with the frameworks' memory statistics if they have changed. This never raises."""
     global reported_stats
-    if not EVENTS_FILE:
+    if not events_files:
         return
     try:
         with lock:
             stats = _frameworks.memory_stats() if is_reading_stats else {}
             event = fields if stats == reported_stats else {**stats, **fields}
             reported_stats = stats
-            if event:
-                _append(EVENTS_FILE, event)
+            for path in events_files if event else ():
+                report_to(path, **event)
     except Exception:
         pass
 
@@ -76,12 +77,16 @@ def end_trial() -> NoReturn:
     os._exit(0)
 
 
-def _append(path: str, event: dict[str, Any]) -> None:
-    descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+def report_to(path: str, /, **event: object) -> None:
+    """Append an event to one tracker's file. A tracker that is gone has taken its file with it."""
     try:
-        os.write(descriptor, (_json(event) + "\n").encode())  # One write, so that ranks do not mix lines.
-    finally:
-        os.close(descriptor)
+        descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
+        try:
+            os.write(descriptor, (_json(event) + "\n").encode())  # One write, so that ranks do not mix lines.
+        finally:
+            os.close(descriptor)
+    except OSError:
+        pass
 
 
 def _json(value: object) -> str:

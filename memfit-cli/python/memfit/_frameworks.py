@@ -5,6 +5,7 @@ Nothing here imports a framework or starts a device: either would cost the job t
 
 from __future__ import annotations
 
+import os
 import sys
 
 TYPE_CHECKING = False
@@ -54,7 +55,7 @@ READERS: tuple[Callable[[], Iterator[CardStats]], ...] = (_torch, _tensorflow, _
 
 
 def memory_stats() -> dict[str, int]:
-    """Each figure's highest value on any card, by its name in an event."""
+    """Each figure's highest value on any card, by its name in an event, and the number of cards in use."""
     found: dict[str, int] = {}
     for reader in READERS:
         try:
@@ -65,4 +66,16 @@ def memory_stats() -> dict[str, int]:
             for field, value in zip(FIELDS, card):
                 if value is not None:
                     found[field] = max(found.get(field, 0), int(value))
+        if used := sum(bool(allocated) for allocated, _, _ in cards):
+            rank = os.environ.get("LOCAL_RANK", "")
+            # Each rank before this one has a card too.
+            found["gpus"] = max(found.get("gpus", 0), used, int(rank) + 1 if rank.isdecimal() else 0)
     return found
+
+
+def reset_peaks() -> None:
+    """Only PyTorch's can be, without starting a device."""
+    cuda = started_cuda()
+    for device in range(cuda.device_count() if cuda else 0):
+        if cuda.max_memory_reserved(device):
+            cuda.reset_peak_memory_stats(device)

@@ -5,7 +5,7 @@ Imports run one way, from this module down:
     _hook                          chooses what this job needs
     _servers, _trial, _rehearsal   only for trials and rehearsals
     _whole_run                     takes a script through its run in a few steps
-    _poller, _training             watch memory, and the training loop
+    _poller, _training, _phases    watch memory, the training loop, and a trainer's phases
     _channel                       talks to memfit
     _frameworks, _imports          ask the frameworks, and wait for imports
 """
@@ -22,11 +22,61 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
+TRAINERS = frozenset({"transformers", "lightning", "pytorch_lightning"})
+
+_is_watching = False
+
 
 def install() -> None:
     """Called once, as Python starts. A process that uses no framework gets no thread."""
-    if not _channel.EVENTS_FILE:
+    if not _channel.events_files:
         return
+    _watch_this_process()
+    if _channel.cleanup_file:
+        _poller.start()
+    if os.environ.get("MEMFIT_TRIAL"):
+        _install_trial()
+
+
+def begin_block(events_file: str) -> None:
+    """From now on, a tracker that this process has started hears from it too."""
+    _watch_this_process()
+    with _channel.lock:
+        _channel.report()
+        # A trial's peaks are being judged.
+        if not os.environ.get("MEMFIT_TRIAL"):
+            _frameworks.reset_peaks()
+        _channel.events_files.append(events_file)
+        _channel.reported_stats = {}
+        for name in _frameworks.PACKAGES.union(TRAINERS).intersection(sys.modules):
+            _before_import(name)
+    if phases := sys.modules.get(f"{__package__}._phases"):
+        phases.begin_block()
+
+
+def end_block(events_file: str) -> None:
+    with _channel.lock:
+        _channel.report()
+        _channel.events_files.remove(events_file)
+
+
+def _before_import(name: str) -> None:
+    if name in _frameworks.PACKAGES:
+        _poller.start()
+    # A trial has no stages to show.
+    elif name in TRAINERS and not os.environ.get("MEMFIT_TRIAL"):
+        try:
+            from . import _phases
+        except ImportError:  # The tracker has gone, and its copy of this package with it.
+            return
+        _phases.install()
+
+
+def _watch_this_process() -> None:
+    global _is_watching
+    if _is_watching:
+        return
+    _is_watching = True
     atexit.register(_at_exit)
     # Each fork makes a new lock, so it is looked up anew.
     os.register_at_fork(
@@ -35,10 +85,6 @@ def install() -> None:
         after_in_child=_after_fork,
     )
     sys.meta_path.insert(0, _ImportWatcher())
-    if _channel.cleanup_file:
-        _poller.start()
-    if os.environ.get("MEMFIT_TRIAL"):
-        _install_trial()
 
 
 def _install_trial() -> None:
@@ -58,11 +104,10 @@ def _install_trial() -> None:
 
 
 class _ImportWatcher:
-    """Starts polling when a framework is imported, and supplies `memfit` to a job that has no module of that name."""
+    """Watches frameworks and trainers as they are imported, and supplies `memfit` to a job that has no such module."""
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> Any:
-        if name in _frameworks.PACKAGES:
-            _poller.start()
+        _before_import(name)
         if name != "memfit":
             return None
         from importlib.machinery import PathFinder

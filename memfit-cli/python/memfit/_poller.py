@@ -47,7 +47,7 @@ def restart_after_fork() -> None:
 
 
 def _poll(cleanups_done: int) -> None:
-    while _channel.is_reading_stats:
+    while _is_wanted():
         _channel.report()
         try:
             _report_before_resets()
@@ -58,6 +58,14 @@ def _poll(cleanups_done: int) -> None:
         except Exception:
             pass
         sleep(POLL_SECONDS)
+
+
+def _is_wanted() -> bool:
+    """The thread ends with the last `memfit.track()` block, and the next block starts another."""
+    global _is_started
+    with _channel.lock:
+        _is_started = bool(_channel.events_files)
+        return _is_started and _channel.is_reading_stats
 
 
 def _report_before_resets() -> None:

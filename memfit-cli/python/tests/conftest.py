@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 import pytest
 
@@ -43,6 +44,28 @@ def track(memfit, tmp_path):
         return done
 
     return track
+
+
+@pytest.fixture
+def package(memfit, tmp_path, monkeypatch):
+    """The variables with which `import memfit` finds this checkout's package, and that finds the binary."""
+    monkeypatch.setenv("PYTHONPATH", str(Path(__file__).parents[1]))
+    monkeypatch.setenv("MEMFIT_PROGRAM", memfit)
+    monkeypatch.setenv("MEMFIT_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+
+
+@pytest.fixture
+def script(package, tmp_path):
+    """Runs a script that uses the API and asserts for itself, and returns the finished process."""
+
+    def script(text, python=(sys.executable,)):
+        (tmp_path / "job.py").write_text(textwrap.dedent(text))
+        done = subprocess.run([*python, "job.py"], cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert done.returncode == 0, done.stderr
+        return done
+
+    return script
 
 
 def contents(folder):

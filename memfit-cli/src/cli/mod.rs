@@ -1,5 +1,6 @@
 //! The command line: flags, commands, rendering and exports. Nothing outside this module imports from it.
 
+mod caller;
 pub(crate) mod commands;
 mod export;
 mod files;
@@ -13,7 +14,7 @@ use std::process::ExitCode;
 use clap::error::{ContextKind, ContextValue};
 use clap::{Arg, CommandFactory, Parser, Subcommand};
 
-use commands::{Answer, ERROR, cache, diagnose, estimate, list, manual, probe, report};
+use commands::{Answer, cache, diagnose, estimate, list, manual, probe, report};
 
 use crate::machine;
 
@@ -79,16 +80,17 @@ enum Command {
     /// Write the flag reference to a Markdown file
     #[command(hide = true)]
     Reference { file: std::path::PathBuf },
+    /// Write the Python API's types of the flags to a file
+    #[command(hide = true)]
+    PythonFlags { file: std::path::PathBuf },
     #[command(name = machine::HELPER_COMMAND, hide = true)]
     AskDriver { request: String },
 }
 
 /// Runs the `memfit` command with the arguments of this process.
 pub fn main() -> ExitCode {
-    ExitCode::from(run().and_then(print).unwrap_or_else(|error| {
-        render::error(&error);
-        ERROR
-    }))
+    let failure = |error| Answer::failure(&render::error_line(&error));
+    ExitCode::from(print(run().unwrap_or_else(failure)).unwrap_or_else(|error| failure(error).status))
 }
 
 fn run() -> anyhow::Result<Answer> {
@@ -97,7 +99,19 @@ fn run() -> anyhow::Result<Answer> {
     {
         return status.map(Answer::silent);
     }
-    match Cli::try_parse().unwrap_or_else(|error| with_tip(error).exit()).command {
+    let command =
+        match Cli::try_parse_from(["memfit".into()].into_iter().chain(caller::words())).map_err(with_tip) {
+            Ok(cli) => cli.command,
+            Err(error) if caller::is_python() => {
+                let message = error.to_string();
+                let is_about_the_error =
+                    |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
+                let parts: Vec<&str> = message.split("\n\n").filter(is_about_the_error).collect();
+                return Ok(Answer::failure(&parts.join("\n")));
+            }
+            Err(error) => error.exit(),
+        };
+    match command {
         Command::Estimate(args) => estimate::run(&args),
         Command::List(args) => list::run(&args),
         Command::Probe(args) => probe::run(&args),
@@ -117,6 +131,7 @@ fn run() -> anyhow::Result<Answer> {
         Command::Completions { shell } => Ok(manual::completions(Cli::command(), shell)),
         Command::Man { folder } => manual::pages(Cli::command(), &folder),
         Command::Reference { file } => manual::reference(Cli::command(), file),
+        Command::PythonFlags { file } => manual::python_flags(Cli::command(), file),
         Command::AskDriver { request } => {
             Ok(Answer { text: memfit_probe::answer_as_helper(&request), status: 0 })
         }
@@ -133,7 +148,7 @@ fn with_tip(mut error: clap::Error) -> clap::Error {
 }
 
 fn dashes_tip(error: &clap::Error) -> Option<String> {
-    let takes_a_job = std::env::args_os().nth(1).is_some_and(|name| {
+    let takes_a_job = caller::words().next().is_some_and(|name| {
         Cli::command().find_subcommand(name).is_some_and(|it| it.get_positionals().any(Arg::is_last_set))
     });
     let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg) else { return None };
@@ -142,7 +157,7 @@ fn dashes_tip(error: &clap::Error) -> Option<String> {
 }
 
 fn engines_tip(error: &clap::Error) -> Option<String> {
-    let words: Vec<String> = std::env::args_os().skip(1).map(|word| word.to_string_lossy().into()).collect();
+    let words: Vec<String> = caller::words().map(|word| word.to_string_lossy().into()).collect();
     words.first().filter(|&command| command == "estimate")?;
     let invalid = error.get(ContextKind::InvalidArg)?.to_string();
     // clap takes `-ngl` for three flags, and names only `-n`.

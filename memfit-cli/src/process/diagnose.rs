@@ -6,12 +6,13 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use memfit_search::{Cause, Diagnoser, Diagnosis, Exit, Scan};
-use memfit_track::{LogReader, Results};
+use memfit_track::{Ending, LogReader, Results};
 use serde::Serialize;
 
 use super::cause;
 use super::secrets::Secrets;
 use super::warnings::Warnings;
+use crate::slurm::{self, EndedJob};
 
 /// How gzip, zstd and xz files start.
 const COMPRESSED: [&[u8]; 3] = [b"\x1f\x8b", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ"];
@@ -24,6 +25,10 @@ pub(crate) struct Diagnosed {
     pub(crate) diagnosis: Diagnosis,
     /// The file that has the deciding line.
     pub(crate) file: Option<String>,
+    /// The stage in which a tracked run failed.
+    pub(crate) stage: Option<String>,
+    /// Only for a job that was given by its id.
+    pub(crate) slurm: Option<EndedJob>,
 }
 
 enum Log {
@@ -31,22 +36,38 @@ enum Log {
     Tracked(Box<Results>),
 }
 
-/// `logs` are all of one job, and `-` is standard input. Without an `exit`, the job is taken to have failed.
+/// `given` are the logs of one job, where `-` is standard input, and perhaps its id in Slurm. Without an `exit`, the job is taken to have failed.
 pub(crate) fn diagnose(
-    logs: &[PathBuf],
+    given: &[PathBuf],
     exit: Option<Exit>,
     diagnoser: &Diagnoser,
     warnings: &Warnings,
 ) -> Result<Diagnosed> {
+    let is_id = |path: &PathBuf| !path.exists() && path.to_str().is_some_and(slurm::is_job_id);
+    let (ids, mut logs): (Vec<PathBuf>, Vec<PathBuf>) = given.iter().cloned().partition(is_id);
+    ensure!(ids.len() < 2, "several job ids are given; diagnose one job at a time");
+    let job = ids.first().map(|id| EndedJob::ask(&id.to_string_lossy())).transpose()?;
+    logs.extend(job.iter().flat_map(|job| job.files.clone()));
+    if let Some(job) = job.as_ref().filter(|_| logs.is_empty()) {
+        let id = &job.id;
+        warnings.warn(format!("the job's output was not found, and only that shows a GPU's OOM; add it, as in: memfit diagnose {id} FILE"));
+    }
+    let exit = exit.or(job.as_ref().map(|job| job.exit));
+
     let mut outputs = Vec::new();
+    if let Some(job) = &job {
+        let mut scan = diagnoser.scan();
+        scan.feed(job.record.as_bytes());
+        outputs.push((None, scan));
+    }
     let mut tracked = Vec::new();
     let mut are_all_empty = true;
-    for path in logs {
+    for path in &logs {
         let log = read(path, diagnoser);
         match log.with_context(|| format!("cannot read {} as a job's output", path.display()))? {
             Log::Output { scan, is_empty } => {
                 are_all_empty &= is_empty;
-                outputs.push((path, *scan));
+                outputs.push((Some(path), *scan));
             }
             Log::Tracked(results) => {
                 are_all_empty = false;
@@ -64,11 +85,11 @@ pub(crate) fn diagnose(
         candidates.push((of_run(results, diagnoser, exit, warnings), Some(path)));
     }
     if !outputs.is_empty() {
-        let (paths, scans): (Vec<&PathBuf>, Vec<Scan>) = outputs.into_iter().unzip();
+        let (paths, scans): (Vec<Option<&PathBuf>>, Vec<Scan>) = outputs.into_iter().unzip();
         let tracked_failure = tracked.iter().find_map(|(_, results)| failure_of(results));
         let exit = exit.filter(|&exit| exit != Exit::default()).or(tracked_failure).or(exit);
         let found = Scan::finish_all(scans, exit.unwrap_or(Exit::new(Some(1), None)));
-        let file = found.log.map(|log| paths[log]);
+        let file = found.log.and_then(|log| paths[log]);
         candidates.push((found, file));
     }
     let (mut diagnosis, file) =
@@ -77,7 +98,9 @@ pub(crate) fn diagnose(
     let commands: Vec<&String> = tracked.iter().flat_map(|(_, results)| &results.run().command).collect();
     diagnosis.line = diagnosis.line.map(|line| Secrets::of(&commands).text(&line));
     let file = diagnosis.line.as_ref().and(file).map(|path| path.display().to_string());
-    Ok(Diagnosed { schema: 1, diagnosis, file })
+    let failed = tracked.iter().filter(|(_, results)| results.ending().is_none_or(Ending::is_failure));
+    let stage = failed.filter_map(|(_, results)| results.last_stage()).next().map(str::to_owned);
+    Ok(Diagnosed { schema: 1, diagnosis, file, stage, slurm: job })
 }
 
 fn read(path: &Path, diagnoser: &Diagnoser) -> Result<Log> {

@@ -127,6 +127,7 @@ impl Results {
             gpu_peak_bytes: self.marks.gpu_peak_bytes.max(new.gpu_peak_bytes),
             gpu_reserved_peak_bytes: self.marks.gpu_reserved_peak_bytes.max(new.gpu_reserved_peak_bytes),
             gpu_reserved_bytes: new.gpu_reserved_bytes.or(self.marks.gpu_reserved_bytes),
+            gpus: self.marks.gpus.max(new.gpus),
         };
         self.raise_stage(None, None);
     }

@@ -50,7 +50,9 @@ impl Members {
         let mut parents: Vec<u32> = self.keeper().into_iter().chain(self.alive.keys().copied()).collect();
         while let Some(parent) = parents.pop() {
             for child in families.children(parent) {
+                // A process may start its own watcher, which is no part of its work.
                 if !self.alive.contains_key(&child)
+                    && child != std::process::id()
                     && let Some(stat) = procfs::stat(child)
                 {
                     self.alive.insert(child, stat);

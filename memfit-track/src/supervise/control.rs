@@ -153,8 +153,8 @@ impl Controller {
     fn follow_attached(&mut self, interval: Duration) {
         loop {
             match self.messages.recv_timeout(interval.min(LONGEST_POLL)) {
-                // A signal ends the watching, and leaves the process alone.
-                Ok(Message::Signal(_)) | Err(RecvTimeoutError::Disconnected) => return,
+                // Each of these ends the watching, and leaves the process alone.
+                Ok(Message::Signal(_) | Message::Stop(_)) | Err(RecvTimeoutError::Disconnected) => return,
                 Ok(Message::OverLimit) => self.enforce_limit(),
                 _ if self.tree.pids().is_empty() => return,
                 _ => {}

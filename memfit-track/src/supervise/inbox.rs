@@ -24,11 +24,20 @@ const FALLBACK_PAUSE: Duration = Duration::from_millis(50);
 
 /// Reads the JSON lines that a job appends to a file: `{"stage": "validate"}`, `{"gpu_peak_bytes": 123}`
 /// and the other fields of [`Marks`], `{"exception": "…"}`, `{"note": "…"}` and `{"done": true}`.
+///
+/// `{"phase": "validate"}` is a stage that the job did not ask for. It counts until the job names a stage of its own.
 #[derive(Debug)]
 pub struct Inbox {
     lines: Lines<Appended>,
     changes: Option<OwnedFd>,
     skipped: u64,
+    has_own_stages: bool,
+}
+
+/// What one line says.
+struct Line {
+    events: Vec<Event>,
+    phase: Option<String>,
 }
 
 impl Inbox {
@@ -41,7 +50,7 @@ impl Inbox {
         let changes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
         let changes =
             changes.filter(|changes| inotify::add_watch(changes, path, inotify::WatchFlags::MODIFY).is_ok());
-        Ok(Self { lines: Lines::new(file, LONGEST_LINE), changes, skipped: 0 })
+        Ok(Self { lines: Lines::new(file, LONGEST_LINE), changes, skipped: 0, has_own_stages: false })
     }
 
     /// Returns when the file may have grown.
@@ -54,11 +63,16 @@ impl Inbox {
 
     /// Hands over the events of all new lines. With `is_last`, a line need not have its newline.
     pub fn drain(&mut self, is_last: bool, mut take: impl FnMut(Event)) {
-        while let Some(events) =
+        while let Some(line) =
             self.lines.next(parse).ok().flatten().or_else(|| is_last.then(|| self.lines.rest(parse))?)
         {
-            self.skipped += u64::from(events.is_none());
-            events.into_iter().flatten().for_each(&mut take);
+            let Some(Line { events, phase }) = line else {
+                self.skipped += 1;
+                continue;
+            };
+            self.has_own_stages |= events.iter().any(|event| matches!(event, Event::Stage(_)));
+            let phase = phase.filter(|_| !self.has_own_stages).map(Event::Stage);
+            events.into_iter().chain(phase).for_each(&mut take);
         }
     }
 
@@ -116,7 +130,7 @@ impl Read for Appended {
 
 /// Marks on a line with a stage are from before that stage began. Unknown fields are passed over, but a
 /// line needs one that is known.
-fn parse(line: &[u8]) -> Option<Vec<Event>> {
+fn parse(line: &[u8]) -> Option<Line> {
     let fields: Map<String, Value> = serde_json::from_str(&String::from_utf8_lossy(line)).ok()?;
     fn field<T>(
         fields: &Map<String, Value>,
@@ -134,18 +148,22 @@ fn parse(line: &[u8]) -> Option<Vec<Event>> {
     let bytes = |name| field(&fields, name, whole);
     let text = |name| field(&fields, name, |value| value.as_str().map(str::to_owned));
 
+    let short = |name: String| name.chars().take(LONGEST_NAME).collect();
+
     let marks = Marks {
         gpu_peak_bytes: bytes("gpu_peak_bytes")?,
         gpu_reserved_peak_bytes: bytes("gpu_reserved_peak_bytes")?,
         gpu_reserved_bytes: bytes("gpu_reserved_bytes")?,
+        gpus: field(&fields, "gpus", whole)?,
     };
     let events = [
         (marks != Marks::default()).then_some(Event::Marks(marks)),
         fields.get("work").and_then(|work| Work::deserialize(work).ok()).map(Event::Work),
         text("exception")?.map(Event::Exception),
         text("note")?.map(Event::Note),
-        text("stage")?.map(|name| Event::Stage(name.chars().take(LONGEST_NAME).collect())),
+        text("stage")?.map(short).map(Event::Stage),
         field(&fields, "done", Value::as_bool)?.filter(|&done| done).map(|_| Event::Done),
     ];
-    Some(events.into_iter().flatten().collect::<Vec<_>>()).filter(|events| !events.is_empty())
+    let line = Line { events: events.into_iter().flatten().collect(), phase: text("phase")?.map(short) };
+    (!line.events.is_empty() || line.phase.is_some()).then_some(line)
 }

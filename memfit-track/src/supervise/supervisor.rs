@@ -144,7 +144,7 @@ impl Supervised {
         &self.tree
     }
 
-    /// A function that ends a trial, from any thread. It does nothing to a real job.
+    /// A function that ends a trial, or the watching of a running process, from any thread. It does nothing to a real job.
     pub fn stopper(&self) -> impl Fn(Stop) + Send + use<> {
         let messages = self.messages.clone();
         move |reason| drop(messages.send(Message::Stop(reason)))

@@ -63,6 +63,12 @@ def _is_library_loop(path: str) -> bool:
     return any(f"{package}{os.sep}" in path and f"{os.sep}{name}" in path for package, name in LIBRARY_FILES)
 
 
+def compiled(source: str, path: str) -> CodeType:
+    """Code of the user's that is in no file of its own, as a notebook's cell is."""
+    watched = _compile(source, path) if course.IS_WANTED else None
+    return watched or compile(source, path, "exec", dont_inherit=True)
+
+
 def _compile(source: bytes | str, path: str) -> CodeType | None:
     """None for code that is better left to Python, which also says best what is wrong with it."""
     # A job that cannot have PyTorch has no loop to shorten.

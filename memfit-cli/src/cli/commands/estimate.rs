@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, bail};
 use memfit_estimate::sleap::Formula;
-use memfit_estimate::{Engine, Estimate, Field, Note, Settings, SweepOver, Verdict};
+use memfit_estimate::{Engine, Estimate, Field, Gpu, Note, Settings, SweepOver, Verdict};
 use memfit_track::Size;
 
-use super::{Answer, status_of};
-use crate::answer::{self, Findings, Limits, Request, Subject, Wanted};
+use super::{Answer, Report, sbatch, status_of};
+use crate::answer::{self, Findings, JobFindings, Limits, Request, Subject, Wanted};
 use crate::card::Card;
+use crate::cli::export::notebook;
 use crate::cli::flags::{CardFlags, JobFlags};
 use crate::cli::naming::{AsFlags, error_text};
 use crate::cli::render::{self, Context, TrainerContext};
 use crate::source::trainer;
 use crate::{machine, source};
+
+const SBATCH_IS_FOR_ONE_FILE: &str = "--sbatch is for one file; give one, or add its type as in :Q4_K_M";
 
 #[derive(clap::Args)]
 #[command(
@@ -45,6 +48,8 @@ Examples:
     memfit estimate unsloth/Qwen3-8B-GGUF --mode serve --gpu 12GiB
   How much llama.cpp can put on the card, and how much stays in RAM:
     memfit estimate qwen3-30b-a3b --engine llama.cpp --quantize q4_k_m --gpu rtx-4090
+  What to ask Slurm for:
+    memfit estimate qlora.yml --sbatch
   Generation, for a script:
     memfit estimate qwen3-8b --mode generate --seq 8k --precision bf16 --gpu l4 --json
 
@@ -76,6 +81,14 @@ pub(crate) struct Args {
     /// Print only the largest batch that fits with the headroom
     #[arg(long, short, conflicts_with = "json")]
     quiet: bool,
+
+    /// Print the #SBATCH lines that ask Slurm for the job. With no --gpu, they name the smallest card that fits
+    #[arg(long, conflicts_with_all = ["json", "quiet", "formula", "advise", "sweep"])]
+    sbatch: bool,
+
+    /// What the model's weights take of this machine's card already, in the Python process that asks
+    #[arg(long, hide = true)]
+    weights_on_card: Option<u64>,
 
     /// List changes that save memory, even if the job fits
     #[arg(long, conflicts_with_all = ["quiet", "formula"])]
@@ -114,35 +127,36 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
-    let mut settings = args.job.settings();
-    args.card.add_to(&mut settings);
-    let (subject, context) = args.find(&mut settings)?;
-    let request = args.request(subject, settings, &context.card)?;
-
-    match answer::answer(request).map_err(|error| in_users_terms(error, &context))? {
+    let (findings, context) = args.findings_on(args.card()?)?;
+    match findings {
         Findings::Job(mut findings) => {
             findings.estimate.notes.splice(..0, card_notes(&context.card));
             findings.estimate.notes.extend(calibration_note(&findings.estimate, &context.card));
             findings.estimate.notes.extend(host_note(&findings.estimate, &context.card));
             findings.estimate.reword(&context);
-            let text = if args.json {
-                render::estimate_json(&findings, &context)?
-            } else {
-                render::estimate(&findings, &context)
+            let report = Report {
+                json: render::estimate_json(&findings, &context)?,
+                text: render::estimate(&findings, &context),
+                status: status_of(findings.estimate.verdict),
             };
-            Ok(Answer { text, status: status_of(findings.estimate.verdict) })
+            if args.sbatch {
+                return sbatch::of_estimate(&findings, report, |gpu| args.job_on(gpu));
+            }
+            let html = |text: &str| notebook::figures(&render::estimate_figures(&findings, &context), text);
+            report.illustrated(args.json, html)
         }
+        Findings::Files(_) if args.sbatch => bail!("{SBATCH_IS_FOR_ONE_FILE}"),
         Findings::Files(mut comparison) => {
             comparison.notes.splice(..0, card_notes(&context.card));
             let left_out = comparison.left_out.iter().map(|error| format!("Left out: {}", error_text(error)));
             comparison.notes.extend(left_out.map(Note::Text));
             comparison.files.iter_mut().for_each(|file| file.estimate.reword(&AsFlags));
-            let text = if args.json {
-                render::comparison_json(&comparison, &context)?
-            } else {
-                render::comparison(&comparison, &context)
+            let report = Report {
+                json: render::comparison_json(&comparison, &context)?,
+                text: render::comparison(&comparison, &context),
+                status: status_of(comparison.verdict),
             };
-            Ok(Answer { text, status: status_of(comparison.verdict) })
+            report.answer(args.json)
         }
         Findings::LargestBatch(batch, estimate) => only_the_batch(batch, &estimate, &context),
         Findings::Formula(formula) => only_the_formula(&formula, args.json),
@@ -150,14 +164,36 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 }
 
 impl Args {
-    /// The model and the card. A trainer's config adds to the `settings`.
-    fn find(&self, settings: &mut Settings) -> Result<(Subject, Context)> {
-        // The formula does not depend on a card, so no driver is loaded for it.
-        let card = if self.formula {
-            Card::described(memfit_estimate::Gpu::unlimited())
-        } else {
-            self.card.card(self.python.as_deref())?
-        };
+    fn card(&self) -> Result<Card> {
+        // The formula does not depend on a card, and a login node's card is not the job's. So no driver is loaded.
+        if self.formula || self.sbatch && !self.card.is_given() {
+            return Ok(Card::described(Gpu::unlimited()));
+        }
+        let mut card = self.card.card(self.python.as_deref())?;
+        if let Some(bytes) = self.weights_on_card {
+            card.add_own(bytes);
+        }
+        Ok(card)
+    }
+
+    fn findings_on(&self, card: Card) -> Result<(Findings, Context)> {
+        let mut settings = self.job.settings();
+        self.card.add_to(&mut settings);
+        let (subject, context) = self.find(&mut settings, card)?;
+        let request = self.request(subject, settings, &context.card)?;
+        let findings = answer::answer(request).map_err(|error| in_users_terms(error, &context))?;
+        Ok((findings, context))
+    }
+
+    fn job_on(&self, gpu: Gpu) -> Result<Box<JobFindings>> {
+        match self.findings_on(Card::described(gpu))?.0 {
+            Findings::Job(findings) => Ok(findings),
+            _ => bail!("{SBATCH_IS_FOR_ONE_FILE}"),
+        }
+    }
+
+    /// The model. A trainer's config adds to the `settings`.
+    fn find(&self, settings: &mut Settings, card: Card) -> Result<(Subject, Context)> {
         let options = source::Options {
             mode: settings.implied_mode(),
             engine: settings.implied_engine(),

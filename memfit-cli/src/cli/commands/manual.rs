@@ -1,4 +1,4 @@
-//! `memfit completions`, `man` and `reference`: the help, for shells, for `man` and for the docs.
+//! `memfit completions`, `man`, `reference` and `python-flags`: the flags, for shells, `man`, the docs and mypy.
 
 use std::path::{Path, PathBuf};
 
@@ -8,7 +8,7 @@ use clap_complete::Shell;
 
 use super::Answer;
 use crate::cli::files::Output;
-use crate::cli::render;
+use crate::cli::{export, render};
 
 pub(crate) fn completions(mut command: Command, shell: Shell) -> Answer {
     let mut script = Vec::new();
@@ -25,5 +25,10 @@ pub(crate) fn pages(command: Command, folder: &Path) -> Result<Answer> {
 
 pub(crate) fn reference(command: Command, file: PathBuf) -> Result<Answer> {
     Output::new("reference", file)?.write_text(&render::reference::reference(command))?;
+    Ok(Answer::silent(0))
+}
+
+pub(crate) fn python_flags(command: Command, file: PathBuf) -> Result<Answer> {
+    Output::new("python-flags", file)?.write_text(&export::python_flags(command))?;
     Ok(Answer::silent(0))
 }

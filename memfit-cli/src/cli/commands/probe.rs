@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 
-use super::Answer;
+use super::{Answer, Report};
 use crate::cli::{export, render};
 use crate::machine;
 
@@ -18,7 +18,6 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let probe = machine::probe();
     let host = probe.host();
     let gpus = probe.gpus();
-    let text =
-        if args.json { format!("{:#}", export::probe(&host, &gpus)) } else { render::probe(&host, &gpus) };
-    Ok(Answer { text, status: 0 })
+    let json = format!("{:#}", export::probe(&host, &gpus));
+    Report { json, text: render::probe(&host, &gpus), status: 0 }.answer(args.json)
 }

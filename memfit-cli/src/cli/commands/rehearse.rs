@@ -5,16 +5,17 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use memfit_estimate::Budget;
+use anyhow::{Context, Result, bail};
+use memfit_estimate::{Budget, Gpu};
 use serde::Serialize;
 
-use super::{Answer, ERROR, exit, python_of, status_of};
+use super::{Answer, Report, exit, python_of, sbatch, status_of};
+use crate::card::Card;
 use crate::cli::files::{self, Output};
 use crate::cli::flags::{CardFlags, ProtectionFlags, RankFlags, units};
-use crate::cli::render;
-use crate::cli::render::rehearse::{Waiting, failure, report};
-use crate::process::rehearse::{Findings, NullGpu, Options, Outcome, rehearse};
+use crate::cli::render::rehearse::{Waiting, failure, figures, report};
+use crate::cli::{export, render};
+use crate::process::rehearse::{Findings, NullGpu, Options, Outcome, notebook, rehearse};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -22,6 +23,8 @@ Examples:
   memfit rehearse --gpu a100-40gb -- python train.py --batch 32
   memfit rehearse --gpu h100 --gpus 8 -- python train_fsdp.py
   memfit rehearse --gpu 24GiB --snapshot memory.pickle -- python train.py
+  memfit rehearse --sbatch -- python train.py
+  memfit rehearse finetune.ipynb --gpu t4
 
 The script runs unchanged, on a CUDA runtime that computes nothing. It needs a CUDA build of PyTorch, and no GPU. \
 Once its steps repeat, it skips ahead to its longest batch, its validation and its later epochs. No weights are downloaded. \
@@ -30,9 +33,18 @@ What it writes is discarded, but for new downloads, and its uploads and experime
 Exit status: 0 if the job fits or is tight, or there is no card to judge by; 1 if it does not fit; 2 on an error; \
 3 if the verdict is unknown.")]
 pub(crate) struct Args {
+    /// A Jupyter notebook, whose code cells are run in order
+    #[arg(conflicts_with = "command", value_parser = notebook_path)]
+    notebook: Option<PathBuf>,
+
     /// The command that runs the script, after --
-    #[arg(last = true, required = true)]
+    #[arg(last = true, required_unless_present = "notebook")]
     command: Vec<OsString>,
+
+    /// The Python that runs a notebook, or its environment [default: the first that has PyTorch and IPython, in the active
+    /// environment or on the PATH]
+    #[arg(long, value_name = "PATH")]
+    python: Option<PathBuf>,
 
     /// End the script after so many optimizer steps [default: skip ahead through its whole run]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
@@ -41,6 +53,10 @@ pub(crate) struct Args {
     /// Print JSON instead of text
     #[arg(long)]
     json: bool,
+
+    /// Print the #SBATCH lines that ask Slurm for the job. With no --gpu, they name the smallest card that has room
+    #[arg(long, conflicts_with = "json")]
+    sbatch: bool,
 
     /// Also write the JSON to a file
     #[arg(long, value_name = "FILE")]
@@ -85,16 +101,22 @@ struct Json<'a> {
 }
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
-    let card = args.card.card(python_of(&args.command))?;
+    let command = args.command()?;
+    // A login node's card is not the job's.
+    let card = if args.sbatch && !args.card.is_given() {
+        Card::described(Gpu::unlimited())
+    } else {
+        args.card.card(python_of(&command))?
+    };
     let budget = args.card.budget_on(card.gpu.clone());
     if let Some(folder) = &args.bare {
-        return become_command(args, &budget, folder);
+        return become_command(&command, args.ranks.count(), &budget, folder);
     }
     files::ensure_distinct([&args.summary, &args.snapshot])?;
     let summary_file = args.summary.clone().map(|path| Output::new("--summary", path)).transpose()?;
     let snapshot_file = args.snapshot.clone().map(|path| Output::new("--snapshot", path)).transpose()?;
     let options = Options {
-        command: &args.command,
+        command: &command,
         card,
         budget: budget.clone(),
         gpus: args.ranks.count(),
@@ -110,29 +132,50 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let outcome = rehearse(options, &render::warnings(), move |results| waiting.update(results));
     let (findings, snapshot) = match outcome {
         Ok(Outcome::Found { findings, snapshot }) => (findings, snapshot),
-        Ok(Outcome::Failed { tracked, notes }) => {
-            render::progress(&failure(&tracked, &notes));
-            return Ok(Answer::silent(ERROR));
-        }
+        Ok(Outcome::Failed { tracked, notes }) => return Ok(Answer::failure(&failure(&tracked, &notes))),
         Err(error) => return exit::die_if_interrupted(error),
     };
 
     if let Some((output, mut snapshot)) = snapshot_file.zip(snapshot) {
         output.write(|file| Ok(std::io::copy(&mut snapshot, file).map(drop)?))?;
     }
-    let assumed = args.card.assumed(&budget.overhead_bytes(findings.overhead_bytes));
+    let assumed = args.card.assumed(&budget.clone().overhead_bytes(findings.overhead_bytes));
     let json = serde_json::to_string_pretty(&Json { findings: &findings, assumed: &assumed })?;
     if let Some(file) = summary_file {
         file.write_text(&json)?;
     }
-    let text = if args.json { json } else { report(&findings, &assumed) };
-    Ok(Answer { text, status: status_of(findings.measured.verdict) })
+    let report =
+        Report { json, text: report(&findings, &assumed), status: status_of(findings.measured.verdict) };
+    if args.sbatch {
+        return sbatch::of_rehearsal(&findings, &budget, report);
+    }
+    report.illustrated(args.json, |text| export::notebook::figures(&figures(&findings), text))
+}
+
+impl Args {
+    /// A notebook may also come after the dashes.
+    fn command(&self) -> Result<Vec<OsString>> {
+        let after_dashes = if let [only] = &self.command[..] { Some(Path::new(only)) } else { None };
+        match self.notebook.as_deref().or(after_dashes.filter(|path| notebook::is_one(path))) {
+            Some(path) => notebook::command(path, self.python.as_deref()),
+            None if self.python.is_some() => {
+                bail!("--python is for a notebook; begin the command with that Python instead")
+            }
+            None => Ok(self.command.clone()),
+        }
+    }
+}
+
+fn notebook_path(word: &str) -> Result<PathBuf, String> {
+    let python = if word.ends_with(".py") { "python " } else { "" };
+    let tip = || format!("it is no .ipynb; put -- before the job's command, as in: -- {python}{word} …");
+    Some(PathBuf::from(word)).filter(|path| notebook::is_one(path)).ok_or_else(tip)
 }
 
 /// For the project's own checks, which need a GPU that is there and no more.
-fn become_command(args: &Args, budget: &Budget, folder: &Path) -> Result<Answer> {
-    let card = NullGpu { budget, count: args.ranks.count(), is_limited: true };
+fn become_command(command: &[OsString], count: u16, budget: &Budget, folder: &Path) -> Result<Answer> {
+    let card = NullGpu { budget, count, is_limited: true };
     let variables = card.install(&std::path::absolute(folder)?)?;
-    let error = std::process::Command::new(&args.command[0]).args(&args.command[1..]).envs(variables).exec();
-    Err(error).with_context(|| format!("cannot run {:?}", args.command[0]))
+    let error = std::process::Command::new(&command[0]).args(&command[1..]).envs(variables).exec();
+    Err(error).with_context(|| format!("cannot run {:?}", command[0]))
 }

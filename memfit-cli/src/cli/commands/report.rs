@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Answer;
+use super::{Answer, sbatch};
 use crate::cli::files::{self, Output};
 use crate::cli::{export, render};
 use crate::process::comparison::Named;
@@ -15,7 +15,8 @@ use crate::process::run_log::RunLog;
 Examples:
   memfit report run.jsonl
   memfit report run-*.jsonl --html ranks.html
-  memfit report run.jsonl --follow")]
+  memfit report run.jsonl --follow
+  memfit report run.jsonl --sbatch")]
 pub(crate) struct Args {
     /// Logs that "memfit track --log" wrote. Several are compared side by side
     #[arg(required = true, value_name = "LOG")]
@@ -32,6 +33,10 @@ pub(crate) struct Args {
     /// Write one self-contained page with the curves, stages, alerts and limit
     #[arg(long, value_name = "FILE")]
     html: Option<PathBuf>,
+
+    /// Print the #SBATCH lines that ask Slurm for a run like this one. Several logs are the ranks of one job
+    #[arg(long, conflicts_with_all = ["json", "follow"])]
+    sbatch: bool,
 
     /// Keep the view up to date while the job runs
     #[arg(long, short, conflicts_with_all = ["json", "csv"])]
@@ -68,6 +73,9 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let runs: Vec<Named> = logs.into_iter().map(|log| log.run).collect();
     if let Some(html) = html {
         html.write_text(&export::html(&runs))?;
+    }
+    if args.sbatch {
+        return Ok(sbatch::of_runs(&runs));
     }
     let text = if args.json { format!("{:#}", export::summaries(&runs)) } else { render::runs(&runs) };
     Ok(Answer { text, status: 0 })

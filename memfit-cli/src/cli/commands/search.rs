@@ -5,10 +5,11 @@ use std::ffi::OsString;
 use anyhow::{Result, ensure};
 use memfit_track::supervise::die_as;
 
-use super::{Answer, ERROR, python_of};
+use super::{Answer, ERROR, Report, python_of};
 use crate::cli::flags::{CardFlags, GoalFlags, PatternFlags, ProtectionFlags, RankFlags, TrialFlags, units};
 use crate::cli::render::{self, TrialTable};
-use crate::process::search::{Options, search};
+use crate::cli::{caller, export};
+use crate::process::search::{Found, Options, search};
 
 #[derive(clap::Args)]
 #[command(after_help = "\
@@ -88,6 +89,10 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 
     let found =
         search(&options, &render::warnings(), &mut TrialTable::new(&options.card, args.trials.verbose))?;
+    let status = if found.complete { u8::from(found.batch.is_none()) } else { ERROR };
+    if caller::is_python() && found.interrupted_by.is_none() {
+        return for_python(&found, status);
+    }
     render::progress(&render::conclusion(&found));
     if let Some(signal) = found.interrupted_by {
         return Ok(Answer::silent(die_as(signal)));
@@ -97,6 +102,15 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
         Some(batch) if found.complete => batch.to_string(),
         _ => String::new(),
     };
-    let status = if found.complete { u8::from(found.batch.is_none()) } else { ERROR };
     Ok(Answer { text, status })
+}
+
+/// A batch that is only the best so far is no answer, so it is raised and not returned.
+fn for_python(found: &Found, status: u8) -> Result<Answer> {
+    if !found.complete {
+        return Ok(Answer::failure(&render::conclusion(found)));
+    }
+    let text = format!("{}\n{}", render::trial_table(found), render::conclusion(found));
+    let report = Report { json: serde_json::to_string(found)?, text, status };
+    report.illustrated(false, |_| export::notebook::search(found))
 }

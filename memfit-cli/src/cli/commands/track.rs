@@ -1,17 +1,20 @@
 //! `memfit track`.
 
 use std::ffi::OsString;
+use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
 use memfit_track::Results;
+use serde_json::{Map, json};
 
-use super::{Answer, ERROR, exit};
+use super::{Answer, ERROR, Report, exit};
 use crate::cli::files::{self, Output};
 use crate::cli::flags::WatchFlags;
 use crate::cli::render::GrowthWarnings;
-use crate::cli::{export, render};
-use crate::process::job::Target;
+use crate::cli::{caller, export, render};
+use crate::process::comparison::Named;
+use crate::process::job::{Target, Variables};
 use crate::process::track::{Options, file_name, track};
 
 #[derive(clap::Args)]
@@ -64,7 +67,13 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     let summary = summary.map(|path| Output::new("--summary", path)).transpose()?;
     let mut prometheus = prometheus.map(|path| Output::new("--prometheus", path)).transpose()?;
     let options = Options {
-        target: args.pid.map_or(Target::Command(&args.command), Target::Process),
+        target: match args.pid {
+            Some(pid) if caller::is_python() => {
+                Target::Block { pid, on_ready: &announce, wait: status_of_block }
+            }
+            Some(pid) => Target::Process(pid),
+            None => Target::Command(&args.command),
+        },
         watch: args.watch.watch(),
         log,
         overwrites_log: args.overwrite,
@@ -87,12 +96,30 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
     {
         render::error(&error);
     }
+    if caller::is_python() {
+        let report =
+            Report { json: export::summary(&results).to_string(), text: render::run(&results), status: 0 };
+        let run = Named { name: "this block".to_owned(), results };
+        return report.illustrated(false, |_| export::notebook::run(&run));
+    }
     if !args.quiet {
         render::progress(&format!("\n{}", render::run(&results)));
     }
     // If somebody killed the keeper, the job's status is lost, and that must not pass for success.
     let if_unknown = if args.pid.is_some() { 0 } else { ERROR };
     Ok(Answer::silent(exit::as_the_job(&results).unwrap_or(if_unknown)))
+}
+
+/// `memfit.track()` waits for this line before it lets its block begin.
+fn announce(variables: &Variables) {
+    let variables =
+        variables.iter().map(|(name, value)| ((*name).to_owned(), value.to_string_lossy().into()));
+    let _ = writeln!(std::io::stdout(), "{}", json!({"variables": Map::from_iter(variables)}));
+}
+
+/// It sends a line as the block ends. There is none if the process has died.
+fn status_of_block() -> Option<i32> {
+    std::io::stdin().lines().next()?.ok()?.parse().ok()
 }
 
 /// A file that cannot be written is reported once, and then left alone.

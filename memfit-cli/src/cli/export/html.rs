@@ -2,13 +2,12 @@
 
 use memfit_track::{Memory, Results, Size, printable};
 
-use super::markup::escaped;
+use super::markup::{STYLE, escaped};
 use super::svg;
 use crate::cli::render::{summary, words};
 use crate::process::comparison::{self, Named, Outlier};
 
 pub(crate) fn html(runs: &[Named]) -> String {
-    let charts: String = Memory::BOTH.iter().filter_map(|&memory| svg::chart(runs, memory)).collect();
     let (title, body) = match runs {
         [only] => {
             let results = &only.results;
@@ -18,17 +17,25 @@ pub(crate) fn html(runs: &[Named]) -> String {
                 summary::outcome(results),
                 words::time(results.duration())
             );
-            (title, facts(results) + &charts + &stages(results))
+            (title, one_run(only))
         }
-        _ => (format!("{} runs side by side", runs.len()), overview(runs) + &charts + &details(runs)),
+        _ => (format!("{} runs side by side", runs.len()), overview(runs) + &charts(runs) + &details(runs)),
     };
     let title = escaped(&title);
     let style = include_str!("page.css");
     format!(
         "<!DOCTYPE html>\n<html lang=\"en\"><head><meta charset=\"utf-8\">\
          <meta name=\"viewport\" content=\"width=device-width, initial-scale=1\">\
-         <title>memfit: {title}</title><style>\n{style}</style></head>\n<body><h1>{title}</h1>\n{body}</body></html>"
+         <title>memfit: {title}</title><style>\n{style}{STYLE}</style></head>\n<body class=\"memfit\"><h1>{title}</h1>\n{body}</body></html>"
     )
+}
+
+pub(super) fn one_run(run: &Named) -> String {
+    facts(&run.results) + &charts(std::slice::from_ref(run)) + &stages(&run.results)
+}
+
+fn charts(runs: &[Named]) -> String {
+    Memory::BOTH.iter().filter_map(|&memory| svg::chart(runs, memory)).collect()
 }
 
 fn facts(results: &Results) -> String {

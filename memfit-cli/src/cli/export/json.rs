@@ -60,6 +60,7 @@ pub(crate) fn summary(results: &Results) -> Value {
         "host_mapped_file_peak_bytes": results.mapped_files_peak(),
         "host_limit_bytes": results.limit(Memory::Host),
         "host_peak_stage": peak_stage(Memory::Host),
+        "gpus": marks.gpus,
         "gpu_peak_bytes": marks.gpu_peak_bytes,
         "gpu_reserved_peak_bytes": marks.gpu_reserved_peak_bytes,
         "gpu_driver_peak_bytes": results.peak(Memory::Gpu),

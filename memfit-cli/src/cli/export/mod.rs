@@ -4,8 +4,10 @@ mod csv;
 mod html;
 mod json;
 mod markup;
+pub(crate) mod notebook;
 mod probe;
 mod prometheus;
+mod python_flags;
 mod svg;
 
 pub(crate) use csv::Csv;
@@ -13,3 +15,4 @@ pub(crate) use html::html;
 pub(crate) use json::{summaries, summary};
 pub(crate) use probe::probe;
 pub(crate) use prometheus::prometheus;
+pub(crate) use python_flags::python_flags;

@@ -50,6 +50,10 @@ impl CardFlags {
         Ok(Card::described(gpu.clone()))
     }
 
+    pub(crate) fn is_given(&self) -> bool {
+        !self.gpu.is_empty() || self.device.is_some()
+    }
+
     /// The flags' overhead and headroom on a card.
     pub(crate) fn budget_on(&self, gpu: Gpu) -> Budget {
         let mut budget = Budget::new(gpu);

@@ -4,22 +4,43 @@ use memfit_estimate::{AttentionKernel, Estimate, Mode, Naming, Parallel, Phase, 
 
 use super::context::Context;
 use super::facts::facts;
-use super::peak::{self, verdict_style, verdict_word};
-use super::{BOLD, DATA, DIM, WIDTH, limits, options, paint, serve, settle, size, unknown, wrap};
+use super::peak::{self, Figures, Part, Peak, Step, verdict_style, verdict_word};
+use super::{BOLD, WIDTH, limits, options, paint, serve, settle, size, unknown, wrap};
 use crate::answer::{JobFindings, OtherLoop};
 use crate::cli::naming::AsFlags;
 
 pub(crate) fn estimate(findings: &JobFindings, context: &Context) -> String {
     let estimate = &findings.estimate;
-    let mut sections = vec![verdict(findings, context)];
-    sections.extend(findings.advice.as_deref().map(|advice| options::advice(advice, findings, context)));
+    let mut sections = vec![lead(findings, context)];
     match &findings.sweep {
         Some(sweep) => sections.push(options::sweep(sweep, estimate)),
-        None if estimate.serving.is_some() => sections.push(breakdown(findings)),
-        None => sections.extend([breakdown(findings), step(estimate)]),
+        None if estimate.serving.is_some() => sections.push(breakdown(findings).lines()),
+        None => sections.extend([breakdown(findings).lines(), step(estimate).lines()]),
     }
     sections.push(facts(findings, context));
     sections.iter().map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n")
+}
+
+pub(crate) fn estimate_figures(findings: &JobFindings, context: &Context) -> Figures {
+    let mut lead = lead(findings, context);
+    if let Some(sweep) = &findings.sweep {
+        lead.push(String::new());
+        lead.extend(options::sweep(sweep, &findings.estimate));
+    }
+    let mut step = step(&findings.estimate);
+    if findings.estimate.serving.is_some() {
+        step.phases.clear();
+    }
+    Figures { lead: lead.join("\n"), peak: breakdown(findings), step }
+}
+
+fn lead(findings: &JobFindings, context: &Context) -> Vec<String> {
+    let mut lines = verdict(findings, context);
+    if let Some(advice) = &findings.advice {
+        lines.push(String::new());
+        lines.extend(options::advice(advice, findings, context));
+    }
+    lines
 }
 
 fn verdict(findings: &JobFindings, context: &Context) -> Vec<String> {
@@ -143,7 +164,7 @@ fn outside_parts(estimate: &Estimate) -> Vec<(&'static str, u64)> {
     }
 }
 
-fn breakdown(findings: &JobFindings) -> Vec<String> {
+fn breakdown(findings: &JobFindings) -> Peak {
     let JobFindings { estimate, required_bytes, .. } = findings;
     let (title, own) = match &estimate.serving {
         Some(serving) if serving.vllm.is_some() => ("To start".to_owned(), serve::parts(estimate, serving)),
@@ -152,10 +173,15 @@ fn breakdown(findings: &JobFindings) -> Vec<String> {
     };
     let outside = estimate.overhead_bytes + estimate.withheld_bytes;
     let gaps = ("allocator gaps", required_bytes.saturating_sub(estimate.peak_allocated_bytes + outside));
-    let own = own.into_iter().map(|(name, bytes)| (name, bytes, DATA));
-    let around = [gaps].into_iter().chain(outside_parts(estimate)).map(|(name, bytes)| (name, bytes, DIM));
-    let rows = own.chain(around).filter(|&(_, bytes, _)| bytes > 0).collect();
-    peak::bars(&title, rows, estimate.verdict, *required_bytes, estimate.gpu.capacity_bytes)
+    let around = [gaps].into_iter().chain(outside_parts(estimate)).map(Part::around);
+    let parts = own.into_iter().map(Part::tensors).chain(around).filter(|part| part.bytes > 0).collect();
+    Peak {
+        title,
+        parts,
+        verdict: estimate.verdict,
+        required: *required_bytes,
+        capacity: estimate.gpu.capacity_bytes,
+    }
 }
 
 fn when(phase: Phase) -> &'static str {
@@ -173,13 +199,13 @@ fn when(phase: Phase) -> &'static str {
     }
 }
 
-fn step(estimate: &Estimate) -> Vec<String> {
-    let phases: Vec<(Phase, Vec<u64>)> = estimate
+fn step(estimate: &Estimate) -> Step {
+    let mut phases: Vec<(Phase, Vec<u64>)> = estimate
         .curve
         .chunk_by(|a, b| a.phase == b.phase)
         .map(|points| (points[0].phase, points.iter().map(|point| point.allocated_bytes).collect()))
         .collect();
     // There is room for five names. The first micro-batch goes, since a later one holds more.
     let first = if phases.len() > 5 { phases.len() - 4 } else { 0 };
-    peak::step(estimate.job.mode == Mode::Train, &phases[first..])
+    Step { is_training: estimate.job.mode == Mode::Train, phases: phases.split_off(first) }
 }

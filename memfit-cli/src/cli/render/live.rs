@@ -1,6 +1,6 @@
 //! A line on standard error that is redrawn while a job runs.
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 
 /// Shows only on a terminal, and not between the job's own lines. It is erased when this is dropped.
 pub(super) struct LiveLine {
@@ -9,7 +9,7 @@ pub(super) struct LiveLine {
 
 impl LiveLine {
     pub(super) fn new(job_prints: bool) -> Self {
-        Self { is_shown: std::io::stderr().is_terminal() && !job_prints }
+        Self { is_shown: super::can_redraw() && !job_prints }
     }
 
     pub(super) fn redraw(&self, line: &str) {

@@ -20,7 +20,7 @@ mod limits;
 mod live;
 mod options;
 mod paragraphs;
-mod peak;
+pub(crate) mod peak;
 mod probe;
 pub(crate) mod reference;
 #[cfg(target_os = "linux")]
@@ -28,6 +28,7 @@ pub(crate) mod rehearse;
 #[cfg(target_os = "linux")]
 mod retries;
 mod run;
+mod sbatch;
 #[cfg(target_os = "linux")]
 mod search;
 mod serve;
@@ -49,7 +50,7 @@ pub(crate) use calibration::calibration;
 pub(crate) use conclusion::conclusion;
 pub(crate) use context::{Context, TrainerContext};
 pub(crate) use diagnosis::diagnosis;
-pub(crate) use estimate::estimate;
+pub(crate) use estimate::{estimate, estimate_figures};
 pub(crate) use estimate_json::{comparison_json, estimate_json};
 pub(crate) use files::comparison;
 pub(crate) use follow::follow;
@@ -59,11 +60,13 @@ pub(crate) use probe::probe;
 #[cfg(target_os = "linux")]
 pub(crate) use retries::retries;
 pub(crate) use run::{run, run_with, runs};
+pub(crate) use sbatch::sbatch;
 #[cfg(target_os = "linux")]
-pub(crate) use search::TrialTable;
+pub(crate) use search::{TrialTable, trial_outcome, trial_table};
 pub(crate) use settle::open_question;
 pub(crate) use table::{Align, table};
 
+use crate::cli::caller;
 use crate::cli::naming::error_text;
 use crate::process::warnings::Warnings;
 
@@ -116,7 +119,16 @@ fn wrap<'a>(items: impl Iterator<Item = &'a str>, separator: &str, width: usize)
 
 /// Prints an error, with its causes, on standard error.
 pub(crate) fn error(error: &anyhow::Error) {
-    progress(&format!("{} {}", paint(BAD.bold(), "error:"), words::harmless(&error_text(error))));
+    progress(&error_line(error));
+}
+
+pub(crate) fn error_line(error: &anyhow::Error) -> String {
+    format!("{} {}", paint(BAD.bold(), "error:"), words::harmless(&error_text(error)))
+}
+
+/// Whether the reader of standard error redraws a line, as a terminal and the Python API do.
+fn can_redraw() -> bool {
+    std::io::IsTerminal::is_terminal(&std::io::stderr()) || caller::is_python()
 }
 
 /// Prints a line on standard error. If that fails, there is nowhere left to say so.
@@ -126,7 +138,7 @@ pub(crate) fn progress(line: &str) {
 
 /// Says what is going on. On a terminal the line replaces the one before it, and an empty one clears it.
 pub(crate) fn status(line: &str) {
-    if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
+    if can_redraw() {
         let _ = write!(std::io::stderr(), "\r\x1b[K{}", memfit_track::printable(line, WIDTH - 4));
     } else if !line.is_empty() {
         progress(line);

@@ -1,9 +1,7 @@
 //! What an estimate and a rehearsal both show: the verdict, the bars at the peak and the step.
 
-use std::fmt::Display;
-
 use anstyle::Style;
-use memfit_estimate::Verdict;
+use memfit_estimate::{Phase, Verdict};
 
 use super::chart::{Bars, plot, resample};
 use super::{BAD, BOLD, DATA, DIM, GOOD, WARNING, paint, size};
@@ -43,32 +41,79 @@ pub(super) fn headline(verdict: Verdict, required: u64, capacity: u64) -> String
     }
 }
 
-/// A bar for each of `rows`, and a last one for what is needed in all.
-pub(super) fn bars(
-    title: &str,
-    mut rows: Vec<(&str, u64, Style)>,
-    verdict: Verdict,
-    required: u64,
-    capacity: Option<u64>,
-) -> Vec<String> {
-    rows.push(("needed", required, verdict_style(verdict)));
-    let bars = Bars { width: CHART_WIDTH, full: capacity.unwrap_or(0).max(required), mark: capacity };
-    let legend = capacity.map(|_| paint(DIM, " (│ is what the card has)")).unwrap_or_default();
-    let row = |(name, bytes, style)| format!("  {name:<15} {:>11} {}", size(bytes), bars.bar(bytes, style));
-    [paint(BOLD, title) + &legend].into_iter().chain(rows.into_iter().map(row)).collect()
+/// What a notebook draws of an answer.
+pub(crate) struct Figures {
+    /// The verdict and the advice, as text.
+    pub(crate) lead: String,
+    pub(crate) peak: Peak,
+    pub(crate) step: Step,
+}
+
+/// What fills the card.
+pub(crate) struct Peak {
+    pub(crate) title: String,
+    pub(crate) parts: Vec<Part>,
+    pub(crate) verdict: Verdict,
+    pub(crate) required: u64,
+    pub(crate) capacity: Option<u64>,
+}
+
+pub(crate) struct Part {
+    pub(crate) name: &'static str,
+    pub(crate) bytes: u64,
+    /// False for what is lost around the tensors.
+    pub(crate) is_tensors: bool,
+}
+
+impl Part {
+    pub(super) fn tensors((name, bytes): (&'static str, u64)) -> Self {
+        Self { name, bytes, is_tensors: true }
+    }
+
+    pub(super) fn around((name, bytes): (&'static str, u64)) -> Self {
+        Self { name, bytes, is_tensors: false }
+    }
+}
+
+impl Peak {
+    /// A bar for each part, and a last one for what is needed in all.
+    pub(super) fn lines(&self) -> Vec<String> {
+        let Self { title, parts, verdict, required, capacity } = self;
+        let bars = Bars { width: CHART_WIDTH, full: capacity.unwrap_or(0).max(*required), mark: *capacity };
+        let legend = capacity.map(|_| paint(DIM, " (│ is what the card has)")).unwrap_or_default();
+        let rows = parts.iter().map(|part| (part.name, part.bytes, if part.is_tensors { DATA } else { DIM }));
+        let rows = rows.chain([("needed", *required, verdict_style(*verdict))]);
+        let row =
+            |(name, bytes, style)| format!("  {name:<15} {:>11} {}", size(bytes), bars.bar(bytes, style));
+        [paint(BOLD, title) + &legend].into_iter().chain(rows.map(row)).collect()
+    }
 }
 
 /// Allocated memory over a step. Each phase gets the same width, however long it takes.
-pub(super) fn step(is_training: bool, phases: &[(impl Display, impl AsRef<[u64]>)]) -> Vec<String> {
-    let width = CHART_WIDTH / phases.len().max(1);
-    let columns: Vec<u64> = phases.iter().flat_map(|(_, bytes)| resample(bytes.as_ref(), width)).collect();
-    let (Some(&low), Some(&high)) = (columns.iter().min(), columns.iter().max()) else { return Vec::new() };
-    let title = if is_training { "Allocated, a step" } else { "Allocated, the run" };
-    let labels = [(title, size(high)), ("", String::new()), ("", size(low))];
-    let rows =
-        plot(&columns, [low, high], labels.len()).into_iter().zip(labels).map(|(row, (title, level))| {
-            format!("{}{level:>11} {}", paint(BOLD, format!("{title:<18}")), paint(DATA, row.trim_end()))
-        });
-    let names: String = phases.iter().map(|(phase, _)| format!("{:<width$}", format!("╵{phase}"))).collect();
-    rows.chain([format!("{:CHART_START$}{}", "", paint(DIM, names.trim_end()))]).collect()
+pub(crate) struct Step {
+    pub(super) is_training: bool,
+    pub(crate) phases: Vec<(Phase, Vec<u64>)>,
+}
+
+impl Step {
+    pub(crate) fn title(&self) -> &'static str {
+        if self.is_training { "Allocated, a step" } else { "Allocated, the run" }
+    }
+
+    pub(super) fn lines(&self) -> Vec<String> {
+        let phases = &self.phases;
+        let width = CHART_WIDTH / phases.len().max(1);
+        let columns: Vec<u64> = phases.iter().flat_map(|(_, bytes)| resample(bytes, width)).collect();
+        let (Some(&low), Some(&high)) = (columns.iter().min(), columns.iter().max()) else {
+            return Vec::new();
+        };
+        let labels = [(self.title(), size(high)), ("", String::new()), ("", size(low))];
+        let rows =
+            plot(&columns, [low, high], labels.len()).into_iter().zip(labels).map(|(row, (title, level))| {
+                format!("{}{level:>11} {}", paint(BOLD, format!("{title:<18}")), paint(DATA, row.trim_end()))
+            });
+        let names: String =
+            phases.iter().map(|(phase, _)| format!("{:<width$}", format!("╵{phase}"))).collect();
+        rows.chain([format!("{:CHART_START$}{}", "", paint(DIM, names.trim_end()))]).collect()
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use anstyle::Style;
 use memfit_search::{Cause, Doubt, Verdict};
 use memfit_track::{Memory, Results};
 
@@ -10,7 +11,7 @@ use super::paragraphs::paragraphs;
 use super::{BAD, BOLD, GOOD, WARNING, paint, progress, size, unknown, warn, words};
 use crate::card::Card;
 use crate::process::protection::Protection;
-use crate::process::search::{Budgets, Progress, Tried};
+use crate::process::search::{Budgets, Found, Progress, Tried};
 
 /// The budgets, and then a row for each trial.
 pub(crate) struct TrialTable<'a> {
@@ -55,10 +56,7 @@ impl Progress for TrialTable<'_> {
                 .chain(card.calibration_note.clone().map(|note| ("Note", note)))
                 .collect(),
         );
-        lines.push(paint(
-            BOLD,
-            format!("{:>7}{:>12}{:>12}{:>13}  outcome", "batch", "GPU peak", "host peak", "time"),
-        ));
+        lines.push(header());
         progress(&lines.join("\n"));
     }
 
@@ -75,30 +73,50 @@ impl Progress for TrialTable<'_> {
 
     fn end_trial(&mut self, tried: &Tried) {
         self.line.redraw("");
-        let cause = tried.diagnosis.as_ref().map(|found| found.cause);
-        let (style, outcome) = match (tried.outcome, cause) {
-            (Verdict::Fits, _) if tried.steps == Some(0) => (WARNING, "ran, but made no step"),
-            (Verdict::Fits, _) => (GOOD, "fits"),
-            (Verdict::TooLarge, _) => (BAD, "too large for a kernel"),
-            (Verdict::TooSmall, _) => (WARNING, "too small to train on"),
-            (Verdict::Doubtful, _) if let Some(doubt) = tried.doubt => (WARNING, in_a_row(doubt)),
-            (Verdict::Failed, _) if tried.doubt == Some(Doubt::OnCpu) => (BAD, "ran on the CPU"),
-            // Only a rehearsal judges by more than the peaks.
-            (Verdict::OverBudget, _)
-                if self.host_budget.is_none() && tried.gpu_peak_bytes <= self.gpu_budget =>
-            {
-                (WARNING, "over the budget with fragmentation")
-            }
-            (Verdict::OverBudget, _) => (WARNING, "ran, but over the budget"),
-            (Verdict::Oom, Some(Cause::GpuOom) | None) => (BAD, "out of GPU memory"),
-            (Verdict::Oom, _) => (BAD, "out of host memory"),
-            (Verdict::Doubtful, Some(Cause::NotOom)) if tried.timed_out => (WARNING, "doubtful: timed out"),
-            (Verdict::Doubtful, _) => (WARNING, "doubtful: maybe out of memory"),
-            (Verdict::Failed, Some(Cause::ShmExhausted)) => (BAD, "out of shared memory"),
-            (Verdict::Failed, _) => (BAD, if tried.timed_out { "timed out" } else { "failed" }),
-        };
-        let peaks = [tried.gpu_peak_bytes, tried.host_peak_bytes];
-        progress(&row(tried.batch, peaks, tried.results.duration(), &paint(style, outcome)));
+        progress(&trial_row(tried, [self.gpu_budget, self.host_budget]));
+    }
+}
+
+/// The rows of a search that is over.
+pub(crate) fn trial_table(found: &Found) -> String {
+    let rows = found.trials.iter().map(|tried| trial_row(tried, found.budgets()));
+    [header()].into_iter().chain(rows).collect::<Vec<_>>().join("\n")
+}
+
+pub(crate) fn trial_outcome(tried: &Tried, found: &Found) -> &'static str {
+    outcome(tried, found.budgets()).1
+}
+
+fn header() -> String {
+    paint(BOLD, format!("{:>7}{:>12}{:>12}{:>13}  outcome", "batch", "GPU peak", "host peak", "time"))
+}
+
+fn trial_row(tried: &Tried, budgets: [Option<u64>; 2]) -> String {
+    let (style, outcome) = outcome(tried, budgets);
+    let peaks = [tried.gpu_peak_bytes, tried.host_peak_bytes];
+    row(tried.batch, peaks, tried.results.duration(), &paint(style, outcome))
+}
+
+fn outcome(tried: &Tried, [gpu_budget, host_budget]: [Option<u64>; 2]) -> (Style, &'static str) {
+    let cause = tried.diagnosis.as_ref().map(|found| found.cause);
+    match (tried.outcome, cause) {
+        (Verdict::Fits, _) if tried.steps == Some(0) => (WARNING, "ran, but made no step"),
+        (Verdict::Fits, _) => (GOOD, "fits"),
+        (Verdict::TooLarge, _) => (BAD, "too large for a kernel"),
+        (Verdict::TooSmall, _) => (WARNING, "too small to train on"),
+        (Verdict::Doubtful, _) if let Some(doubt) = tried.doubt => (WARNING, in_a_row(doubt)),
+        (Verdict::Failed, _) if tried.doubt == Some(Doubt::OnCpu) => (BAD, "ran on the CPU"),
+        // Only a rehearsal judges by more than the peaks.
+        (Verdict::OverBudget, _) if host_budget.is_none() && tried.gpu_peak_bytes <= gpu_budget => {
+            (WARNING, "over the budget with fragmentation")
+        }
+        (Verdict::OverBudget, _) => (WARNING, "ran, but over the budget"),
+        (Verdict::Oom, Some(Cause::GpuOom) | None) => (BAD, "out of GPU memory"),
+        (Verdict::Oom, _) => (BAD, "out of host memory"),
+        (Verdict::Doubtful, Some(Cause::NotOom)) if tried.timed_out => (WARNING, "doubtful: timed out"),
+        (Verdict::Doubtful, _) => (WARNING, "doubtful: maybe out of memory"),
+        (Verdict::Failed, Some(Cause::ShmExhausted)) => (BAD, "out of shared memory"),
+        (Verdict::Failed, _) => (BAD, if tried.timed_out { "timed out" } else { "failed" }),
     }
 }
 

@@ -5,7 +5,6 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{Receiver, channel};
@@ -14,7 +13,7 @@ use anyhow::Result;
 use memfit_track::Event;
 use memfit_track::supervise::{Inbox, PrivateFolder};
 
-use super::plan::{Plan, Role};
+use super::plan::{Plan, Role, Variables};
 use super::{python, threads};
 use crate::process::warnings::Warnings;
 
@@ -25,16 +24,24 @@ const REQUESTS: &str = "cleanup";
 pub(super) struct Channel {
     folder: PrivateFolder,
     inbox: Option<Inbox>,
+    /// They tell the job of it.
+    pub(super) variables: Variables,
 }
 
 impl Channel {
-    /// Makes the folder, and tells `command` of it.
-    pub(super) fn open(command: &mut Command, plan: &Plan) -> Result<Self> {
+    pub(super) fn open(plan: &Plan) -> Result<Self> {
         let folder = PrivateFolder::new_in(&std::env::temp_dir())?;
         let events = folder.path().join(EVENTS);
         let requests = folder.path().join(REQUESTS);
         let inbox = Inbox::create(&events)?;
         File::create_new(&requests)?;
+        let mut variables: Variables = vec![
+            ("MEMFIT_EVENTS", events.into()),
+            // The Python API runs this, where the hook supplies the package.
+            ("MEMFIT_PROGRAM", std::env::current_exe().unwrap_or_default().into()),
+            // Ranks go through a trainer's phases together, so only one of those that we see reports them.
+            ("MEMFIT_LOCAL_RANK", std::env::var_os("LOCAL_RANK").unwrap_or("0".into())),
+        ];
         if plan.watch.hooks_python {
             let hook = match plan.role {
                 Role::Trial { hook, .. } => hook.to_owned(),
@@ -44,19 +51,18 @@ impl Channel {
             };
             let existing = std::env::var_os("PYTHONPATH").filter(|paths| !paths.is_empty());
             let paths = [hook.clone()].into_iter().chain(existing.iter().flat_map(std::env::split_paths));
-            command.env("PYTHONPATH", std::env::join_paths(paths)?);
+            variables.push(("PYTHONPATH", std::env::join_paths(paths)?));
             if plan.is_trial() {
-                command.env("MEMFIT_HOOK", hook.join("sitecustomize.py"));
+                variables.push(("MEMFIT_HOOK", hook.join("sitecustomize.py").into()));
             }
         }
-        command.env("MEMFIT_EVENTS", events).env_remove("MEMFIT_CLEANUP");
         if plan.is_trial() {
-            command.env("MEMFIT_TRIAL", "1");
+            variables.push(("MEMFIT_TRIAL", "1".into()));
         }
         if !plan.watch.cleanups.is_empty() {
-            command.env("MEMFIT_CLEANUP", requests);
+            variables.push(("MEMFIT_CLEANUP", requests.into()));
         }
-        Ok(Self { folder, inbox: Some(inbox) })
+        Ok(Self { folder, inbox: Some(inbox), variables })
     }
 
     pub(super) fn path(&self) -> &Path {

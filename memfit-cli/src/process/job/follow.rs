@@ -1,6 +1,6 @@
 //! Follows one job from its start to its end, and gathers what it used and said.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -52,26 +52,30 @@ pub(crate) fn follow(
     let earlier_kills = probe.oom_kills();
     let secrets = plan.target.secrets();
     let (job, mut links) = match plan.target {
-        Target::Process(pid) => (Supervised::attach(pid, watch.limit, watch.grace, watch.interval)?, None),
+        Target::Process(pid) => {
+            (Supervised::attach(pid, watch.limit, watch.grace, watch.interval)?, Links::default())
+        }
+        Target::Block { pid, .. } => {
+            (Supervised::attach(pid, watch.limit, watch.grace, watch.interval)?, Links::of_block(plan)?)
+        }
         Target::Command(words) => {
             if !plan.is_trial() {
                 group_kill::warn_once(&probe, watch.limit, host_total, warnings);
             }
-            let (job, links) = start(words, plan)?;
-            (job, Some(links))
+            start(words, plan)?
         }
     };
     let tree = job.tree().clone();
 
     let gpu = gpu::Reading::default();
-    let has_hook = links.is_some() && watch.hooks_python;
+    let has_hook = links.channel.is_some() && watch.hooks_python;
     let tracker = tracker()
         .interval(watch.interval)
         .marks_within(if has_hook { MARKS_WITHIN } else { Duration::ZERO })
         .source(Memory::Host, tree.clone())
         .source(Memory::Gpu, gpu.clone());
     let tracker = Arc::new(tracker.build());
-    let channel = links.as_mut().and_then(|links| links.channel.as_mut());
+    let channel = links.channel.as_mut();
     let alerts = Alerts::new(&tracker, watch, channel.as_deref(), warnings);
     alerts.set_capacity(Memory::Host, [watch.limit, host_total].into_iter().flatten().min());
     let is_sampled = warnings.or_warn(tracker.start()).is_some();
@@ -85,7 +89,10 @@ pub(crate) fn follow(
     }
     gpu.watch(gpus, tree.clone(), watch.interval, alerts.clone(), warnings);
 
-    let Finished { mut ending, stop, .. } = wait(plan, &job, links.as_ref(), &tracker, heartbeat);
+    let block_status = begin_block(plan, &job, &links)?;
+
+    let Finished { mut ending, stop, .. } = wait(plan, &job, &links, &tracker, heartbeat);
+    ending.exit_code = ending.exit_code.or(block_status.try_recv().ok());
     ensure!(!is_lost_trial, "the trial was ended, since memfit could not follow it; check ulimit -u");
     if let Some(listener) = listener {
         listener.finish();
@@ -94,7 +101,7 @@ pub(crate) fn follow(
     // A status of 0 may be a pipeline's, and a kill of our own says nothing of the job.
     let is_status_telling = stop.is_none() && ending.exit_code != Some(0);
     let exit = if is_status_telling { Exit::new(ending.exit_code, ending.signal) } else { Exit::default() };
-    let output = links.and_then(|links| links.finish(&tree, exit)).unwrap_or_default();
+    let output = links.finish(&tree, exit).unwrap_or_default();
     ending.stderr_clue = output.clue.clone();
     if ending.is_failure() {
         ending.stderr_tail = output.tail.clone();
@@ -110,10 +117,26 @@ pub(crate) fn follow(
     Ok(Tracked { results: tracker.results(), stop, output: output.without(&secrets), work, tree })
 }
 
+/// Lets a block begin, and ends the watching when it is over. Its status comes just before that.
+fn begin_block(plan: &Plan, job: &Supervised, links: &Links) -> Result<mpsc::Receiver<i32>> {
+    let (sender, status) = mpsc::channel();
+    if let (Target::Block { on_ready, wait, .. }, Some(channel)) = (plan.target, &links.channel) {
+        let stop = job.stopper();
+        std::thread::Builder::new().spawn(move || {
+            if let Some(status) = wait() {
+                let _ = sender.send(status);
+            }
+            stop(Stop::Done);
+        })?;
+        on_ready(&channel.variables);
+    }
+    Ok(status)
+}
+
 fn wait(
     plan: &Plan,
     job: &Supervised,
-    links: Option<&Links>,
+    links: &Links,
     tracker: &Tracker,
     mut heartbeat: impl FnMut(&Results),
 ) -> Finished {
@@ -122,7 +145,7 @@ fn wait(
     let look = || {
         let results = tracker.results();
         heartbeat(&results);
-        if has_stalled || !stall::has_stalled(plan, job.tree(), &links?.activity(), &results, start.elapsed())
+        if has_stalled || !stall::has_stalled(plan, job.tree(), &links.activity(), &results, start.elapsed())
         {
             return None;
         }

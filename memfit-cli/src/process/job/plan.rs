@@ -26,6 +26,14 @@ pub(crate) type Variables = Vec<(&'static str, OsString)>;
 pub(crate) enum Target<'a> {
     Command(&'a [OsString]),
     Process(u32),
+    /// A stretch of the process that has started us. It sends events, as a command does.
+    Block {
+        pid: u32,
+        /// Gets the variables that it must set, once it is being watched.
+        on_ready: &'a dyn Fn(&Variables),
+        /// Waits for the stretch to end, and returns its status.
+        wait: fn() -> Option<i32>,
+    },
 }
 
 impl Target<'_> {
@@ -79,7 +87,7 @@ impl Plan<'_> {
 pub(crate) fn describe(target: Target) -> Run {
     let mut run = Run::default();
     run.command = match target {
-        Target::Process(pid) => vec!["process".to_owned(), pid.to_string()],
+        Target::Process(pid) | Target::Block { pid, .. } => vec!["process".to_owned(), pid.to_string()],
         Target::Command(words) => words.iter().map(|word| word.to_string_lossy().into_owned()).collect(),
     };
     run.hostname = Some(hostname());

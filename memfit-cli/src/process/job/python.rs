@@ -22,9 +22,9 @@ pub(crate) fn python_sources<'a>() -> impl Iterator<Item = &'a [u8]> {
     files(&PYTHON).into_iter()
 }
 
-/// As [`write_hook`], without the subpackages, which only trials and rehearsals load.
+/// As [`write_hook`], without the subpackages that only trials and rehearsals load.
 pub(super) fn write_small_hook(folder: &Path) -> io::Result<PathBuf> {
-    for package in PYTHON.dirs() {
+    for package in PYTHON.dirs().chain(PYTHON.get_dir("memfit/_api")) {
         fs::create_dir_all(folder.join(package.path()))?;
         for module in package.files() {
             fs::write(folder.join(module.path()), module.contents())?;

@@ -21,20 +21,26 @@ pub(crate) fn helper() -> Helper {
     Helper::new(machine::OWN_PROGRAM, [HELPER_COMMAND])
 }
 
-/// Our links to a command that we started. A process that is only watched has none.
+/// Our links to a job. A process that is only watched has none, and only a command that we started has streams.
+#[derive(Default)]
 pub(super) struct Links {
     pub(super) channel: Option<Channel>,
-    streams: Streams<OomScanner>,
+    streams: Option<Streams<OomScanner>>,
 }
 
 impl Links {
+    pub(super) fn of_block(plan: &Plan) -> Result<Self> {
+        let channel = Channel::open(plan).context("cannot make a temporary folder; check TMPDIR")?;
+        Ok(Self { channel: Some(channel), streams: None })
+    }
+
     pub(super) fn activity(&self) -> Vec<Activity> {
-        self.streams.activity()
+        self.streams.iter().flat_map(Streams::activity).collect()
     }
 
     /// Call it once the job's first process has ended.
     pub(super) fn finish(self, job: &ProcessTree, exit: Exit) -> Option<Captured> {
-        let recordings = self.streams.finish(job, self.channel.map(Channel::into_folder));
+        let recordings = self.streams?.finish(job, self.channel.map(Channel::into_folder));
         recordings.into_iter().map(|recording| Captured::new(recording, exit)).reduce(Captured::join)
     }
 }
@@ -45,7 +51,8 @@ pub(super) fn start(words: &[OsString], plan: &Plan) -> Result<(Supervised, Link
     let mut command = Command::new(program);
     command.args(arguments).envs(plan.variables.iter().cloned());
 
-    let channel = open_channel(&mut command, plan)?;
+    let channel = open_channel(plan)?;
+    command.env_remove("MEMFIT_CLEANUP").envs(channel.iter().flat_map(|channel| channel.variables.clone()));
     let scanner = || OomScanner(plan.diagnoser.scan());
     let streams =
         Streams::connect(&mut command, capture(plan), &helper(), scanner).map_err(StartError::NoRoom)?;
@@ -61,7 +68,7 @@ pub(super) fn start(words: &[OsString], plan: &Plan) -> Result<(Supervised, Link
     }
 
     match supervisor.spawn(command, heir) {
-        Ok(job) => Ok((job, Links { channel, streams })),
+        Ok(job) => Ok((job, Links { channel, streams: Some(streams) })),
         Err(StartError::Failed(cause)) => Err(CannotRun::new(program, cause).into()),
         Err(StartError::Interrupted(signal)) => Err(Interrupted(signal).into()),
         Err(error) => Err(error.into()),
@@ -87,8 +94,8 @@ fn capture(plan: &Plan) -> Capture {
 }
 
 /// A real job can do without its events. A trial could not be told when it has run enough.
-fn open_channel(command: &mut Command, plan: &Plan) -> Result<Option<Channel>> {
-    match Channel::open(command, plan) {
+fn open_channel(plan: &Plan) -> Result<Option<Channel>> {
+    match Channel::open(plan) {
         Ok(channel) => Ok(Some(channel)),
         Err(error) if plan.is_trial() => Err(error.context("no temporary folder; check TMPDIR")),
         Err(error) => {

@@ -17,6 +17,7 @@ const NAMES: [&str; 2] = ["python3", "python"];
 #[derive(Clone, Copy)]
 pub(crate) enum Libraries {
     Torch,
+    Notebook,
     Transformers,
     Timm,
     Torchvision,
@@ -27,6 +28,7 @@ impl Libraries {
     fn needed(self) -> &'static [&'static str] {
         match self {
             Self::Torch => &["torch"],
+            Self::Notebook => &["torch", "ipython"],
             Self::Transformers => &["torch", "transformers"],
             Self::Timm => &["torch", "timm"],
             Self::Torchvision => &["torch", "torchvision"],

@@ -4,6 +4,7 @@ mod doubt;
 mod findings;
 mod grounds;
 mod measured;
+pub(crate) mod notebook;
 mod null_gpu;
 mod processes;
 mod settle;

@@ -35,6 +35,11 @@ pub(crate) struct Found {
 }
 
 impl Found {
+    /// The GPU's and the host's.
+    pub(crate) fn budgets(&self) -> [Option<u64>; 2] {
+        [self.gpu_budget_bytes, self.host_budget_bytes]
+    }
+
     pub(super) fn new(
         answer: Option<Answer>,
         mut trials: Vec<Tried>,

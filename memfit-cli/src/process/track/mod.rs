@@ -54,7 +54,7 @@ pub(crate) fn track(
     match (tracked, plan.target) {
         (Ok(tracked), _) => Ok(tracked.results),
         (Err(error), Target::Command(words)) => Err(CannotTrack::if_no_room(error, words, Vec::new())),
-        (Err(error), Target::Process(_)) => Err(error),
+        (Err(error), Target::Process(_) | Target::Block { .. }) => Err(error),
     }
 }
 

@@ -3,10 +3,7 @@
 use memfit_search::Exit;
 
 use crate::cli::render::words::signal_name;
-
-const SIGKILL: i32 = 9;
-/// What Slurm reports in a signal's place for a job that ran out of memory. Older versions give the second.
-const SLURM_OOM: [i32; 2] = [125, 253];
+use crate::slurm;
 
 #[derive(clap::Args)]
 pub(super) struct EndingFlags {
@@ -29,17 +26,7 @@ impl EndingFlags {
 }
 
 fn exit_code(text: &str) -> Result<Exit, &'static str> {
-    const FORM: &str = "give a status such as 137, or sacct's status and signal such as 0:9 or 0:125";
-    let (code, signal) = text.split_once(':').unwrap_or((text, "0"));
-    let [code, signal] = [code, signal].map(|number| number.trim().parse::<i32>().map_err(|_| FORM));
-    match (code?, signal?) {
-        // sacct shows this for a job that timed out or was cancelled, and for a script whose last command went well.
-        (0, 0) if text.contains(':') => Ok(Exit::default()),
-        (code, 0) => Ok(Exit::new(Some(code), None)),
-        (_, signal @ 1..=64) => Ok(Exit::new(None, Some(signal))),
-        (_, signal) if SLURM_OOM.contains(&signal) => Ok(Exit::new(None, Some(SIGKILL)).oom_kills(Some(1))),
-        _ => Err(FORM),
-    }
+    slurm::exit_of(text).ok_or("give a status such as 137, or sacct's status and signal such as 0:9 or 0:125")
 }
 
 fn signal(text: &str) -> Result<i32, &'static str> {

@@ -10,7 +10,8 @@ use std::time::Duration;
 use memfit_track::{Results, Size};
 
 use super::live::LiveLine;
-use super::{BOLD, DIM, WARNING, count, labelled, paint, peak, size, words};
+use super::peak::{Figures, Step};
+use super::{BOLD, DIM, WARNING, count, labelled, paint, size, words};
 use crate::process::protection::Protection;
 use crate::process::rehearse::{Doubt, EndedBy, Findings, Measured};
 pub(crate) use failure::failure;
@@ -23,14 +24,20 @@ pub(crate) fn report(findings: &Findings, assumed: &[String]) -> String {
         verdict::lines(findings),
         advice::lines(measured),
         parts(measured),
-        tensors::by_kind(findings),
+        tensors::by_kind(findings).lines(),
         tensors::by_module(measured),
         tensors::by_line(measured),
-        step(measured),
+        step(measured).lines(),
         facts(findings, assumed),
     ];
     let sections = sections.iter().filter(|lines| !lines.is_empty());
     sections.map(|lines| lines.join("\n")).collect::<Vec<_>>().join("\n\n")
+}
+
+pub(crate) fn figures(findings: &Findings) -> Figures {
+    let sections = [verdict::lines(findings), advice::lines(&findings.measured)];
+    let lead = sections.map(|lines| lines.join("\n")).join("\n\n");
+    Figures { lead, peak: tensors::by_kind(findings), step: step(&findings.measured) }
 }
 
 fn parts(measured: &Measured) -> Vec<String> {
@@ -42,9 +49,9 @@ fn parts(measured: &Measured) -> Vec<String> {
         .collect()
 }
 
-fn step(measured: &Measured) -> Vec<String> {
-    let phases: Vec<_> = measured.curve.iter().map(|it| (&it.phase, &it.allocated_bytes)).collect();
-    peak::step(measured.steps > 0, &phases)
+fn step(measured: &Measured) -> Step {
+    let phases = measured.curve.iter().map(|it| (it.phase, it.allocated_bytes.clone())).collect();
+    Step { is_training: measured.steps > 0, phases }
 }
 
 fn facts(findings: &Findings, assumed: &[String]) -> Vec<String> {

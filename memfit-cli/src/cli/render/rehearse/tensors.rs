@@ -6,24 +6,31 @@ use std::collections::{BTreeMap, BTreeSet};
 use memfit_track::printable;
 
 use super::verdict::when;
-use crate::cli::render::{BOLD, DATA, DIM, paint, peak, size};
+use crate::cli::render::peak::{Part, Peak};
+use crate::cli::render::{BOLD, paint, size};
 use crate::process::rehearse::{Findings, Live, Measured};
 
 const KINDS: [&str; 6] =
     ["weights", "gradients", "optimizer state", "activations", "kept tensors", "temporaries"];
 const MOST_ROWS: usize = 6;
 
-pub(super) fn by_kind(findings: &Findings) -> Vec<String> {
+pub(super) fn by_kind(findings: &Findings) -> Peak {
     let Findings { measured, required_bytes, overhead_bytes, .. } = findings;
     let of_kind =
         |kind| measured.live.iter().filter(|it| it.kind == kind).map(|it| it.size_bytes).sum::<u64>();
-    let mut rows: Vec<_> = KINDS.map(|kind| (kind, of_kind(kind), DATA)).into();
-    rows.retain(|&(_, bytes, _)| bytes > 0);
-    let gaps = measured.allocator_bytes.saturating_sub(rows.iter().map(|(_, bytes, _)| bytes).sum());
-    rows.extend([("allocator gaps", gaps, DIM), ("CUDA overhead", *overhead_bytes, DIM)]);
-    rows.extend(measured.other_processes_bytes.map(|bytes| ("other processes", bytes, DATA)));
+    let mut parts: Vec<Part> = KINDS.map(|kind| Part::tensors((kind, of_kind(kind)))).into();
+    parts.retain(|part| part.bytes > 0);
+    let gaps = measured.allocator_bytes.saturating_sub(parts.iter().map(|part| part.bytes).sum());
+    parts.extend([("allocator gaps", gaps), ("CUDA overhead", *overhead_bytes)].map(Part::around));
+    parts.extend(measured.other_processes_bytes.map(|bytes| Part::tensors(("other processes", bytes))));
     let title = format!("At the peak, {}", when(&measured.peak, measured));
-    peak::bars(&title, rows, measured.verdict, *required_bytes, findings.gpu.capacity_bytes)
+    Peak {
+        title,
+        parts,
+        verdict: measured.verdict,
+        required: *required_bytes,
+        capacity: findings.gpu.capacity_bytes,
+    }
 }
 
 pub(super) fn by_module(measured: &Measured) -> Vec<String> {

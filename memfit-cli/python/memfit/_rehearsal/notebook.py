@@ -1,0 +1,87 @@
+"""Runs a Jupyter notebook's code cells in order, in this process, as its kernel would.
+
+IPython turns magics into Python, and runs them. Each cell is compiled here, so that its loops can be shortened and
+its lines have names such as `train.ipynb cell 3:7`.
+"""
+
+from __future__ import annotations
+
+import json
+import linecache
+import os
+import re
+import subprocess
+import sys
+from importlib import import_module
+from typing import Any, Iterator
+
+from .. import _channel
+from .._whole_run import course, outside, rewrite
+
+# These only time or hide their cell, which is run without them.
+WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|timeit|capture|memfit|prun)\b.*")
+# These show plots, help with editing, or install packages.
+IDLE_MAGICS = ("matplotlib", "config", "load_ext", "reload_ext", "autoreload", "aimport", "tensorboard")
+INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv")
+INSTALLATION = re.compile(
+    r"\b(pip3?|conda|mamba|micromamba|uv|apt|apt-get)\s+(\S+\s+)*?(install|uninstall|add|update)\b"
+)
+
+
+def run() -> None:
+    """The notebook is the one argument."""
+    path = sys.argv[1]
+    os.chdir(os.path.dirname(path))
+    sys.argv[:] = [path]
+    os.environ["MPLBACKEND"] = "agg"
+    shell = _shell()
+    for number, cell in _code_cells(path):
+        name = f"{path} cell {number}"
+        source = shell.transform_cell(WRAPPING_MAGIC.sub(r"\1pass", cell))
+        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
+        exec(rewrite.compiled(source, name), shell.user_global_ns)
+
+
+def _code_cells(path: str) -> Iterator[tuple[int, str]]:
+    """They are numbered as after "Run all"."""
+    with open(path, "rb") as file:
+        cells = json.load(file)["cells"]
+    sources = ("".join(cell.get("source", "")) for cell in cells if cell.get("cell_type") == "code")
+    return enumerate(filter(str.strip, sources), start=1)
+
+
+def _shell() -> Any:
+    config = import_module("traitlets.config").Config()
+    config.HistoryManager.enabled = False
+    shell = import_module("IPython.core.interactiveshell").InteractiveShell.instance(config=config)
+    lines, cells = (shell.magics_manager.magics[kind] for kind in ("line", "cell"))
+    lines.update(dict.fromkeys(IDLE_MAGICS, lambda line: None))
+    lines.update(dict.fromkeys(INSTALLERS, _skip_installation))
+    cells.update(dict.fromkeys(("bash", "sh"), lambda line, cell: _run_in_shell(cell)))
+    shell.system = lambda line: _run_in_shell(shell.var_expand(line, depth=1))
+    return shell
+
+
+def _skip_installation(line: str = "") -> None:
+    note = f"The notebook's installations were skipped, so it ran with the packages of {sys.executable}."
+    _channel.report(note=note)
+
+
+def _run_in_shell(lines: str) -> None:
+    """In a notebook a failure goes unnoticed, but here it may mean that the training never ran."""
+    if INSTALLATION.search(lines):
+        _skip_installation()
+        # Such a line may go on to fetch data.
+        parts = re.split(r"(&&|;|\n)", lines.replace("\\\n", " "))
+        lines = "".join("true" if INSTALLATION.search(part) else part for part in parts)
+    frame: Any = sys._getframe()
+    while frame.f_back and not course.is_users(frame.f_code.co_filename):
+        frame = frame.f_back
+    place = course.place(frame.f_code.co_filename, frame.f_lineno)
+    # As for a script: one that thinks it has trained may publish its results.
+    if course.skips and not outside.is_harmless(lines):
+        course.give_up(f"all that follows {place}, where the notebook starts another program")
+    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
+    status = subprocess.run(["bash", "-c", lines], env={**os.environ, "PATH": path}).returncode
+    if status != 0:
+        _channel.report(note=f"The shell command at {place} failed with status {status}.")

@@ -1,0 +1,143 @@
+"""The Python API's commands. Each test is a script of its own, as a user's would be."""
+
+import json
+import subprocess
+
+
+def test_importing_it_loads_next_to_nothing(script):
+    done = script("""
+        import sys
+        before = set(sys.modules)
+        import memfit
+        print(sorted(set(sys.modules) - before - {"__future__"}))
+    """)
+    assert done.stdout == "['memfit', 'memfit._channel', 'memfit._frameworks']\n"
+
+
+def test_an_estimate_is_the_commands_own_and_needs_no_pytorch(script, memfit):
+    done = script("""
+        import json, sys, memfit
+        found = memfit.estimate("gpt2", batch=64, gpu="t4", lora_rank=8, lora_targets=["c_attn", "c_fc"],
+                                keep_outputs=False, advise=False, seq=None)
+        assert (found.verdict, found.fits) == ("does_not_fit", False) and "torch" not in sys.modules
+        print(json.dumps([found.json, str(found)]))
+    """)
+    flags = "--batch 64 --gpu t4 --lora-rank 8 --lora-targets c_attn,c_fc --no-keep-outputs".split()
+    text, fields = (
+        subprocess.run([memfit, "estimate", "gpt2", *flags, *more], capture_output=True, text=True).stdout
+        for more in ([], ["--json"])
+    )
+    assert json.loads(done.stdout) == [json.loads(fields), text.rstrip("\n")]
+
+
+def test_errors_have_the_commands_words_and_are_not_printed(script):
+    done = script("""
+        import memfit, pytest
+        for flags, words in [
+            ({"bach": 8}, "a similar argument exists: '--batch'"),
+            ({"gpu": "a100"}, "a100-40gb"),
+            ({"seq": 5000}, "--seq"),
+            ({"batch": [1, 2]}, "--batch takes one value"),
+            ({"gpu": "t4", "batch": 999, "sbatch": True}, "no #SBATCH lines"),
+        ]:
+            with pytest.raises(memfit.Error, match=words) as raised:
+                memfit.estimate("gpt2", **flags)
+            assert "Usage" not in str(raised.value) and "\\x1b" not in str(raised.value)
+        with pytest.raises(TypeError, match=".fits"):
+            bool(memfit.estimate("gpt2", gpu="t4"))
+        with pytest.raises(memfit.Error, match="cannot estimate a list"):
+            memfit.estimate([])
+        with pytest.raises(memfit.Error, match="ZeroDivisionError"):
+            memfit.search(["python", "-c", "{batch} / 0"])
+    """)
+    assert "ZeroDivisionError" not in done.stderr and "bach" not in done.stderr
+
+
+def test_objects_are_sized_as_the_same_job_in_flags(script):
+    script("""
+        import memfit, peft, pytest, timm, torch, transformers
+        small = dict(hidden_size=256, intermediate_size=512, num_hidden_layers=2, num_attention_heads=4, vocab_size=999)
+        config = transformers.LlamaConfig(**small, architectures=["LlamaForCausalLM"])
+        config.save_pretrained("small")
+
+        def same(found, **flags):
+            wanted = memfit.estimate("small", gpu="t4", **flags)
+            assert found.peak_allocated_bytes == wanted.peak_allocated_bytes, (found, wanted)
+            assert "memfit-" not in str(found) + str(found.json)
+
+        same(memfit.estimate(config, gpu="t4"))
+        same(memfit.estimate(config.to_dict(), gpu="t4"))
+        model = transformers.LlamaForCausalLM(config).half()
+        model.gradient_checkpointing_enable()
+        same(memfit.estimate(model, gpu="t4"), precision="fp16", checkpointing=True)
+        same(memfit.estimate(model, gpu="t4", precision="fp32", checkpointing=False))
+        same(memfit.estimate(model, gpu="t4", mode="infer"), precision="fp16", mode="infer")
+
+        model = transformers.LlamaForCausalLM(config)
+        arguments = transformers.TrainingArguments("out", per_device_train_batch_size=3, gradient_checkpointing=True)
+        as_trainer = dict(trainer="transformers", batch=3, checkpointing=True)
+        same(memfit.estimate(arguments, model=config, gpu="t4"), **as_trainer)
+        found = memfit.estimate(transformers.Trainer(model, arguments), gpu="t4")
+        same(found, **as_trainer)
+        assert found.fits, found
+        keys = {"base_model": "small", "micro_batch_size": 5, "sequence_len": 64}
+        same(memfit.estimate(keys, gpu="t4"), trainer="axolotl", batch=5, seq=64)
+
+        model.config.use_cache = True  # The Trainer has turned it off.
+        model.model.layers[0].requires_grad_(False)
+        trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        assert memfit.estimate(model, gpu="t4").trainable_params == trained
+        adapted = peft.get_peft_model(model, peft.LoraConfig(r=4))
+        same(memfit.estimate(adapted, gpu="t4"), lora_rank=4, lora_targets="q_proj,v_proj")
+
+        changed = transformers.LlamaForCausalLM(config)
+        changed.value_head = torch.nn.Linear(256, 1)
+        with pytest.raises(memfit.Error, match="its config makes"):
+            memfit.estimate(changed, gpu="t4")
+        with pytest.raises(memfit.Error, match="memfit.rehearse"):
+            memfit.estimate(torch.nn.Linear(2, 2))
+        network = timm.create_model("resnet18", num_classes=7)
+        assert memfit.estimate(network, gpu="t4").params == sum(weight.numel() for weight in network.parameters())
+    """)
+
+
+def test_rehearse_and_search_run_this_environments_python(script, tmp_path):
+    (tmp_path / "train.py").write_text(
+        "import sys, torch\n"
+        "weight = torch.nn.Parameter(torch.empty(256, device='cuda'))\n"
+        "optimizer = torch.optim.SGD([weight], lr=0.1)\n"
+        "for _ in range(3):\n"
+        "    (torch.empty(int(sys.argv[1]) << 20, 256, device='cuda') @ weight).sum().backward()\n"
+        "    optimizer.step()\n"
+    )
+    done = script("""
+        import memfit
+        found = memfit.rehearse(["python", "train.py", 20], gpu="t4")
+        assert found.verdict == "does_not_fit" and found.peak_allocated_bytes >> 30 == 20, found
+        assert "<table" in found._repr_html_() and "<polyline" in found._repr_html_()
+        found = memfit.search("python -c 'assert {batch} < 6, \\"CUDA out of memory\\"'", max=8, gpu="t4")
+        assert found.batch == 5 and "BATCH 5" in str(found) and "out of GPU memory" in found._repr_html_(), found
+    """)
+    assert "out of GPU memory" in done.stderr and "Rehearsing for" not in done.stderr
+
+
+def test_errors_and_logs_are_diagnosed(script):
+    script("""
+        import pathlib, memfit, numpy, pytest
+        text = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB <b>"
+        found = memfit.diagnose(text)
+        assert (found.cause, found.requested_bytes) == ("gpu_oom", 2 << 30) and "<b>" not in found._repr_html_()
+        pathlib.Path("job.out").write_text("epoch 1")
+        assert memfit.diagnose(pathlib.Path("job.out"), exit_code="0:125").cause == "host_oom"
+        with pytest.raises(memfit.Error, match="pathlib.Path"):
+            memfit.diagnose("job.out")
+
+        with pytest.raises(MemoryError) as raised:
+            numpy.empty(1 << 60, "u1")
+        wrapped = RuntimeError("the batch failed")
+        wrapped.__cause__ = RuntimeError(text)
+        assert all(map(memfit.is_oom, [raised.value, MemoryError(), wrapped, text]))
+        assert memfit.diagnose(raised.value).cause == "host_oom"
+        assert not any(map(memfit.is_oom, [KeyError("memory"), RuntimeError("device-side assert triggered"), ""]))
+        assert memfit.probe().host["total_bytes"] > 0
+    """)

@@ -1,0 +1,71 @@
+"""The API in a real kernel, and notebooks as jobs to rehearse."""
+
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import nbclient
+import nbformat
+
+EXAMPLE = Path(__file__).parents[3] / "examples/memfit.ipynb"
+
+
+def notebook(*cells):
+    return nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(cell) for cell in cells])
+
+
+def executed(book, folder, **options):
+    """The code cells, with their outputs. The kernel listens on files, and so on no port."""
+    client = nbclient.NotebookClient(book, timeout=300, resources={"metadata": {"path": folder}}, **options)
+    manager = client.create_kernel_manager()
+    manager.transport, manager.ip = "ipc", str(folder / "kernel")
+    return [cell for cell in client.execute().cells if cell.cell_type == "code"]
+
+
+def pages(cell):
+    return [output.data["text/html"] for output in cell.outputs if "text/html" in output.get("data", ())]
+
+
+def test_the_example_runs_and_shows_tables_and_plots(package, tmp_path):
+    cells = executed(nbformat.read(EXAMPLE, as_version=4), tmp_path)
+    shown = [page for cell in cells for page in pages(cell)]
+    headlines = ["DOES NOT FIT", "FITS", "DOES NOT FIT", "BATCH ", "succeeded", "The GPU ran out"]
+    assert len(shown) == len(headlines) and all(words in page for words, page in zip(headlines, shown))
+    assert all("<table" in page and "<svg" in page for page in shown[:5])
+
+
+def test_the_magic_tracks_a_cell_and_changes_nothing_else(package, tmp_path):
+    book = notebook(
+        "%load_ext memfit",
+        "%%memfit --log cell.jsonl\nheld = b'x' * (300 << 20)\nlen(held) >> 20",
+        "%%memfit\nprint(len(held) >> 20)\nraise MemoryError('<b>')",
+        "%%memfit --intervall 1s\nprint('ran')",
+    )
+    _, good, bad, misspelt = executed(book, tmp_path, allow_errors=True)
+    assert good.outputs[-1].data["text/plain"] == "300" and "succeeded" in pages(good)[0]
+    assert (tmp_path / "cell.jsonl").exists()
+    assert (bad.outputs[0].text, bad.outputs[-1].ename) == ("300\n", "MemoryError")
+    assert "failed" in pages(bad)[0] and "&lt;b&gt;" in pages(bad)[0]
+    assert [output.output_type for output in misspelt.outputs] == ["error"]
+    assert "--interval" in misspelt.outputs[0].evalue
+
+
+def test_a_notebook_is_rehearsed_with_its_magics_and_a_long_loop(memfit, project):
+    book = notebook(
+        "!pip install no-such-package && echo 5 > size.txt\n%pip install nor-this\n%matplotlib inline",
+        "import memfit, torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))\n"
+        "optimizer = torch.optim.SGD([weight], lr=0.1)\ndisplay(weight.shape)",
+        "%%memfit\nfor step in range(10**9):\n"
+        "    rows = torch.empty(int(open('size.txt').read()) << 20, 256, device='cuda')\n"
+        "    (rows @ weight).sum().backward()\n    optimizer.step()",
+        "!curl localhost:1",
+    )
+    nbformat.write(book, project / "my run.ipynb")
+    command = [memfit, "rehearse", "project/my run.ipynb", "--gpu", "8GiB", "--json", "--python", sys.executable]
+    done = subprocess.run(command, cwd=project.parent, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 1, done.stderr
+    found = json.loads(done.stdout)
+    assert (found["peak_allocated_bytes"] >> 30, found["failed_request"]["line"]) == (10, "my run.ipynb cell 3:3")
+    assert "installations were skipped" in " ".join(found["notes"]) and "cell 4:1" in found["not_reached"][0]
+    assert [path.name for path in project.iterdir()] == ["my run.ipynb"]

@@ -1,0 +1,17 @@
+//! Who has started this program: a person, or the Python API.
+//!
+//! The API puts a word in front of an ordinary command line. It then gets one line of JSON on standard output, with
+//! an `error`, or with the answer as `json`, `text` and `html`. `python/memfit/_api/program.py` is the other side.
+
+use std::ffi::OsString;
+
+const FROM_PYTHON: &str = "__python";
+
+pub(super) fn is_python() -> bool {
+    std::env::args_os().nth(1).is_some_and(|word| word == FROM_PYTHON)
+}
+
+/// The command line as a person would have typed it, without the program's name.
+pub(super) fn words() -> impl Iterator<Item = OsString> {
+    std::env::args_os().skip(if is_python() { 2 } else { 1 })
+}

@@ -1,0 +1,73 @@
+//! What a job should ask Slurm for.
+
+use memfit_estimate::Gpu;
+
+use super::cluster::{Cluster, Gres};
+
+/// A job that passes `--mem` is killed, and the next run is never quite the last.
+pub(crate) const HOST_MARGIN_PERCENT: u64 = 25;
+/// The size of a node where the cluster cannot be asked.
+const USUAL_GPUS_PER_NODE: u64 = 8;
+/// A rehearsal cannot see the RAM that the real CUDA driver and its libraries take in each process.
+const DRIVER_BYTES: u64 = 2 << 30;
+
+pub(crate) struct Request {
+    pub(crate) nodes: u64,
+    /// `None` for a job that uses no GPU.
+    pub(crate) gpus: Option<Gpus>,
+    pub(crate) host: Host,
+}
+
+pub(crate) struct Gpus {
+    pub(crate) card: String,
+    pub(crate) gres: Gres,
+    pub(crate) per_node: u64,
+}
+
+/// What is known of a job's RAM.
+#[derive(Clone, Copy)]
+pub(crate) enum Host {
+    /// Only that it is at least this much, if even that.
+    Unknown { least_bytes: Option<u64> },
+    /// For each rank.
+    Rehearsed(u64),
+    /// For the busiest node.
+    Tracked(u64),
+}
+
+impl Request {
+    /// Spreads `count` cards evenly over the fewest nodes.
+    pub(crate) fn new(cluster: &Cluster, card: &Gpu, count: u64, host: Host) -> Self {
+        let card = card.name.clone().unwrap_or_default();
+        let (gres, most_per_node) = cluster.gres_for(&card);
+        let most = most_per_node.unwrap_or(USUAL_GPUS_PER_NODE).min(count);
+        let per_node = (1..=most).rev().find(|&each| count.is_multiple_of(each)).unwrap_or(1);
+        Self { nodes: count / per_node, gpus: Some(Gpus { card, gres, per_node }), host }
+    }
+
+    /// As a tracked job was laid out.
+    pub(crate) fn as_tracked(cluster: &Cluster, gpus: Option<(&Gpu, u64)>, nodes: u64, host: Host) -> Self {
+        let gpus = gpus.map(|(card, per_node)| {
+            let card = card.name.clone().unwrap_or_default();
+            Gpus { gres: cluster.gres_for(&card).0, card, per_node }
+        });
+        Self { nodes, gpus, host }
+    }
+
+    /// What each node is expected to use.
+    pub(crate) fn host_bytes(&self) -> Option<u64> {
+        match self.host {
+            Host::Unknown { .. } => None,
+            Host::Rehearsed(bytes) => {
+                Some((bytes + DRIVER_BYTES) * self.gpus.as_ref().map_or(1, |it| it.per_node))
+            }
+            Host::Tracked(bytes) => Some(bytes),
+        }
+    }
+
+    /// The value of `--mem`.
+    pub(crate) fn mem_gibibytes(&self) -> Option<u64> {
+        let bytes = self.host_bytes()?;
+        Some(bytes.saturating_add(bytes / 100 * HOST_MARGIN_PERCENT).div_ceil(1 << 30).max(1))
+    }
+}
