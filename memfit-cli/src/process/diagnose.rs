@@ -98,6 +98,9 @@ pub(crate) fn diagnose(
     let commands: Vec<&String> = tracked.iter().flat_map(|(_, results)| &results.run().command).collect();
     diagnosis.line = diagnosis.line.map(|line| Secrets::of(&commands).text(&line));
     let file = diagnosis.line.as_ref().and(file).map(|path| path.display().to_string());
+    if job.is_some() && file.is_none() && diagnosis.cause == Cause::HostOom {
+        diagnosis.reason = "The job passed the RAM that Slurm had given it.";
+    }
     let failed = tracked.iter().filter(|(_, results)| results.ending().is_none_or(Ending::is_failure));
     let stage = failed.filter_map(|(_, results)| results.last_stage()).next().map(str::to_owned);
     Ok(Diagnosed { schema: 1, diagnosis, file, stage, slurm: job })

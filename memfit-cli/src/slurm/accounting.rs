@@ -6,13 +6,13 @@ use anyhow::{Context, Result, bail};
 use memfit_search::Exit;
 use serde::Serialize;
 
-use super::tool;
+use super::{output, tool};
 
 const SIGKILL: i32 = 9;
 /// What Slurm reports in a signal's place for a job that ran out of memory. Older versions give the second.
 const OOM_SIGNALS: [i32; 2] = [125, 253];
 /// The folder is last, since it may have the separator in it.
-const FORMAT: &str = "--format=JobID,JobIDRaw,State,ExitCode,MaxRSS,ReqMem,WorkDir";
+const FORMAT: &str = "--format=JobID,JobIDRaw,State,ExitCode,MaxRSS,ReqMem,Start,End,WorkDir";
 const NOT_ENDED: [&str; 5] = ["PENDING", "RUNNING", "SUSPENDED", "REQUEUED", "RESIZING"];
 
 /// This is also `slurm` in the JSON of `memfit diagnose`.
@@ -42,6 +42,8 @@ struct Row<'a> {
     exit_code: &'a str,
     peak_bytes: Option<u64>,
     limit_bytes: Option<u64>,
+    /// When it began and ended, since 1970.
+    seconds: Option<(u64, u64)>,
     folder: &'a str,
 }
 
@@ -111,7 +113,7 @@ impl EndedJob {
             state: job.state.to_owned(),
             host_peak_bytes: steps.iter().filter_map(|step| step.peak_bytes).max(),
             host_limit_bytes: job.limit_bytes,
-            files: job.output_files(),
+            files: output::files([job.id, job.raw_id], Path::new(job.folder), job.seconds),
             record: steps
                 .iter()
                 .map(|step| format!("{}|{}|{}\n", step.id, step.state, step.exit_code))
@@ -123,8 +125,8 @@ impl EndedJob {
 
 impl<'a> Row<'a> {
     fn parse(line: &'a str) -> Option<Self> {
-        let fields: Vec<&str> = line.splitn(7, '|').collect();
-        let [id, raw_id, state, exit_code, peak, limit, folder] = fields[..] else { return None };
+        let fields: Vec<&str> = line.splitn(9, '|').collect();
+        let [id, raw_id, state, exit_code, peak, limit, start, end, folder] = fields[..] else { return None };
         Some(Self {
             id,
             raw_id,
@@ -132,6 +134,7 @@ impl<'a> Row<'a> {
             exit_code,
             peak_bytes: bytes(peak),
             limit_bytes: bytes(limit),
+            seconds: start.parse().ok().zip(end.parse().ok()),
             folder,
         })
     }
@@ -142,36 +145,6 @@ impl<'a> Row<'a> {
 
     fn has_failed(&self) -> bool {
         self.has_ended() && self.state != "COMPLETED"
-    }
-
-    /// The controller forgets a job some minutes after its end, and sacct has the names only from Slurm 24.05.
-    fn output_files(&self) -> Vec<PathBuf> {
-        let from_controller = || {
-            let text = tool::ask("scontrol", &["show", "job", self.id]).ok()?;
-            let path = |line: &str| {
-                Some(line.trim().strip_prefix("StdOut=").or(line.trim().strip_prefix("StdErr="))?.into())
-            };
-            Some(text.lines().filter_map(path).collect::<Vec<String>>())
-        };
-        let from_accounting = || {
-            let arguments = [
-                "--jobs",
-                self.id,
-                "--allocations",
-                "--parsable2",
-                "--noheader",
-                "--expand-patterns",
-                "--format=StdOut,StdErr",
-            ];
-            Some(tool::ask("sacct", &arguments).ok()?.trim().split('|').map(str::to_owned).collect())
-        };
-        let usual = [self.id, self.raw_id].map(|id| format!("slurm-{id}.out"));
-        let names = from_controller().or_else(from_accounting).into_iter().flatten().chain(usual);
-        let mut files: Vec<PathBuf> =
-            names.map(|name| Path::new(self.folder).join(name)).filter(|path| path.is_file()).collect();
-        files.sort();
-        files.dedup();
-        files
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod accounting;
 mod cluster;
+mod output;
 mod request;
 mod tool;
 

@@ -14,6 +14,8 @@ pub(super) fn ask(program: &str, arguments: &[&str]) -> Result<String> {
     for name in UNSET {
         command.env_remove(name);
     }
+    // Times are then in seconds since 1970.
+    command.env("SLURM_TIME_FORMAT", "%s");
     let output = command.args(arguments).stdin(Stdio::null()).output();
     let output = output.with_context(|| format!("cannot run {program}"))?;
     if !output.status.success() {

@@ -2,6 +2,8 @@
 
 #[cfg(target_os = "linux")]
 mod batch;
+#[cfg(all(feature = "cuda", target_os = "linux"))]
+mod calibration;
 mod cards;
 mod diagnose;
 mod estimate;
@@ -22,7 +24,6 @@ mod protection;
 #[cfg(target_os = "linux")]
 mod real_job;
 #[cfg(target_os = "linux")]
-#[cfg(target_os = "linux")]
 mod recording;
 mod reference;
 #[cfg(target_os = "linux")]
@@ -38,6 +39,8 @@ mod server;
 #[cfg(target_os = "linux")]
 mod signals;
 mod sleap;
+#[cfg(target_os = "linux")]
+mod slurm;
 #[cfg(all(feature = "cuda", target_os = "linux"))]
 #[path = "../../../memfit-probe/tests/probe/stand_in.rs"]
 mod stand_in;
@@ -83,6 +86,13 @@ impl Sandbox {
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::write(&path, text).unwrap();
         path
+    }
+
+    /// Writes a shell script that can be run.
+    #[cfg(target_os = "linux")]
+    fn write_program(&self, path: &str, body: &str) {
+        let path = self.write(path, &format!("#!/bin/sh\n{body}\n"));
+        std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     }
 
     fn command(&self) -> Command {

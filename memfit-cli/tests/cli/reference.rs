@@ -1,4 +1,4 @@
-//! `docs/reference.md`, which is generated from the flags.
+//! `docs/reference.md` and the Python API's types, which are generated from the flags.
 
 use crate::Sandbox;
 
@@ -11,6 +11,15 @@ fn the_flag_reference_is_up_to_date() {
         sandbox.read("reference.md") == stored,
         "docs/reference.md is stale. To remake it: cargo run -p memfit-cli -- reference docs/reference.md"
     );
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn the_python_flags_are_up_to_date() {
+    let sandbox = Sandbox::new();
+    assert_eq!(sandbox.run("python-flags flags.py").status, 0);
+    let stored = std::fs::read_to_string("python/memfit/_api/flags.py").unwrap();
+    assert!(sandbox.read("flags.py") == stored, "flags.py is stale. Its head says how to remake it");
 }
 
 #[test]

@@ -73,6 +73,28 @@ fn allocated_peaks_of_fine_tunes() {
     }
 }
 
+/// Each file is one that `memfit calibrate` wrote.
+#[test]
+fn calibrations() {
+    println!("\n| model | job | measured, GiB | allocated | card |");
+    let folder = std::fs::read_dir("tests/estimate/data/calibrations").unwrap();
+    let paths: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
+    assert!(!paths.is_empty());
+    for path in paths {
+        let file: Value = serde_json::from_slice(&std::fs::read(&path).unwrap()).unwrap();
+        let gpu = Gpu::named(file["gpu"].as_str().unwrap()).unwrap();
+        for row in file["rows"].as_array().unwrap() {
+            let case = Case::deserialize(row).unwrap();
+            let want = row["peak_allocated"].as_u64().unwrap();
+            let got =
+                estimate(&case.model(), &case.job, &Budget::new(gpu.clone())).unwrap().peak_allocated_bytes;
+            assert!(error(got, want).abs() < 0.05, "{got} in {}: {row}", path.display());
+            let card = path.file_stem().unwrap().display();
+            println!("{} {} | {card} |", cells(&row.to_string(), &["batch"], want), percent(got, want));
+        }
+    }
+}
+
 /// The loop is left to the default. The real one was written by hand, and kept its outputs.
 #[test]
 fn a_hand_written_loop_on_an_rtx_4080() {

@@ -47,10 +47,13 @@ pub(crate) fn diagnosis(diagnosed: &Diagnosed, has_several_logs: bool) -> String
 }
 
 fn slurm_job(job: &EndedJob) -> (&'static str, String) {
-    let mut text = format!("Job {} is {}.", job.id, job.state);
+    let mut text = format!("Job {} ended as {}.", job.id, job.state);
     text.extend(job.host_limit_bytes.map(|bytes| format!(" It was given {} of RAM.", size(bytes))));
     text.extend(
         job.host_peak_bytes.map(|bytes| format!(" The most that sacct saw in use was {}.", size(bytes))),
     );
+    let files: Vec<_> =
+        job.files.iter().map(|path| path.file_name().unwrap_or_default().to_string_lossy()).collect();
+    text.extend((!files.is_empty()).then(|| format!(" Its output was read from {}.", files.join(" and "))));
     ("Slurm", text)
 }
