@@ -33,7 +33,28 @@ pub(crate) fn make(workspace: &Workspace) -> Result<()> {
         .args(["build", "--release", "--locked", "--out"])
         .arg(&dist)
         .current_dir(workspace.root.join("memfit-cli")))?;
+    try_wheel(workspace, &dist)?;
     checksums(&dist)
+}
+
+/// Installs it as a user would, away from the checkout and with no PyTorch. The example must run, and pass mypy.
+fn try_wheel(workspace: &Workspace, dist: &Path) -> Result<()> {
+    let folder = tempfile::tempdir()?;
+    fs::copy(workspace.root.join("examples/api.py"), folder.path().join("api.py"))?;
+    run(Command::new("python3").args(["-m", "venv", "env"]).current_dir(&folder))?;
+    let python = |arguments: &str| {
+        let mut command = Command::new(folder.path().join("env/bin/python"));
+        command
+            .args(arguments.split(' '))
+            .current_dir(&folder)
+            .env_remove("PYTHONPATH")
+            .env_remove("MEMFIT_PROGRAM");
+        command
+    };
+    run(python("-m pip install --quiet --no-index memfit --find-links").arg(dist))?;
+    run(&mut python("api.py"))?;
+    run(&mut python("-m pip install --quiet mypy"))?;
+    run(&mut python("-m mypy --strict api.py"))
 }
 
 /// The one version that all published crates have and ask of each other, and their names.

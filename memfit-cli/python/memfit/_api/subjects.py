@@ -92,9 +92,7 @@ class Question:
             fields["pretrained_cfg"] = {"input_size": described["input_size"]}
         else:
             name = type(plain).__name__
-            raise Error(
-                f'a {name} has no config; give a name such as "torchvision:resnet50", or {TO_REHEARSE}'
-            )
+            raise Error(f'a {name} has no config; give a name such as "torchvision:resnet50", or {TO_REHEARSE}')
         self._network = network
         self._implied.update(_stored(network, self._given))
         if self._given.get("mode", "train") == "train" and "engine" not in self._given:
