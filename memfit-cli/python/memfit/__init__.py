@@ -105,5 +105,6 @@ if not TYPE_CHECKING:
         return __all__
 
 
-if _shell := getattr(sys.modules.get("IPython"), "get_ipython", bool)():
+_shell = getattr(sys.modules.get("IPython"), "get_ipython", bool)()
+if _shell:
     load_ipython_extension(_shell)

@@ -77,7 +77,7 @@ def end_trial() -> NoReturn:
     os._exit(0)
 
 
-def report_to(path: str, /, **event: object) -> None:
+def report_to(path: str, **event: object) -> None:
     """Append an event to one tracker's file. A tracker that is gone has taken its file with it."""
     try:
         descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)

@@ -66,7 +66,8 @@ def memory_stats() -> dict[str, int]:
             for field, value in zip(FIELDS, card):
                 if value is not None:
                     found[field] = max(found.get(field, 0), int(value))
-        if used := sum(bool(allocated) for allocated, _, _ in cards):
+        used = sum(bool(allocated) for allocated, _, _ in cards)
+        if used:
             rank = os.environ.get("LOCAL_RANK", "")
             # Each rank before this one has a card too.
             found["gpus"] = max(found.get("gpus", 0), used, int(rank) + 1 if rank.isdecimal() else 0)

@@ -50,7 +50,8 @@ def begin_block(events_file: str) -> None:
         _channel.reported_stats = {}
         for name in _frameworks.PACKAGES.union(TRAINERS).intersection(sys.modules):
             _before_import(name)
-    if phases := sys.modules.get(f"{__package__}._phases"):
+    phases = sys.modules.get(f"{__package__}._phases")
+    if phases:
         phases.begin_block()
 
 

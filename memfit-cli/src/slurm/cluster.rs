@@ -41,15 +41,15 @@ impl Cluster {
         Self { offers }
     }
 
-    /// The cards to choose from for a job on so many, smallest first. A type of several sizes counts as its smallest.
-    /// Where the cluster names none that is known, they are the commonly rented ones.
+    /// The cards to choose from for a job on so many: first those that one node has enough of, and the smallest first.
+    /// A type of several sizes counts as its smallest. Where none is known, they are the commonly rented ones.
     pub(crate) fn cards(&self, gpus: u64) -> Vec<Gpu> {
-        let mut cards: Vec<Gpu> =
-            self.offers.iter().filter_map(|offer| offer.cards.first().cloned()).collect();
+        let with_rank = |offer: &Offer| Some((offer.most_per_node < gpus, offer.cards.first()?.clone()));
+        let mut cards: Vec<(bool, Gpu)> = self.offers.iter().filter_map(with_rank).collect();
         // A job can use only one MIG slice, whose name ends as in `1g.10gb`.
-        cards.retain(|card| gpus == 1 || !card.name.as_ref().is_some_and(|name| name.contains("g.")));
-        cards.sort_by_key(|card| card.capacity_bytes);
-        if cards.is_empty() { Gpu::recommended() } else { cards }
+        cards.retain(|(_, card)| gpus == 1 || !card.name.as_ref().is_some_and(|name| name.contains("g.")));
+        cards.sort_by_key(|(needs_nodes, card)| (*needs_nodes, card.capacity_bytes));
+        if cards.is_empty() { Gpu::recommended() } else { cards.into_iter().map(|(_, card)| card).collect() }
     }
 
     /// The type to ask for, and the most of it that one node has, if that is known.

@@ -17,7 +17,7 @@ fn the_readme_shows_what_its_command_prints() {
     assert_eq!(blocks("yaml").next(), Some(config));
     let sandbox = Sandbox::new();
     sandbox.write("examples/qlora.yml", config);
-    let outcome = sandbox.run(blocks("sh").next().unwrap().trim().strip_prefix("memfit ").unwrap());
+    let outcome = sandbox.run(blocks("sh").find_map(|block| block.trim().strip_prefix("memfit ")).unwrap());
     let [start, end] = blocks("text").collect::<Vec<_>>().try_into().unwrap();
     assert!(outcome.stdout.starts_with(start) && outcome.stdout.ends_with(end), "{}", outcome.stdout);
 }

@@ -57,6 +57,7 @@ fn an_estimate_asks_for_the_clusters_smallest_card_that_fits() {
     assert_eq!(flags, "--nodes=1 --gres=gpu:a100_1g.10gb:1");
     assert!(comments.contains("host RAM is not known"), "{comments}");
     assert_eq!(asked(&sandbox, "estimate gpt2 --gpus 6").0, "--nodes=3 --gres=gpu:a100:2");
+    assert_eq!(asked(&sandbox, "estimate gpt2 --gpus 4").0, "--nodes=1 --gres=gpu:nvidia_h100_80gb_hbm3:4");
     // An a100 may have only 40 GB.
     assert_eq!(asked(&sandbox, "estimate gpt2 --batch 24").0, "--nodes=1 --gres=gpu:nvidia_h100_80gb_hbm3:1");
 }

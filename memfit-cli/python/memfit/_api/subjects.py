@@ -149,9 +149,8 @@ def _lora(network: Any) -> dict[str, Any]:
     config = network.active_peft_config
     unmodelled = [name for name in UNMODELLED_LORA if getattr(config, name, None)]
     if type(config).__name__ != "LoraConfig" or unmodelled:
-        raise Error(
-            f"only plain LoRA is estimated, and this has {', '.join(unmodelled) or type(config).__name__}; {TO_REHEARSE}"
-        )
+        what = ", ".join(unmodelled) or type(config).__name__
+        raise Error(f"only plain LoRA is estimated, and this has {what}; {TO_REHEARSE}")
     targets = {name.rpartition(".")[2] for name, part in network.named_modules() if hasattr(part, "lora_A")}
     saved = {name.rpartition(".")[2] for name, part in network.named_modules() if _is_a(part, "ModulesToSaveWrapper")}
     return {

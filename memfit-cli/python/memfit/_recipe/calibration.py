@@ -1,12 +1,14 @@
-"""Runs jobs on a real card, for `memfit calibrate`: `python -m memfit._recipe.calibration '[[FOLDER, JOB], ...]'`.
+"""Runs jobs on a real card, for `memfit calibrate`: `python -m memfit._recipe.calibration FOLDER JOBS`.
 
-Each job has a forked process, and so a CUDA context and an allocator of its own. It prints one line of JSON.
+JOBS is a list in JSON of each model's name in FOLDER, with its job. Each has a forked process, and so a CUDA context
+and an allocator of its own. It prints one line of JSON.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
 import sys
 import traceback
 import warnings
@@ -46,11 +48,14 @@ def _succeeds_in_a_fork(source: Source, job: Job) -> bool:
 
 def main() -> int:
     warnings.simplefilter("ignore")
-    jobs = [(Source(folder), job) for folder, job in json.loads(sys.argv[1])]
+    jobs = [(Source(folder), job) for folder, job in json.loads(sys.argv[2])]
     for source, _ in jobs:
         import_ahead(source)
     return 0 if all(_succeeds_in_a_fork(source, job) for source, job in jobs) else 1
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        shutil.rmtree(sys.argv[1], ignore_errors=True)  # The same Ctrl-C has ended memfit, which would have done this.

@@ -190,7 +190,7 @@ fn need(bytes: u64, card: &Gpu, verdict: Verdict) -> String {
 }
 
 fn no_card(report: &str, cards: &[Gpu], verdict: Verdict) -> Answer {
-    let largest = cards.last().map(has).unwrap_or_default();
+    let largest = cards.iter().max_by_key(|card| card.capacity_bytes).map(has).unwrap_or_default();
     let why = format!(
         "No card is known to hold it. The largest: {largest}. To ask for another, name it with --gpu."
     );

@@ -22,7 +22,7 @@ pub(crate) fn cause(found: &Diagnosis) -> Vec<(&'static str, String)> {
 /// The stage in which memory ran out. A trainer's phases have remedies of their own.
 pub(super) fn stage(found: &Diagnosis, name: &str) -> Option<(&'static str, String)> {
     let advice = match (name, found.cause) {
-        (_, Cause::NotOom) => return None,
+        (_, Cause::NotOom) | ("(start)" | "(other)", _) => return None,
         ("validate" | "predict", _) => {
             " Lower that loop's own batch, such as per_device_eval_batch_size, and gather no logits in it. The training batch will hardly help."
         }

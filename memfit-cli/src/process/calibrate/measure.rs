@@ -122,7 +122,11 @@ fn read(python: &Python, uuid: &str, jobs: &[SmallJob], status: impl Fn(&str)) -
 
     let list: Vec<_> = jobs.iter().map(|job| json!([job.model, job.fields])).collect();
     let mut command = Command::new(&python.executable);
-    command.args(["-m", "memfit._recipe.calibration", &json!(list).to_string()]).current_dir(root);
+    command
+        .args(["-m", "memfit._recipe.calibration"])
+        .arg(root)
+        .arg(json!(list).to_string())
+        .current_dir(root);
     command.envs([first_in("PYTHONPATH", &root.join("python"))]).env("CUDA_VISIBLE_DEVICES", uuid);
     command.envs([("HF_HUB_OFFLINE", "1"), ("USE_HUB_KERNELS", "NO"), ("TRANSFORMERS_VERBOSITY", "error")]);
     for name in UNSET {
