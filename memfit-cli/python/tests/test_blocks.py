@@ -50,7 +50,7 @@ def test_an_error_passes_through_a_block_and_blocks_nest(script):
                 memfit.stage("load")
                 raise MemoryError
             memfit.stage("after")
-        assert (inner.cause, inner.last_stage) == ("host_oom", "load") and "It died in load" in str(inner)
+        assert (inner.cause, inner.last_stage) == ("host_oom", "load") and "It died in load" in " ".join(str(inner).split())
         assert (outer.cause, outer.exception, outer.last_stage) == (None, None, "after")
         with pytest.raises(KeyboardInterrupt), memfit.track() as run:
             raise KeyboardInterrupt
@@ -74,7 +74,8 @@ def test_the_trainers_oom_names_its_phase(track, cuda_python):
     done = track(TRAINER + "\n    train(eval_batch=64)", python=cuda_python, status=1)
     assert names(done.summary) == ["(start)", "train", "save", "validate"]
     assert (done.summary["cause"], done.summary["last_stage"]) == ("gpu_oom", "validate")
-    assert "It died in validate. Lower that loop's own batch" in done.stderr
+    said = " ".join(done.stderr.split())
+    assert "It died in validate. Try Lower that loop's own batch" in said and "gradient accumulation" not in said
 
 
 def test_a_block_sees_the_phases_unless_the_job_names_its_own_stages(script, cuda_python):

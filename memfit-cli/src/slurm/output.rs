@@ -60,7 +60,8 @@ fn near(folder: &Path) -> impl Iterator<Item = PathBuf> {
     folders.flat_map(move |folder| entries(&folder)).map(|entry| entry.path())
 }
 
-/// As `slurm-4242.out` and `train_4242.err` are, and `slurm-4242_7.out` and `model-4242.pt` are not.
+/// As `slurm-4242.out` and `train_4242.err` are, and `slurm-4242_7.out` and `model-4242.pt` are not. Nor is
+/// `slurm-5000_4242.out`, which is a task of a later array.
 fn is_named_for(path: &Path, ids: [&str; 2]) -> bool {
     let is_text =
         path.extension().is_some_and(|end| ["out", "err", "log", "txt"].iter().any(|known| end == *known));
@@ -68,7 +69,13 @@ fn is_named_for(path: &Path, ids: [&str; 2]) -> bool {
     let is_digit = |sign: char| sign.is_ascii_digit();
     let is_whole = |(start, id): (usize, &str)| {
         let after = &name[start + id.len()..];
-        !name[..start].ends_with(is_digit) && !after.trim_start_matches('_').starts_with(is_digit)
+        let before = &name[..start];
+        let array = before.strip_suffix('_').and_then(|rest| rest.rsplit(|sign| !is_digit(sign)).next());
+        let is_task = array
+            .and_then(|it| it.parse::<u64>().ok())
+            .zip(id.parse().ok())
+            .is_some_and(|(array, id)| array > id);
+        !is_task && !before.ends_with(is_digit) && !after.trim_start_matches('_').starts_with(is_digit)
     };
     is_text && ids.iter().any(|&id| name.match_indices(id).any(is_whole))
 }

@@ -139,7 +139,9 @@ fn a_job_id_is_diagnosed_by_its_record() {
 #[test]
 fn a_jobs_own_output_is_found_and_no_other() {
     let sandbox = cluster(SINFO);
-    for (path, seconds) in [("slurm-12.out", 1001), ("slurm-4_1.out", 1001), ("run-2.log", 9000)] {
+    for (path, seconds) in
+        [("slurm-12.out", 1001), ("slurm-4_1.out", 1001), ("slurm-9_2.out", 1001), ("run-2.log", 9000)]
+    {
         write_at(&sandbox, path, GPU_OOM, seconds);
     }
     assert_eq!(sandbox.run("diagnose 2 --json").json()["slurm"]["files"], json!([]));

@@ -78,7 +78,7 @@ pub(crate) struct Args {
     #[arg(long)]
     json: bool,
 
-    /// Print only the largest batch that fits with the headroom
+    /// Print only the largest safe batch, which leaves the headroom free
     #[arg(long, short, conflicts_with = "json")]
     quiet: bool,
 

@@ -23,11 +23,11 @@ pub(crate) struct CardFlags {
     device: Option<usize>,
 
     /// Memory that the CUDA context and libraries take [default: what "memfit calibrate" measured, or 142MiB to 750MiB by
-    /// the card's generation; 1GiB more on several cards]
+    /// the card's generation; up to 1GiB more on several cards]
     #[arg(long, value_name = "SIZE", value_parser = units::size, allow_hyphen_values = true)]
     overhead: Option<u64>,
 
-    /// The share of the card to keep free, for what an estimate cannot foresee [default: 5%]
+    /// The share of the card to keep free, for what an estimate cannot foresee [default: 5%, or none with vLLM]
     #[arg(long, value_name = "PERCENT", value_parser = units::percent, allow_hyphen_values = true)]
     headroom: Option<f64>,
 }

@@ -38,8 +38,9 @@ fn flag(field: Field) -> Option<Flag> {
         Field::Engine => value("ENGINE", "What serves the model",
             "transformers; llama.cpp for a GGUF; or the one that alone has a flag or value given here"),
         Field::Head => value("HEAD", "The task that the model's last layer is for", "from the config"),
-        Field::Batch => value("N", "Sequences or images in one forward pass, or a server's slots", "1, or 4 for SLEAP"),
-        Field::Seq => value("N", "Tokens in each sequence, prompt or served context", "1024, or 4096 in serving"),
+        Field::Batch => value("N", "Sequences or images in one forward pass, or a server's slots (llama.cpp's --slots)", "1, or 4 for SLEAP"),
+        Field::Seq => value("N", "Tokens in each sequence, prompt or served context (also --context, and vLLM's --max-model-len; llama.cpp's \
+            --ctx-size is for all slots together)", "1024, or 4096 in serving"),
         Field::Image => value("N|HxW", "The size of each image", "what the model is made for"),
         Field::Images => value("N", "Images in each sequence of a vision-language model; their tokens are part of --seq",
             "1 with --image, or else 0"),
@@ -48,7 +49,7 @@ fn flag(field: Field) -> Option<Flag> {
         Field::NewTokens => value("N", "Tokens generated after each prompt, in generate mode", "64"),
         Field::Precision => value("PRECISION", "The weights' type (amp keeps them in fp32, and autocasts)",
             "fp32, or the checkpoint's type in serving"),
-        Field::CacheDtype => value("TYPE", "The type of a served KV cache", "as --precision"),
+        Field::CacheDtype => value("TYPE", "The type of a served KV cache (also --kv-cache-dtype)", "as --precision"),
         Field::Optimizer => value("OPTIMIZER", "The optimizer", "adamw"),
         Field::Attention => value("ATTENTION", "How attention is computed (in llama.cpp, eager is no flash attention)",
             "sdpa if the model has it, or flash in llama.cpp"),
@@ -58,7 +59,7 @@ fn flag(field: Field) -> Option<Flag> {
         Field::Quantize => value("TYPE", "Quantize the frozen weights (nf4 with --lora-rank is QLoRA; fp8 is vLLM's; the \
             types after it are llama.cpp's)", ""),
         Field::Loss => value("LOSS", "How the loss is computed (chunked is Liger's, tiled is TRL's, cut is Cut Cross Entropy)", "full"),
-        Field::Gpus => value("N", "The number of cards; --batch and all figures are for each one", "1"),
+        Field::Gpus => value("N", "The number of cards; --batch and all figures are for each one (vLLM's --tensor-parallel-size)", "1"),
         Field::Parallel => value("PARALLEL", "How the job is spread over the cards", "ddp; in serving tensor, or layer in llama.cpp"),
         Field::OffloadOptimizer => switch("DeepSpeed keeps the optimizer in host RAM"),
         Field::KeepOutputs => switch("The training loop holds the model's outputs until the next forward pass, as \

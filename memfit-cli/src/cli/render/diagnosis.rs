@@ -1,6 +1,6 @@
 //! Why a job died, and what to try.
 
-use memfit_search::{Cause, Diagnosis};
+use memfit_search::{Cause, Diagnosis, Remedy};
 use memfit_track::printable;
 
 use super::paragraphs::paragraphs;
@@ -10,28 +10,31 @@ use crate::slurm::EndedJob;
 
 /// The cause of a failure and its remedies, each with its label.
 pub(crate) fn cause(found: &Diagnosis) -> Vec<(&'static str, String)> {
+    cause_in(found, None)
+}
+
+/// The same for a job that died in this stage.
+pub(super) fn cause_in(found: &Diagnosis, stage: Option<&str>) -> Vec<(&'static str, String)> {
+    let stage = stage.filter(|&name| found.cause != Cause::NotOom && !["(start)", "(other)"].contains(&name));
     let mut sentences = vec![found.reason.to_owned()];
     sentences.extend(found.held_by_others_bytes.map(|bytes| format!("They hold {}.", size(bytes))));
     sentences.extend(found.requested_bytes.map(|bytes| format!("The request was for {}.", size(bytes))));
-    let remedies: Vec<String> = found.remedies.iter().map(ToString::to_string).collect();
+    sentences.extend(stage.map(|name| format!("It died in {}.", printable(name, 60))));
+    let remedies: Vec<String> = found.remedies.iter().map(|&remedy| worded(remedy, stage)).collect();
     let mut remarks = vec![("Cause", sentences.join(" "))];
     remarks.extend((!remedies.is_empty()).then(|| ("Try", remedies.join("\n"))));
     remarks
 }
 
-/// The stage in which memory ran out. A trainer's phases have remedies of their own.
-pub(super) fn stage(found: &Diagnosis, name: &str) -> Option<(&'static str, String)> {
-    let advice = match (name, found.cause) {
-        (_, Cause::NotOom) | ("(start)" | "(other)", _) => return None,
-        ("validate" | "predict", _) => {
-            " Lower that loop's own batch, such as per_device_eval_batch_size, and gather no logits in it. The training batch will hardly help."
+/// The training batch hardly matters in a trainer's other phases.
+fn worded(remedy: Remedy, stage: Option<&str>) -> String {
+    match (remedy, stage) {
+        (Remedy::SmallerBatch, Some("validate" | "predict")) => {
+            "Lower that loop's own batch, such as per_device_eval_batch_size, and keep no logits from batch to batch.".to_owned()
         }
-        ("save", Cause::HostOom | Cause::MaybeOom) => {
-            " A checkpoint is copied to RAM as it is written, so the batch is not the cause."
-        }
-        _ => "",
-    };
-    Some(("Stage", format!("It died in {}.{advice}", printable(name, 60))))
+        (Remedy::SmallerBatch, Some("save")) => "Save less at once, as with save_only_model or a sharded checkpoint.".to_owned(),
+        _ => remedy.to_string(),
+    }
 }
 
 /// The cause by itself, with the line that decided, the file that has it, and Slurm's record.
@@ -40,9 +43,8 @@ pub(crate) fn diagnosis(diagnosed: &Diagnosed, has_several_logs: bool) -> String
     let file = diagnosed.file.as_deref().filter(|_| has_several_logs || diagnosed.slurm.is_some());
     let quoted = [("Line", found.line.as_deref()), ("File", file)];
     let quoted = quoted.into_iter().filter_map(|(label, text)| Some((label, words::cut(text?))));
-    let stage = diagnosed.stage.as_ref().and_then(|name| stage(found, name));
-    let mut remarks = cause(found);
-    remarks.splice(1..1, stage.into_iter().chain(quoted).chain(diagnosed.slurm.as_ref().map(slurm_job)));
+    let mut remarks = cause_in(found, diagnosed.stage.as_deref());
+    remarks.splice(1..1, quoted.chain(diagnosed.slurm.as_ref().map(slurm_job)));
     paragraphs(remarks).join("\n")
 }
 

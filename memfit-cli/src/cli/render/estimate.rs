@@ -157,7 +157,8 @@ fn outside_parts(estimate: &Estimate) -> Vec<(&'static str, u64)> {
     match estimate.serving.as_ref().and_then(|serving| serving.vllm.as_ref()) {
         Some(vllm) => vec![
             ("CUDA graphs", vllm.graphs_bytes),
-            (overhead, overhead_bytes - vllm.graphs_bytes),
+            // It is more than --overhead, since vLLM takes some memory of its own there.
+            ("outside PyTorch", overhead_bytes - vllm.graphs_bytes),
             ("left free", withheld_bytes),
         ],
         None => vec![(overhead, overhead_bytes), ("withheld", withheld_bytes)],

@@ -143,8 +143,7 @@ pub(crate) fn remarks_with(results: &Results, found: Option<Diagnosis>) -> Vec<(
             found.reason =
                 "Its status does not point to a lack of memory. \"memfit diagnose\" can read its output.";
         }
-        remarks.extend(results.last_stage().and_then(|name| diagnosis::stage(&found, name)));
-        remarks.extend(diagnosis::cause(&found));
+        remarks.extend(diagnosis::cause_in(&found, results.last_stage()));
     }
     remarks
 }
