@@ -46,6 +46,7 @@ def begin_block(events_file: str) -> None:
         # A trial's peaks are being judged.
         if not os.environ.get("MEMFIT_TRIAL"):
             _frameworks.reset_peaks()
+        _poller.report_before_resets()
         _channel.events_files.append(events_file)
         _channel.reported_stats = {}
         for name in _frameworks.PACKAGES.union(TRAINERS).intersection(sys.modules):

@@ -50,7 +50,7 @@ def _poll(cleanups_done: int) -> None:
     while _is_wanted():
         _channel.report()
         try:
-            _report_before_resets()
+            report_before_resets()
             cleanups_wanted = _channel.cleanup_requests()
             if cleanups_wanted > cleanups_done:
                 cleanups_done = cleanups_wanted
@@ -68,7 +68,7 @@ def _is_wanted() -> bool:
         return _is_started and _channel.is_reading_stats
 
 
-def _report_before_resets() -> None:
+def report_before_resets() -> None:
     """A job that resets PyTorch's peaks would lose those since the last poll."""
     native = sys.modules.get("torch._C")
     for name in _frameworks.TORCH_PEAK_RESETS:

@@ -35,6 +35,7 @@ def test_errors_have_the_commands_words_and_are_not_printed(script):
         import memfit, pytest
         for flags, words in [
             ({"bach": 8}, "a similar argument exists: '--batch'"),
+            ({"batch_size": 8}, "write --batch"),
             ({"gpu": "a100"}, "a100-40gb"),
             ({"seq": 5000}, "--seq"),
             ({"batch": [1, 2]}, "--batch takes one value"),
@@ -67,6 +68,7 @@ def test_objects_are_sized_as_the_same_job_in_flags(script):
 
         same(memfit.estimate(config, gpu="t4"))
         same(memfit.estimate(config.to_dict(), gpu="t4"))
+        same(memfit.estimate(config, gpu="t4", precision=torch.float16), precision="fp16")
         model = transformers.LlamaForCausalLM(config).half()
         model.gradient_checkpointing_enable()
         same(memfit.estimate(model, gpu="t4"), precision="fp16", checkpointing=True)
@@ -77,13 +79,9 @@ def test_objects_are_sized_as_the_same_job_in_flags(script):
         arguments = transformers.TrainingArguments("out", per_device_train_batch_size=3, gradient_checkpointing=True)
         as_trainer = dict(trainer="transformers", batch=3, checkpointing=True)
         same(memfit.estimate(arguments, model=config, gpu="t4"), **as_trainer)
-        found = memfit.estimate(transformers.Trainer(model, arguments), gpu="t4")
-        same(found, **as_trainer)
-        assert found.fits, found
         keys = {"base_model": "small", "micro_batch_size": 5, "sequence_len": 64}
         same(memfit.estimate(keys, gpu="t4"), trainer="axolotl", batch=5, seq=64)
 
-        model.config.use_cache = True  # The Trainer has turned it off.
         model.model.layers[0].requires_grad_(False)
         trained = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
         assert memfit.estimate(model, gpu="t4").trainable_params == trained
@@ -98,6 +96,41 @@ def test_objects_are_sized_as_the_same_job_in_flags(script):
             memfit.estimate(torch.nn.Linear(2, 2))
         network = timm.create_model("resnet18", num_classes=7)
         assert memfit.estimate(network, gpu="t4").params == sum(weight.numel() for weight in network.parameters())
+        for options in ({"output_stride": 8}, {"features_only": True}):
+            with pytest.raises(memfit.Error, match="default arguments"):
+                memfit.estimate(timm.create_model("resnet18", **options))
+    """)
+
+
+def test_a_trainer_is_sized_with_its_data_and_all_else_that_it_was_given(script):
+    script("""
+        import memfit, pytest, torch, transformers
+        model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_embd=64, n_head=2))
+        arguments = transformers.TrainingArguments("out", eval_strategy="epoch", bf16=True, use_cpu=True)
+        rows = [{"input_ids": [1] * length, "labels": [1] * length} for length in [9] * 99 + [700]]
+
+        def estimate(kind=transformers.Trainer, data=rows, **options):
+            return memfit.estimate(kind(model, arguments, train_dataset=data, eval_dataset=data, **options), gpu="t4")
+
+        plain = estimate()
+        assert plain.fits and (plain.job["seq"], plain.job["batch"]) == (700, 8), plain
+        assert "accelerator_config" not in str(plain)
+        assert estimate(compute_metrics=print).verdict == "does_not_fit"
+        assert estimate(compute_metrics=print, preprocess_logits_for_metrics=print).fits
+        optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
+        assert estimate(optimizers=(optimizer, None)).job["optimizer"] == "sgd-momentum"
+
+        class Distilling(transformers.Trainer):
+            def compute_loss(self, *args):
+                pass
+
+        for options, words in [
+            ({"kind": Distilling}, "loss or a step of its own"),
+            ({"data": [{"text": "words"}]}, "seq="),
+            ({"data_collator": lambda rows: rows}, "seq="),
+        ]:
+            with pytest.raises(memfit.Error, match=words):
+                estimate(**options)
     """)
 
 

@@ -50,11 +50,12 @@ def test_an_error_passes_through_a_block_and_blocks_nest(script):
                 memfit.stage("load")
                 raise MemoryError
             memfit.stage("after")
-        assert (inner.cause, inner.last_stage) == ("host_oom", "load") and "It died in load" in " ".join(str(inner).split())
+        assert (inner.cause, inner.last_stage) == ("host_oom", "load")
+        assert "It died in load" in " ".join(str(inner).split())
         assert (outer.cause, outer.exception, outer.last_stage) == (None, None, "after")
         with pytest.raises(KeyboardInterrupt), memfit.track() as run:
             raise KeyboardInterrupt
-        assert run.exit_code == 1
+        assert run.exit_code == 130
     """)
 
 
@@ -64,6 +65,7 @@ def test_a_blocks_gpu_peak_is_its_own_and_an_outer_run_keeps_the_higher(track, c
         torch.empty(3 << 30, dtype=torch.uint8, device="cuda")
         with memfit.track() as run:
             torch.empty(1 << 30, dtype=torch.uint8, device="cuda")
+            torch.cuda.reset_peak_memory_stats()
         print(run.gpu_peak_bytes >> 30, run.gpus)
     """
     done = track(job, python=cuda_python)

@@ -47,20 +47,20 @@ def test_the_magic_tracks_a_cell_and_changes_nothing_else(package, tmp_path):
     assert (tmp_path / "cell.jsonl").exists()
     assert (bad.outputs[0].text, bad.outputs[-1].ename) == ("300\n", "MemoryError")
     assert "failed" in pages(bad)[0] and "&lt;b&gt;" in pages(bad)[0]
-    assert [output.output_type for output in misspelt.outputs] == ["error"]
-    assert "--interval" in misspelt.outputs[0].evalue
+    assert [output.name for output in misspelt.outputs] == ["stderr"] and "--interval" in misspelt.outputs[0].text
 
 
 def test_a_notebook_is_rehearsed_with_its_magics_and_a_long_loop(memfit, project):
     book = notebook(
         "!pip install no-such-package && echo 5 > size.txt\n%pip install nor-this\n%matplotlib inline",
         "import memfit, torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))\n"
-        "optimizer = torch.optim.SGD([weight], lr=0.1)\ndisplay(weight.shape)",
+        "optimizer = torch.optim.SGD([weight], lr=0.1)\n%timeit -n 999999999 display(weight + 1)\n1 / 0",
         "%%memfit\nfor step in range(10**9):\n"
         "    rows = torch.empty(int(open('size.txt').read()) << 20, 256, device='cuda')\n"
         "    (rows @ weight).sum().backward()\n    optimizer.step()",
         "!curl localhost:1",
     )
+    book.cells[1].metadata.tags = ["raises-exception"]
     nbformat.write(book, project / "my run.ipynb")
     command = [memfit, "rehearse", "project/my run.ipynb", "--gpu", "8GiB", "--json", "--python", sys.executable]
     done = subprocess.run(command, cwd=project.parent, capture_output=True, text=True, timeout=300)

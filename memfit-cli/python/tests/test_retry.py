@@ -94,6 +94,8 @@ def test_it_refuses_what_it_cannot_do_safely(script):
     assert memfit.is_oom(raised.value)
     with pytest.raises(memfit.Error, match="no parameter batch"):
         memfit.retry(batch=8)(lambda size: size)
+    with pytest.raises(memfit.Error, match="batch's size"):
+        work(8, ["the", "data"])
     with pytest.raises(memfit.Error, match="plain function"):
         memfit.retry(batch=8)(lambda batch: (yield))
 

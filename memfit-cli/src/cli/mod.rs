@@ -103,7 +103,12 @@ fn run() -> anyhow::Result<Answer> {
         match Cli::try_parse_from(["memfit".into()].into_iter().chain(caller::words())).map_err(with_tip) {
             Ok(cli) => cli.command,
             Err(error) if caller::is_python() => {
-                let message = error.to_string();
+                // The tip for passing a flag as a value is for a shell.
+                let message: String = error
+                    .to_string()
+                    .split_inclusive('\n')
+                    .filter(|line| !line.contains("tip: to pass"))
+                    .collect();
                 let is_about_the_error =
                     |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
                 let parts: Vec<&str> = message.split("\n\n").filter(is_about_the_error).collect();
@@ -138,9 +143,9 @@ fn run() -> anyhow::Result<Answer> {
     }
 }
 
-/// Points out a forgotten `--` before a job's command, or what to write for a flag of a serving engine.
+/// Points out a forgotten `--` before a job's command, or what to write for a flag of an engine or a trainer.
 fn with_tip(mut error: clap::Error) -> clap::Error {
-    if let Some(tip) = dashes_tip(&error).or_else(|| engines_tip(&error)) {
+    if let Some(tip) = dashes_tip(&error).or_else(|| renaming_tip(&error)) {
         error.remove(ContextKind::SuggestedArg);
         error.insert(ContextKind::Suggested, ContextValue::StyledStrs(vec![tip.into()]));
     }
@@ -156,7 +161,7 @@ fn dashes_tip(error: &clap::Error) -> Option<String> {
     (takes_a_job && is_stray_word).then(|| format!("put -- before the job's command, as in: -- {word} …"))
 }
 
-fn engines_tip(error: &clap::Error) -> Option<String> {
+fn renaming_tip(error: &clap::Error) -> Option<String> {
     let words: Vec<String> = caller::words().map(|word| word.to_string_lossy().into()).collect();
     words.first().filter(|&command| command == "estimate")?;
     let invalid = error.get(ContextKind::InvalidArg)?.to_string();
@@ -166,7 +171,7 @@ fn engines_tip(error: &clap::Error) -> Option<String> {
         long => long,
     };
     let value = error.get(ContextKind::InvalidValue).map(ContextValue::to_string).unwrap_or_default();
-    flags::engines::tip(flag, &value)
+    flags::engines::tip(flag, &value).or_else(|| flags::trainers::tip(flag))
 }
 
 /// A reader that has gone away is no error, and does not change the answer.

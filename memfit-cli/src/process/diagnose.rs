@@ -48,10 +48,6 @@ pub(crate) fn diagnose(
     ensure!(ids.len() < 2, "several job ids are given; diagnose one job at a time");
     let job = ids.first().map(|id| EndedJob::ask(&id.to_string_lossy())).transpose()?;
     logs.extend(job.iter().flat_map(|job| job.files.clone()));
-    if let Some(job) = job.as_ref().filter(|_| logs.is_empty()) {
-        let id = &job.id;
-        warnings.warn(format!("the job's output was not found, and only that shows a GPU's OOM; add it, as in: memfit diagnose {id} FILE"));
-    }
     let exit = exit.or(job.as_ref().map(|job| job.exit));
 
     let mut outputs = Vec::new();
@@ -98,12 +94,26 @@ pub(crate) fn diagnose(
     let commands: Vec<&String> = tracked.iter().flat_map(|(_, results)| &results.run().command).collect();
     diagnosis.line = diagnosis.line.map(|line| Secrets::of(&commands).text(&line));
     let file = diagnosis.line.as_ref().and(file).map(|path| path.display().to_string());
-    if job.is_some() && file.is_none() && diagnosis.cause == Cause::HostOom {
-        diagnosis.reason = "The job passed the RAM that Slurm had given it.";
+    if let Some(job) = job.as_ref().filter(|_| file.is_none()) {
+        reword_for_slurm(&mut diagnosis, job, are_all_empty);
     }
     let failed = tracked.iter().filter(|(_, results)| results.ending().is_none_or(Ending::is_failure));
     let stage = failed.filter_map(|(_, results)| results.last_stage()).next().map(str::to_owned);
     Ok(Diagnosed { schema: 1, diagnosis, file, stage, slurm: job })
+}
+
+/// For a cause that no line of the job's own output shows. The record is shown apart, so it is not quoted.
+fn reword_for_slurm(diagnosis: &mut Diagnosis, job: &EndedJob, has_no_output: bool) {
+    let has_stated_reason = diagnosis.line.take().is_some();
+    diagnosis.reason = match diagnosis.cause {
+        Cause::HostOom => "The job passed the RAM that Slurm had given it.",
+        Cause::NotOom if has_stated_reason => "Slurm gives a reason other than memory.",
+        Cause::NotOom if has_no_output && job.state != "COMPLETED" => {
+            "It cannot be told. Slurm saw no lack of RAM, but only the job's output shows a GPU's OOM, and that is missing or \
+             empty. Give the file that has it after the id."
+        }
+        _ => diagnosis.reason,
+    };
 }
 
 fn read(path: &Path, diagnoser: &Diagnoser) -> Result<Log> {

@@ -21,6 +21,8 @@ pub(crate) struct EndedJob {
     /// Of an array, it is the first task that failed.
     pub(crate) id: String,
     pub(crate) state: String,
+    /// As `STATUS:SIGNAL`.
+    pub(crate) exit_code: String,
     /// The most that one task was seen to hold. Slurm looks only every so often.
     pub(crate) host_peak_bytes: Option<u64>,
     /// `--mem`.
@@ -111,6 +113,7 @@ impl EndedJob {
         Ok(Self {
             id: job.id.to_owned(),
             state: job.state.to_owned(),
+            exit_code: job.exit_code.to_owned(),
             host_peak_bytes: steps.iter().filter_map(|step| step.peak_bytes).max(),
             host_limit_bytes: job.limit_bytes,
             files: output::files([job.id, job.raw_id], Path::new(job.folder), job.seconds),

@@ -13,9 +13,16 @@ pub(crate) struct Cluster {
 struct Offer {
     /// `None` on nodes whose GPUs have no type.
     name: Option<String>,
-    most_per_node: u64,
+    supply: Supply,
     /// The built-in cards that the name may mean, smallest first. `a100` has two.
     cards: Vec<Gpu>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Supply {
+    pub(super) most_per_node: u64,
+    /// On all nodes together.
+    pub(super) total: u64,
 }
 
 /// The type to write in `--gres`, and how far that can be trusted.
@@ -34,36 +41,50 @@ pub(crate) enum Gres {
 
 impl Cluster {
     pub(crate) fn ask() -> Self {
-        let table = tool::ask("sinfo", &["--noheader", "--format=%G"]).unwrap_or_default();
-        let mut offers: Vec<Offer> = table.split([',', '\n']).filter_map(Offer::parse).collect();
-        offers.sort_by_key(|offer| (offer.name.clone(), u64::MAX - offer.most_per_node));
-        offers.dedup_by_key(|offer| offer.name.clone());
+        let table = tool::ask("sinfo", &["--noheader", "--format=%D %G"]).unwrap_or_default();
+        let mut offers: Vec<Offer> = Vec::new();
+        for (nodes, types) in table.lines().filter_map(|line| line.trim().split_once(' ')) {
+            for new in types.split(',').filter_map(|text| Offer::parse(text, nodes.parse().ok()?)) {
+                match offers.iter_mut().find(|offer| offer.name == new.name) {
+                    Some(Offer { supply, .. }) => {
+                        supply.most_per_node = supply.most_per_node.max(new.supply.most_per_node);
+                        supply.total = supply.total.saturating_add(new.supply.total);
+                    }
+                    None => offers.push(new),
+                }
+            }
+        }
         Self { offers }
     }
 
-    /// The cards to choose from for a job on so many: first those that one node has enough of, and the smallest first.
+    /// The cards to choose from for a job on so many: first those that one node or else the cluster has enough of, and the smallest first.
     /// A type of several sizes counts as its smallest. Where none is known, they are the commonly rented ones.
     pub(crate) fn cards(&self, gpus: u64) -> Vec<Gpu> {
-        let with_rank = |offer: &Offer| Some((offer.most_per_node < gpus, offer.cards.first()?.clone()));
-        let mut cards: Vec<(bool, Gpu)> = self.offers.iter().filter_map(with_rank).collect();
+        let with_rank = |offer: &Offer| {
+            Some((
+                [offer.supply.total < gpus, offer.supply.most_per_node < gpus],
+                offer.cards.first()?.clone(),
+            ))
+        };
+        let mut cards: Vec<([bool; 2], Gpu)> = self.offers.iter().filter_map(with_rank).collect();
         // A job can use only one MIG slice, whose name ends as in `1g.10gb`.
         cards.retain(|(_, card)| gpus == 1 || !card.name.as_ref().is_some_and(|name| name.contains("g.")));
-        cards.sort_by_key(|(needs_nodes, card)| (*needs_nodes, card.capacity_bytes));
+        cards.sort_by_key(|(shortages, card)| (*shortages, card.capacity_bytes));
         if cards.is_empty() { Gpu::recommended() } else { cards.into_iter().map(|(_, card)| card).collect() }
     }
 
-    /// The type to ask for, and the most of it that one node has, if that is known.
-    pub(super) fn gres_for(&self, card: &str) -> (Gres, Option<u64>) {
+    /// The type to ask for, and how many there are of it, if that is known.
+    pub(super) fn gres_for(&self, card: &str) -> (Gres, Option<Supply>) {
         // A driver's name for a card becomes memfit's.
         let card = Gpu::named(card).ok().and_then(|gpu| gpu.name).unwrap_or_else(|| card.to_owned());
         let has_it = |offer: &&Offer| offer.cards.iter().any(|own| own.name.as_ref() == Some(&card));
         let surest = self.offers.iter().filter(has_it).min_by_key(|offer| offer.cards.len());
         match surest.or_else(|| self.offers.iter().find(|offer| offer.name.is_none())) {
-            Some(Offer { name: None, most_per_node, .. }) => (Gres::Untyped, Some(*most_per_node)),
-            Some(Offer { name: Some(name), most_per_node, cards }) => {
+            Some(Offer { name: None, supply, .. }) => (Gres::Untyped, Some(*supply)),
+            Some(Offer { name: Some(name), supply, cards }) => {
                 let is_sure = cards[0].name.as_ref() == Some(&card);
                 let name = name.clone();
-                (if is_sure { Gres::Listed(name) } else { Gres::OfAnySize(name) }, Some(*most_per_node))
+                (if is_sure { Gres::Listed(name) } else { Gres::OfAnySize(name) }, Some(*supply))
             }
             None => {
                 let listed = self.offers.iter().filter_map(|offer| offer.name.clone()).collect();
@@ -74,8 +95,8 @@ impl Cluster {
 }
 
 impl Offer {
-    /// From `gpu:a100:4(S:0-1)` or `gpu:4`.
-    fn parse(text: &str) -> Option<Self> {
+    /// From `gpu:a100:4(S:0-1)` or `gpu:4`, on so many nodes.
+    fn parse(text: &str, nodes: u64) -> Option<Self> {
         let fields: Vec<&str> = text.trim().split('(').next()?.strip_prefix("gpu:")?.split(':').collect();
         let (count, rest) = fields.split_last()?;
         let name = rest.first().copied().filter(|&name| name != "no_consume");
@@ -88,7 +109,11 @@ impl Offer {
         };
         cards.sort_by_key(|card| card.capacity_bytes);
         let most_per_node = count.parse().ok().filter(|&count| count > 0)?;
-        Some(Self { name: name.map(str::to_owned), most_per_node, cards })
+        Some(Self {
+            name: name.map(str::to_owned),
+            supply: Supply { most_per_node, total: nodes.saturating_mul(most_per_node) },
+            cards,
+        })
     }
 }
 

@@ -22,6 +22,8 @@ pub(crate) struct Gpus {
     pub(crate) card: String,
     pub(crate) gres: Gres,
     pub(crate) per_node: u64,
+    /// How many of that type the cluster has, if it could be asked.
+    pub(crate) in_cluster: Option<u64>,
 }
 
 /// What is known of a job's RAM.
@@ -39,17 +41,22 @@ impl Request {
     /// Spreads `count` cards evenly over the fewest nodes.
     pub(crate) fn new(cluster: &Cluster, card: &Gpu, count: u64, host: Host) -> Self {
         let card = card.name.clone().unwrap_or_default();
-        let (gres, most_per_node) = cluster.gres_for(&card);
-        let most = most_per_node.unwrap_or(USUAL_GPUS_PER_NODE).min(count);
+        let (gres, supply) = cluster.gres_for(&card);
+        let most = supply.map_or(USUAL_GPUS_PER_NODE, |it| it.most_per_node).min(count);
         let per_node = (1..=most).rev().find(|&each| count.is_multiple_of(each)).unwrap_or(1);
-        Self { nodes: count / per_node, gpus: Some(Gpus { card, gres, per_node }), host }
+        Self {
+            nodes: count / per_node,
+            gpus: Some(Gpus { card, gres, per_node, in_cluster: supply.map(|it| it.total) }),
+            host,
+        }
     }
 
     /// As a tracked job was laid out.
     pub(crate) fn as_tracked(cluster: &Cluster, gpus: Option<(&Gpu, u64)>, nodes: u64, host: Host) -> Self {
         let gpus = gpus.map(|(card, per_node)| {
             let card = card.name.clone().unwrap_or_default();
-            Gpus { gres: cluster.gres_for(&card).0, card, per_node }
+            let (gres, supply) = cluster.gres_for(&card);
+            Gpus { card, gres, per_node, in_cluster: supply.map(|it| it.total) }
         });
         Self { nodes, gpus, host }
     }

@@ -1,4 +1,4 @@
-//! `--sbatch` and job ids. The tables are as Slurm 22.05 printed them, but for the last job's, which needs cgroups.
+//! `--sbatch` and job ids. sacct's rows are as Slurm 22.05 printed them, but for the last job's, which needs cgroups.
 
 use std::time::{Duration, UNIX_EPOCH};
 
@@ -6,7 +6,7 @@ use serde_json::json;
 
 use crate::Sandbox;
 
-const SINFO: &str = "gpu:a100:2(S:0,1),gpu:nvidia_h100_80gb_hbm3:4\ngpu:a100_1g.10gb:7,shard:8\n(null)";
+const SINFO: &str = "3 gpu:a100:2(S:0,1),gpu:nvidia_h100_80gb_hbm3:4\n1 gpu:a100_1g.10gb:7,shard:8\n9 (null)";
 const SACCT: &str = "\
 1|1|FAILED|0:9||200M|1000|1002|.
 1.batch|1.batch|CANCELLED by 0|0:9|292608K||1000|1002|
@@ -66,8 +66,9 @@ fn an_estimate_asks_for_the_clusters_smallest_card_that_fits() {
 fn a_named_card_that_the_cluster_may_lack_is_pointed_out() {
     for (sinfo, gpu, gres, words) in [
         (SINFO, "a100-80gb", "gpu:a100:1", "does not say its size"),
+        (SINFO, "h100 --gpus 16", "gpu:nvidia_h100_80gb_hbm3:4", "has only 12"),
         (SINFO, "t4", "gpu:t4:1", "seems to have no t4"),
-        ("gpu:4", "l40s", "gpu:1", "have no type"),
+        ("1 gpu:4", "l40s", "gpu:1", "have no type"),
         ("", "rtx-4060-ti-16gb", "gpu:rtx_4060_ti:1", "sinfo -o %G"),
     ] {
         let (flags, comments) = asked(&cluster(sinfo), &format!("estimate gpt2 --gpu {gpu}"));
@@ -123,13 +124,14 @@ fn a_job_id_is_diagnosed_by_its_record() {
         [("1", "host_oom"), ("3", "host_oom"), ("8", "host_oom"), ("5", "not_oom"), ("4_1", "not_oom")]
     {
         let done = sandbox.run(&format!("diagnose {id} --json"));
-        assert!(done.json()["cause"] == cause && done.stderr.contains("output was not found"), "{done:?}");
+        assert!(done.json()["cause"] == cause, "{done:?}");
     }
     let record = &sandbox.run("diagnose 1 --json").json()["slurm"];
     assert_eq!(
         (&record["host_peak_bytes"], &record["host_limit_bytes"]),
         (&json!(292_608 << 10), &json!(200 << 20))
     );
+    assert!(sandbox.run("diagnose 2").stdout.contains("It cannot be told"));
     sandbox.run("diagnose 6").assert_error("has not ended");
     sandbox.run("diagnose 99").assert_error("no such job");
     sandbox.run("diagnose 1 2").assert_error("one job at a time");

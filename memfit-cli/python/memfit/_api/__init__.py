@@ -2,7 +2,7 @@
 
 commands, tracking, retrying   what people call
 magic                          `%%memfit`
-subjects                       models and configs that are objects, as files
+subjects, networks, trainers   models, configs and trainers that are objects, as files and flags
 results, flags                 the types
 program, progress              run the command, and show what it says meanwhile
 """

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import shlex
 import sys
 from typing import Any
 
+from .program import Error
 from .tracking import tracked
 
 
@@ -18,11 +20,14 @@ def run_tracked(shell: Any, line: str, cell: str) -> object:
     tree = shell.transform_ast(shell.compile.ast_parse(source, filename=name))
     has_value = tree.body and isinstance(tree.body[-1], ast.Expr) and not cell.rstrip().endswith(";")
     last = ast.Expression(tree.body.pop().value) if has_value else None
-    run = None
+    block = contextlib.ExitStack()
     try:
-        with tracked(shlex.split(line, comments=True)) as run:
+        run = block.enter_context(tracked(shlex.split(line, comments=True)))
+    except Error as error:
+        raise sys.modules["IPython.core.error"].UsageError(str(error)) from None  # It is shown with no traceback.
+    try:
+        with block:
             exec(shell.compile(tree, name, "exec"), shell.user_global_ns, shell.user_ns)
             return eval(shell.compile(last, name, "eval"), shell.user_global_ns, shell.user_ns) if last else None
     finally:
-        if run is not None:
-            sys.modules["IPython.display"].display(run)
+        sys.modules["IPython.display"].display(run)

@@ -14,6 +14,8 @@ from typing import Any, Iterator, Mapping, NamedTuple, Sequence
 from .flags import NEGATED, REPEATED
 from .progress import show_progress
 
+PRECISIONS = {"torch.float32": "fp32", "torch.bfloat16": "bf16", "torch.float16": "fp16"}
+
 
 class Error(Exception):
     """What the command would print after `error:`. A job that does not fit is an answer, and no error."""
@@ -69,7 +71,7 @@ def _words(keyword: str, value: object) -> Iterator[str]:
 
 
 def _text(value: object) -> str:
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return os.fsdecode(value) if isinstance(value, os.PathLike) else PRECISIONS.get(str(value), str(value))
 
 
 def call(command: str, words: Sequence[str], stdin: bytes = b"", variables: Mapping[str, str] | None = None) -> Reply:

@@ -7,6 +7,7 @@ import functools
 import gc
 import inspect
 import io
+import numbers
 import os
 import sys
 import traceback
@@ -72,7 +73,13 @@ class _Retrier:
 
     def call(self, site: Hashable, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         given = self._signature.bind_partial(*args, **kwargs)
-        wanted = given.arguments.get(self._argument) or self._start
+        wanted: Any = given.arguments.get(self._argument)
+        if wanted is None:
+            wanted = self._start
+        if not isinstance(wanted, numbers.Integral) or int(wanted) < 1:
+            got = f"{self._name} got {type(wanted).__name__} as its {self._argument}"
+            raise Error(f"{got}, which is the batch's size; leave it out, or name the right parameter with argument=")
+        wanted = int(wanted)
         key = site, _free_memory()
         known = None if _has_other_ranks() else self._known.get(key)
         batch = min(known.batch, wanted) if known and known.too_large <= wanted else wanted

@@ -52,6 +52,9 @@ def tracked(words: Sequence[str]) -> Iterator[Run]:
         with _reporting(variables):
             yield run
         status = 0
+    except KeyboardInterrupt:
+        status = 130  # As a shell has it.
+        raise
     except SystemExit as ending:
         status = int(ending.code not in (None, 0))
         raise

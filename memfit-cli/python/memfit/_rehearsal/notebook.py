@@ -6,6 +6,7 @@ its lines have names such as `train.ipynb cell 3:7`.
 
 from __future__ import annotations
 
+import contextlib
 import json
 import linecache
 import os
@@ -13,13 +14,15 @@ import re
 import subprocess
 import sys
 from importlib import import_module
-from typing import Any, Iterator
+from typing import Any
 
 from .. import _channel
 from .._whole_run import course, outside, rewrite
 
 # These only time or hide their cell, which is run without them.
 WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|timeit|capture|memfit|prun)\b.*")
+# The same for one statement, with the magic's options. Thousands of repeats would show nothing new.
+TIMING_MAGIC = re.compile(r"^([ \t]*)%(?:timeit|time)[ \t]+(?:-[nrp][ \t]*\d+[ \t]+|-[qotc]+[ \t]+)*", re.MULTILINE)
 # These show plots, help with editing, or install packages.
 IDLE_MAGICS = ("matplotlib", "config", "load_ext", "reload_ext", "autoreload", "aimport", "tensorboard")
 INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv")
@@ -35,19 +38,21 @@ def run() -> None:
     sys.argv[:] = [path]
     os.environ["MPLBACKEND"] = "agg"
     shell = _shell()
-    for number, cell in _code_cells(path):
+    for number, cell in enumerate(_code_cells(path), start=1):
         name = f"{path} cell {number}"
-        source = shell.transform_cell(WRAPPING_MAGIC.sub(r"\1pass", cell))
+        text = WRAPPING_MAGIC.sub(r"\1pass", "".join(cell["source"]))
+        source = shell.transform_cell(TIMING_MAGIC.sub(r"\1", text))
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        exec(rewrite.compiled(source, name), shell.user_global_ns)
+        is_meant_to_fail = "raises-exception" in cell.get("metadata", {}).get("tags", ())
+        with contextlib.suppress(Exception) if is_meant_to_fail else contextlib.nullcontext():
+            exec(rewrite.compiled(source, name), shell.user_global_ns)
 
 
-def _code_cells(path: str) -> Iterator[tuple[int, str]]:
-    """They are numbered as after "Run all"."""
+def _code_cells(path: str) -> list[dict[str, Any]]:
+    """Those that "Run all" gives a number."""
     with open(path, "rb") as file:
         cells = json.load(file)["cells"]
-    sources = ("".join(cell.get("source", "")) for cell in cells if cell.get("cell_type") == "code")
-    return enumerate(filter(str.strip, sources), start=1)
+    return [cell for cell in cells if cell.get("cell_type") == "code" and "".join(cell.get("source", "")).strip()]
 
 
 def _shell() -> Any:

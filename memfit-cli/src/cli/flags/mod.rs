@@ -10,6 +10,7 @@ mod protection;
 mod ranks;
 #[cfg(target_os = "linux")]
 mod search;
+pub(crate) mod trainers;
 pub(crate) mod units;
 #[cfg(target_os = "linux")]
 mod watch;

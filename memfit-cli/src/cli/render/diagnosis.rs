@@ -30,7 +30,8 @@ pub(super) fn cause_in(found: &Diagnosis, stage: Option<&str>) -> Vec<(&'static 
 fn worded(remedy: Remedy, stage: Option<&str>) -> String {
     match (remedy, stage) {
         (Remedy::SmallerBatch, Some("validate" | "predict")) => {
-            "Lower that loop's own batch, such as per_device_eval_batch_size, and keep no logits from batch to batch.".to_owned()
+            "Lower that loop's own batch, and gather no logits on the card. In transformers' Trainer, that is \
+             per_device_eval_batch_size and eval_accumulation_steps.".to_owned()
         }
         (Remedy::SmallerBatch, Some("save")) => "Save less at once, as with save_only_model or a sharded checkpoint.".to_owned(),
         _ => remedy.to_string(),
@@ -49,7 +50,7 @@ pub(crate) fn diagnosis(diagnosed: &Diagnosed, has_several_logs: bool) -> String
 }
 
 fn slurm_job(job: &EndedJob) -> (&'static str, String) {
-    let mut text = format!("Job {} ended as {}.", job.id, job.state);
+    let mut text = format!("Job {} ended as {}, with the exit code {}.", job.id, job.state, job.exit_code);
     text.extend(job.host_limit_bytes.map(|bytes| format!(" It was given {} of RAM.", size(bytes))));
     text.extend(
         job.host_peak_bytes.map(|bytes| format!(" The most that sacct saw in use was {}.", size(bytes))),

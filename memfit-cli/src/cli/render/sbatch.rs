@@ -37,6 +37,14 @@ pub(crate) fn sbatch(request: &Request, grounds: &[String]) -> String {
         let name = name.map(|name| format!("{}:", printable(name, 100))).unwrap_or_default();
         lines.push(format!("#SBATCH --gres=gpu:{name}{}", gpus.per_node));
         comments.extend(doubt);
+        let wanted = request.nodes.saturating_mul(gpus.per_node);
+        comments.extend(match gpus.in_cluster {
+            Some(total) if total < wanted => {
+                Some(format!("This cluster has only {total} of them, so it will refuse {wanted}."))
+            }
+            _ => (request.nodes > 1)
+                .then(|| format!("The {wanted} cards are on several nodes, so start a launcher on each.")),
+        });
     }
     lines.extend(request.mem_gibibytes().map(|amount| format!("#SBATCH --mem={amount}G")));
     comments.push(host(request));

@@ -1,0 +1,108 @@
+"""What `TrainingArguments` and a `Trainer` say about their job."""
+
+from __future__ import annotations
+
+import dataclasses
+from typing import Any
+
+from .networks import TO_REHEARSE, unwrapped
+from .program import Error
+
+# transformers takes bf16 on a machine with no GPU only with this, and the question is about a GPU.
+NOT_FOR_THE_JOB = ("use_cpu", "no_cuda")
+OPTIMIZERS = {"AdamW": "adamw", "Adam": "adamw", "SGD": "sgd", "RMSprop": "rmsprop", "Adagrad": "adagrad"}
+# Reading more rows one by one would keep the user waiting.
+MOST_ROWS = 50_000
+
+
+def _is_trls(thing: object) -> bool:
+    return any(kind.__module__.startswith("trl.") for kind in type(thing).__mro__)
+
+
+def kind_of(arguments: Any) -> dict[str, Any]:
+    if not _is_trls(arguments):
+        return {"trainer": "transformers"}
+    own = next(kind for kind in type(arguments).__mro__ if kind.__module__.startswith("trl."))
+    return {"trainer": "trl", "method": own.__name__.replace("Config", "").lower()}
+
+
+def keys_of(arguments: Any) -> dict[str, Any]:
+    """Only what differs from its class's defaults, as a config file would have it."""
+    keys = _changed(arguments, arguments.to_dict())  # `to_dict` leaves out tokens.
+    accelerator = getattr(arguments, "accelerator_config", None)
+    if dataclasses.is_dataclass(accelerator):
+        keys["accelerator_config"] = _changed(accelerator, keys["accelerator_config"])
+    return {name: value for name, value in keys.items() if name not in NOT_FOR_THE_JOB and value != {}}
+
+
+def _changed(settings: Any, values: dict[str, Any]) -> dict[str, Any]:
+    fields = (field for field in dataclasses.fields(settings) if field.init and field.name in values)
+    return {field.name: values[field.name] for field in fields if values[field.name] != field.default}
+
+
+def flags_of(trainer: Any, given: dict[str, Any]) -> dict[str, Any]:
+    """For what the trainer was given beside its arguments and its model."""
+    steps = (type(trainer).compute_loss, type(trainer).training_step, getattr(trainer, "compute_loss_func", None))
+    if any(step and not step.__module__.startswith(("transformers.", "trl.")) for step in steps):
+        raise Error(f"this trainer has a loss or a step of its own, whose memory is not known; {TO_REHEARSE}")
+    flags: dict[str, Any] = {}
+    evaluated = trainer.eval_dataset if isinstance(trainer.eval_dataset, dict) else {"": trainer.eval_dataset}
+    eval_sets = [rows for rows in evaluated.values() if rows is not None]
+    if "optimizer" not in given:
+        flags["optimizer"] = _own_optimizer(trainer)
+    # TRL's config says how long its sequences can be.
+    if "seq" not in given and not _is_trls(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
+        flags["seq"] = _longest_sequence(trainer, [trainer.train_dataset, *eval_sets])
+    if "eval_samples" not in given and eval_sets and _gathers_logits(trainer):
+        if not all(hasattr(rows, "__len__") for rows in eval_sets):
+            raise Error("compute_metrics gathers the logits of a stream; give its length as eval_samples=")
+        flags["eval_samples"] = max(map(len, eval_sets))
+    return flags
+
+
+def _own_optimizer(trainer: Any) -> str | None:
+    """None if the arguments choose it."""
+    optimizer = getattr(trainer.optimizer, "optimizer", trainer.optimizer)  # accelerate wraps it.
+    chosen = getattr(trainer, "optimizer_cls_and_kwargs", None)
+    if optimizer is None and not chosen:
+        return None
+    kind, options = chosen or (type(optimizer), optimizer.defaults)
+    name = OPTIMIZERS.get(kind.__name__) if kind.__module__.startswith("torch.optim.") else None
+    if name is None:
+        raise Error(f'this trainer has a {kind.__name__} of its own; name the nearest, as in optimizer="adamw-8bit"')
+    if name == "adamw" and options.get("fused"):
+        return "adamw-fused"
+    return "sgd-momentum" if name == "sgd" and options.get("momentum") else name
+
+
+def _gathers_logits(trainer: Any) -> bool:
+    """As `evaluation_loop` in transformers/trainer.py does, on the card."""
+    arguments = trainer.args
+    evaluates = getattr(arguments, "eval_strategy", None) != "no" and trainer.compute_metrics
+    shrinks = trainer.preprocess_logits_for_metrics or getattr(arguments, "predict_with_generate", False)
+    lets_go = arguments.eval_accumulation_steps or getattr(arguments, "batch_eval_metrics", False)
+    return bool(evaluates and not (shrinks or lets_go))
+
+
+def _longest_sequence(trainer: Any, data_sets: list[Any]) -> int:
+    collator = trainer.data_collator
+    padding = getattr(collator, "padding", None)
+    is_readable = all(0 < len(rows) <= MOST_ROWS if hasattr(rows, "__len__") else False for rows in data_sets)
+    # Any other collator may tokenize, or join rows.
+    only_pads = collator.__module__ == "transformers.data.data_collator" and "Flattening" not in type(collator).__name__
+    if is_readable and only_pads and getattr(padding, "value", padding) != "max_length":
+        try:
+            longest = max(_length(rows[index]) for rows in data_sets for index in range(len(rows)))
+        except (KeyError, TypeError):
+            pass
+        else:
+            multiple = getattr(collator, "pad_to_multiple_of", None) or 1
+            return -(-longest // multiple) * multiple
+    raise Error("the length of this trainer's batches cannot be read from its data; give the longest as seq=")
+
+
+def _length(row: Any) -> int:
+    """An encoder-decoder's labels can be the longer. A class or a score is no sequence."""
+    labels = row["labels"] if "labels" in row else None
+    is_sequence = isinstance(labels, list) or getattr(labels, "ndim", 0) > 0
+    return max(len(row["input_ids"]), len(row["labels"]) if is_sequence else 0)
