@@ -18,6 +18,8 @@ pub(crate) mod helpers;
 #[cfg(target_os = "linux")]
 pub(crate) mod job;
 #[cfg(target_os = "linux")]
+pub(crate) mod notebook;
+#[cfg(target_os = "linux")]
 pub(crate) mod protection;
 pub(crate) mod record;
 #[cfg(target_os = "linux")]

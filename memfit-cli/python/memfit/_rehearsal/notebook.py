@@ -37,6 +37,8 @@ def run() -> None:
     os.chdir(os.path.dirname(path))
     sys.argv[:] = [path]
     os.environ["MPLBACKEND"] = "agg"
+    output: Any = sys.stdout
+    output.reconfigure(errors="replace")  # A notebook can print any text, whatever the locale.
     shell = _shell()
     for number, cell in enumerate(_code_cells(path), start=1):
         name = f"{path} cell {number}"

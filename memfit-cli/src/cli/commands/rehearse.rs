@@ -15,7 +15,8 @@ use crate::cli::files::{self, Output};
 use crate::cli::flags::{CardFlags, ProtectionFlags, RankFlags, units};
 use crate::cli::render::rehearse::{Waiting, failure, figures, report};
 use crate::cli::{export, render};
-use crate::process::rehearse::{Findings, NullGpu, Options, Outcome, notebook, rehearse};
+use crate::process::notebook;
+use crate::process::rehearse::{Findings, NullGpu, Options, Outcome, rehearse};
 
 #[derive(clap::Args)]
 #[command(after_help = "\

@@ -4,7 +4,6 @@ mod doubt;
 mod findings;
 mod grounds;
 mod measured;
-pub(crate) mod notebook;
 mod null_gpu;
 mod processes;
 mod settle;

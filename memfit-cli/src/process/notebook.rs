@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use serde_json::Value;
 
-use crate::process::record::{Libraries, Python};
+use super::record::{Libraries, Python};
 
 /// The hook has loaded memfit's package under this name.
 const RUNNER: &str = "from _memfit._rehearsal import notebook; notebook.run()";
