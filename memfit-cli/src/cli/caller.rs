@@ -15,3 +15,12 @@ pub(super) fn is_python() -> bool {
 pub(super) fn words() -> impl Iterator<Item = OsString> {
     std::env::args_os().skip(if is_python() { 2 } else { 1 })
 }
+
+/// A mistake in the flags, without the lines that are only of use in a shell.
+pub(super) fn without_usage(error: &clap::Error) -> String {
+    const FOR_A_SHELL: [&str; 3] = ["Usage:", "For more information", "tip: to pass"];
+    let is_kept = |line: &&str| {
+        !line.is_empty() && !FOR_A_SHELL.iter().any(|start| line.trim_start().starts_with(start))
+    };
+    error.to_string().lines().filter(is_kept).collect::<Vec<_>>().join("\n")
+}

@@ -102,18 +102,7 @@ fn run() -> anyhow::Result<Answer> {
     let command =
         match Cli::try_parse_from(["memfit".into()].into_iter().chain(caller::words())).map_err(with_tip) {
             Ok(cli) => cli.command,
-            Err(error) if caller::is_python() => {
-                // The tip for passing a flag as a value is for a shell.
-                let message: String = error
-                    .to_string()
-                    .split_inclusive('\n')
-                    .filter(|line| !line.contains("tip: to pass"))
-                    .collect();
-                let is_about_the_error =
-                    |part: &&str| !part.starts_with("Usage:") && !part.starts_with("For more");
-                let parts: Vec<&str> = message.split("\n\n").filter(is_about_the_error).collect();
-                return Ok(Answer::failure(&parts.join("\n")));
-            }
+            Err(error) if caller::is_python() => return Ok(Answer::failure(&caller::without_usage(&error))),
             Err(error) => error.exit(),
         };
     match command {

@@ -36,7 +36,8 @@ enum Log {
     Tracked(Box<Results>),
 }
 
-/// `given` are the logs of one job, where `-` is standard input, and perhaps its id in Slurm. Without an `exit`, the job is taken to have failed.
+/// `given` are the logs of one job, where `-` is standard input, and perhaps its id in Slurm.
+/// Without an `exit`, the job is taken to have failed.
 pub(crate) fn diagnose(
     given: &[PathBuf],
     exit: Option<Exit>,

@@ -5,7 +5,9 @@ mod cluster;
 mod output;
 mod request;
 mod tool;
+mod used;
 
 pub(crate) use accounting::{EndedJob, exit_of, is_job_id};
 pub(crate) use cluster::{Cluster, Gres};
 pub(crate) use request::{HOST_MARGIN_PERCENT, Host, Request};
+pub(crate) use used::Used;

@@ -3,6 +3,7 @@
 use memfit_estimate::Gpu;
 
 use super::cluster::{Cluster, Gres};
+use super::used::Used;
 
 /// A job that passes `--mem` is killed, and the next run is never quite the last.
 pub(crate) const HOST_MARGIN_PERCENT: u64 = 25;
@@ -52,13 +53,14 @@ impl Request {
     }
 
     /// As a tracked job was laid out.
-    pub(crate) fn as_tracked(cluster: &Cluster, gpus: Option<(&Gpu, u64)>, nodes: u64, host: Host) -> Self {
-        let gpus = gpus.map(|(card, per_node)| {
+    pub(crate) fn as_tracked(cluster: &Cluster, card: Option<&Gpu>, used: &Used) -> Self {
+        let gpus = card.map(|card| {
             let card = card.name.clone().unwrap_or_default();
             let (gres, supply) = cluster.gres_for(&card);
-            Gpus { card, gres, per_node, in_cluster: supply.map(|it| it.total) }
+            Gpus { card, gres, per_node: used.gpus_per_node, in_cluster: supply.map(|it| it.total) }
         });
-        Self { nodes, gpus, host }
+        let host = used.host_bytes.map_or(Host::Unknown { least_bytes: None }, Host::Tracked);
+        Self { nodes: used.nodes, gpus, host }
     }
 
     /// What each node is expected to use.

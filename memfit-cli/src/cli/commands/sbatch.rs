@@ -2,22 +2,16 @@
 //!
 //! Lines are only printed for a job that is known to run with them. Any other answer is an error, with its own status.
 
-use std::collections::BTreeMap;
-
 use anyhow::Result;
 use memfit_estimate::{Autocast, Budget, Gpu, Precision, Verdict};
-use memfit_search::Diagnoser;
-use memfit_track::{Memory, Results};
+use memfit_search::{Cause, Diagnoser};
 
 use super::{Answer, Report, status_of};
 use crate::answer::JobFindings;
 use crate::cli::render::{self, size, summary};
 use crate::process::cause;
 use crate::process::comparison::Named;
-use crate::slurm::{Cluster, Host, Request};
-
-/// `nvidia-smi` counts up to this much more of a card than PyTorch does.
-const DRIVERS_RESERVE_BYTES: u64 = 1 << 30;
+use crate::slurm::{Cluster, Host, Request, Used};
 
 /// `on_card` makes the same estimate for another card. It is used where `asked` has no card with a name.
 pub(super) fn of_estimate(
@@ -99,8 +93,7 @@ pub(super) fn of_rehearsal(
 /// The `runs` are the ranks or nodes of one job.
 pub(super) fn of_runs(runs: &[Named]) -> Answer {
     let ran_out = |run: &&Named| {
-        cause::of(&run.results, &Diagnoser::new())
-            .is_some_and(|found| found.cause != memfit_search::Cause::NotOom)
+        cause::of(&run.results, &Diagnoser::new()).is_some_and(|found| found.cause != Cause::NotOom)
     };
     if let Some(run) = runs.iter().find(ran_out) {
         let why = format!(
@@ -109,74 +102,25 @@ pub(super) fn of_runs(runs: &[Named]) -> Answer {
         );
         return refusal(&why, status_of(Verdict::Unknown));
     }
-    let mut nodes: BTreeMap<_, Vec<&Results>> = BTreeMap::new();
-    for run in runs {
-        nodes.entry(&run.results.run().hostname).or_default().push(&run.results);
-    }
-    // Without cgroups, Slurm counts the pages of mapped files too.
-    let ram =
-        |run: &&Results| Some(run.peak(Memory::Host)?.saturating_add(run.mapped_files_peak().unwrap_or(0)));
-    let host =
-        nodes.values().filter_map(|ranks| ranks.iter().filter_map(ram).reduce(u64::saturating_add)).max();
-    let per_node = nodes.values().map(|ranks| gpus_of(ranks)).max().unwrap_or(0);
-
+    let used = Used::by(runs.iter().map(|run| &run.results));
     let cluster = Cluster::ask();
-    let cards = cluster.cards(per_node);
-    let mut grounds = Vec::new();
-    let card = match runs.iter().filter_map(|run| held_on_card(&run.results)).max() {
-        None => {
-            grounds.push("There is no --gres, since the run was not seen to use a GPU.".to_owned());
-            None
+    let cards = cluster.cards(used.gpus_per_node);
+    let card = cards.iter().find(|card| used.would_fit(card));
+    let mut grounds = vec![match (used.card_bytes.map(size), card) {
+        (None, _) => "There is no --gres, since the run was not seen to use a GPU.".to_owned(),
+        (Some(held), Some(card)) => {
+            format!("The run held {held} of a card, spare cache included, and {}.", has(card))
         }
-        Some(held) => {
-            let had = runs.iter().filter_map(|run| run.results.limit(Memory::Gpu)).max();
-            let Some(card) = cards.iter().find(|card| holds(card, held, had)) else {
-                return no_card(
-                    &format!("The run held {} of a card.", size(held)),
-                    &cards,
-                    Verdict::DoesNotFit,
-                );
-            };
-            grounds.push(format!(
-                "The run held {} of a card, spare cache included, and {}.",
-                size(held),
-                has(card)
-            ));
-            Some((card, per_node))
+        (Some(held), None) => {
+            return no_card(&format!("The run held {held} of a card."), &cards, Verdict::DoesNotFit);
         }
-    };
+    }];
     let is_whole = |run: &&Named| run.results.ending().is_some_and(|ending| ending.status() == Some(0));
     let cut_short = runs.iter().find(|run| !is_whole(run)).map(|run| summary::outcome(&run.results));
     grounds.extend(
         cut_short.map(|how| format!("The run is not known to be whole ({how}), and the rest may need more.")),
     );
-    let host = host.map_or(Host::Unknown { least_bytes: None }, Host::Tracked);
-    Answer {
-        text: render::sbatch(&Request::as_tracked(&cluster, card, nodes.len() as u64, host), &grounds),
-        status: 0,
-    }
-}
-
-/// Each rank that used a GPU has one of its own, and a single run may have said that it used more.
-fn gpus_of(ranks: &[&Results]) -> u64 {
-    let with_a_card = ranks.iter().filter(|run| held_on_card(run).is_some()).count() as u64;
-    ranks.iter().filter_map(|run| run.marks().gpus).fold(with_a_card, u64::max)
-}
-
-/// The driver's figure is sampled and may miss the peak. The framework's is exact, and lacks the overhead.
-fn held_on_card(run: &Results) -> Option<u64> {
-    let marks = run.marks();
-    let own = marks.gpu_reserved_peak_bytes.or(marks.gpu_peak_bytes).filter(|&bytes| bytes > 0);
-    own.map(|bytes| bytes.saturating_add(Budget::new(Gpu::unlimited()).overhead())).max(run.peak(Memory::Gpu))
-}
-
-/// PyTorch's cache grows to fill a card, so one as large as the run `had` will do even with no room to spare.
-/// A log does not say whether the job needs bf16 or flash attention, so no card from before Ampere will.
-fn holds(card: &Gpu, held: u64, had: Option<u64>) -> bool {
-    let has_room = Budget::new(card.clone()).overhead_bytes(0).usable_bytes() >= Some(held);
-    let is_as_large =
-        had.zip(card.capacity_bytes).is_some_and(|(had, own)| own + DRIVERS_RESERVE_BYTES >= had);
-    (has_room || is_as_large) && card.compute_capability.is_some() && !card.predates_ampere()
+    Answer { text: render::sbatch(&Request::as_tracked(&cluster, card, &used), &grounds), status: 0 }
 }
 
 fn has(card: &Gpu) -> String {
