@@ -8,6 +8,7 @@ pub(crate) mod flags;
 mod naming;
 pub(crate) mod render;
 
+use std::ffi::OsString;
 use std::io::{ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -99,12 +100,11 @@ fn run() -> anyhow::Result<Answer> {
     {
         return status.map(Answer::silent);
     }
-    let command =
-        match Cli::try_parse_from(["memfit".into()].into_iter().chain(caller::words())).map_err(with_tip) {
-            Ok(cli) => cli.command,
-            Err(error) if caller::is_python() => return Ok(Answer::failure(&caller::without_usage(&error))),
-            Err(error) => error.exit(),
-        };
+    let command = match parse(caller::words()).map_err(with_tip) {
+        Ok(cli) => cli.command,
+        Err(error) if caller::is_python() => return Ok(Answer::failure(&caller::without_usage(&error))),
+        Err(error) => error.exit(),
+    };
     match command {
         Command::Estimate(args) => estimate::run(&args),
         Command::List(args) => list::run(&args),
@@ -132,6 +132,10 @@ fn run() -> anyhow::Result<Answer> {
     }
 }
 
+fn parse(words: impl Iterator<Item = OsString>) -> Result<Cli, clap::Error> {
+    Cli::try_parse_from(["memfit".into()].into_iter().chain(words))
+}
+
 /// Points out a forgotten `--` before a job's command, or what to write for a flag of an engine or a trainer.
 fn with_tip(mut error: clap::Error) -> clap::Error {
     if let Some(tip) = dashes_tip(&error).or_else(|| renaming_tip(&error)) {
@@ -147,6 +151,12 @@ fn dashes_tip(error: &clap::Error) -> Option<String> {
     });
     let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg) else { return None };
     let is_stray_word = error.kind() == clap::error::ErrorKind::UnknownArgument && !word.starts_with('-');
+    // `rehearse` has taken the command's first word for a notebook.
+    let earlier = parse(caller::words().take_while(|own| own != word.as_str())).err();
+    let word = earlier
+        .as_ref()
+        .and_then(|it| it.get(ContextKind::InvalidValue))
+        .map_or(word.clone(), ContextValue::to_string);
     (takes_a_job && is_stray_word).then(|| format!("put -- before the job's command, as in: -- {word} …"))
 }
 

@@ -45,3 +45,23 @@ fn what_goes_wrong_is_named_and_gives_no_verdict() {
     rehearse(&sandbox, &format!("{flags} --snapshot a --summary a"), "touch ran").assert_error("two outputs");
     assert!(!sandbox.folder.path().join("ran").exists());
 }
+
+#[test]
+fn what_is_no_notebook_to_run_is_refused_with_the_fix() {
+    let sandbox = Sandbox::new();
+    sandbox.run("rehearse --gpu t4 python train.py").assert_error("as in: -- python …");
+    sandbox.run("rehearse train.py").assert_error("as in: -- python train.py");
+    sandbox.run("rehearse missing.ipynb").assert_error("missing.ipynb: cannot read it");
+    for (text, words) in [
+        ("print(1)", "not JSON"),
+        (r#"{"worksheets": []}"#, "nbformat 4"),
+        (
+            r#"{"cells": [{"cell_type": "code"}], "metadata": {"kernelspec": {"language": "R"}}}"#,
+            "only Python",
+        ),
+        ("\u{feff}{\"cells\": [{\"cell_type\": \"code\"}]}", "pip install torch ipython"),
+    ] {
+        sandbox.write("a.ipynb", text);
+        sandbox.run("rehearse a.ipynb").assert_error(words);
+    }
+}
