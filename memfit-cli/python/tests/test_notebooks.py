@@ -69,3 +69,16 @@ def test_a_notebook_is_rehearsed_with_its_magics_and_a_long_loop(memfit, project
     assert (found["peak_allocated_bytes"] >> 30, found["failed_request"]["line"]) == (10, "my run.ipynb cell 3:3")
     assert "installations were skipped" in " ".join(found["notes"]) and "cell 4:1" in found["not_reached"][0]
     assert [path.name for path in project.iterdir()] == ["my run.ipynb"]
+
+
+def test_a_notebook_that_is_ended_inside_its_training_loop_is_unknown(memfit, project):
+    book = notebook(
+        "import torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))\n"
+        "optimizer = torch.optim.SGD([weight], lr=0.1)",
+        "for epoch in range(50):\n    for step in range(10**9):\n"
+        "        weight.sum().backward()\n        optimizer.step()\n    !python -c pass",
+    )
+    nbformat.write(book, project / "run.ipynb")
+    command = [memfit, "rehearse", "run.ipynb", "--gpu", "8GiB", "--json", "--python", sys.executable]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 3 and json.loads(done.stdout)["doubt"]["kind"] == "stopped", done.stdout + done.stderr

@@ -17,7 +17,8 @@ from importlib import import_module
 from typing import Any
 
 from .. import _channel
-from .._whole_run import course, outside, rewrite
+from .._whole_run import outside, rewrite
+from . import notes
 
 # These only time or hide their cell, which is run without them.
 WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|timeit|capture|memfit|prun)\b.*")
@@ -81,13 +82,8 @@ def _run_in_shell(lines: str) -> None:
         # Such a line may go on to fetch data.
         parts = re.split(r"(&&|;|\n)", lines.replace("\\\n", " "))
         lines = "".join("true" if INSTALLATION.search(part) else part for part in parts)
-    frame: Any = sys._getframe()
-    while frame.f_back and not course.is_users(frame.f_code.co_filename):
-        frame = frame.f_back
-    place = course.place(frame.f_code.co_filename, frame.f_lineno)
-    # As for a script: one that thinks it has trained may publish its results.
-    if course.skips and not outside.is_harmless(lines):
-        course.give_up(f"all that follows {place}, where the notebook starts another program")
+    place = notes.own_line(notes.stack()) or "an unknown line"
+    outside.end_before(lines, place)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     status = subprocess.run(["bash", "-c", lines], env={**os.environ, "PATH": path}).returncode
     if status != 0:

@@ -31,13 +31,19 @@ def _end_before(event: str, arguments: Any) -> None:
     while frame.f_back and course.is_standard_library(frame.f_code.co_filename):
         frame = frame.f_back
     position = ACTS[event]
-    if course.is_users(frame.f_code.co_filename) and (position is None or not is_harmless(arguments[position])):
+    if course.is_users(frame.f_code.co_filename):
         place = course.place(frame.f_code.co_filename, frame.f_lineno)
+        end_before(None if position is None else arguments[position], place)
+
+
+def end_before(command: Any, place: str) -> None:
+    """Ends a shortened run, unless the command is harmless. It is None for mail."""
+    if course.skips and (command is None or not _is_harmless(command)):
         course.is_stopped_midway = any(loop.has_stepped for loop in loops.active)
         course.give_up(f"all that follows {place}, where the script starts another program or sends mail")
 
 
-def is_harmless(command: Any) -> bool:
+def _is_harmless(command: Any) -> bool:
     parts = [os.fsdecode(part) for part in (command if isinstance(command, (list, tuple)) else [command])]
     text = " ".join(parts[2:] if parts[:2] == ["/bin/sh", "-c"] else parts)
     has_one_program = bool(text.strip()) and not any(sign in text for sign in ";&|`$\n")
