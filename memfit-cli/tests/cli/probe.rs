@@ -69,6 +69,15 @@ fn an_estimate_is_judged_against_what_is_free_on_the_chosen_gpu() {
 }
 
 #[test]
+fn weights_that_are_on_the_card_already_count_as_free_but_no_more_than_is_in_use() {
+    let sandbox = machine(&[RTX_4090], &[]);
+    let gpu = |flags: &str| sandbox.run(&format!("{JOB} --json{flags}")).json()["gpu"].take();
+    let taken = gpu("")["taken_bytes"].as_u64().unwrap();
+    assert_eq!(gpu(&format!(" --weights-on-card {}", 100 * MIB))["capacity_bytes"], 22_174 * MIB);
+    assert_eq!(gpu(&format!(" --weights-on-card {}", 20_000 * MIB))["capacity_bytes"], 22_074 * MIB + taken);
+}
+
+#[test]
 fn a_gpu_that_cannot_be_read_is_unknown_and_none_is_no_verdict() {
     let lost = machine(&[&format!("{RTX_4090}, .memory_error = LOST")], &[]);
     for (sandbox, why) in
