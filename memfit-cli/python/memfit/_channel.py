@@ -27,6 +27,13 @@ is_reading_stats = True
 reported_stats: dict[str, int] = {}
 
 
+def text_of(error: BaseException) -> str:
+    """An exception as an event carries it."""
+    import traceback
+
+    return "".join(traceback.format_exception_only(type(error), error)).strip()[:LONGEST_TEXT]
+
+
 def report(**fields: object) -> None:
     """Append an event, with the frameworks' memory statistics if they have changed. This never raises."""
     global reported_stats

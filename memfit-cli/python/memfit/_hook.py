@@ -139,10 +139,7 @@ def _at_exit() -> None:
     error = getattr(sys, "last_value", None)  # Python sets this when it prints an uncaught exception.
     is_interactive = hasattr(sys, "ps1")
     if error is not None and not isinstance(error, KeyboardInterrupt) and not is_interactive:
-        import traceback
-
-        text = "".join(traceback.format_exception_only(type(error), error)).strip()
-        _channel.report(exception=text[: _channel.LONGEST_TEXT])
+        _channel.report(exception=_channel.text_of(error))
     elif os.environ.get("MEMFIT_TRIAL"):
         _channel.report(work={})  # A script that ends well has outlived any exception of a helper that it ran.
     else:

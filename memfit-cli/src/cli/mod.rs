@@ -151,13 +151,16 @@ fn dashes_tip(error: &clap::Error) -> Option<String> {
     });
     let Some(ContextValue::String(word)) = error.get(ContextKind::InvalidArg) else { return None };
     let is_stray_word = error.kind() == clap::error::ErrorKind::UnknownArgument && !word.starts_with('-');
+    if !(takes_a_job && is_stray_word) {
+        return None;
+    }
     // `rehearse` has taken the command's first word for a notebook.
     let earlier = parse(caller::words().take_while(|own| own != word.as_str())).err();
     let word = earlier
         .as_ref()
         .and_then(|it| it.get(ContextKind::InvalidValue))
         .map_or(word.clone(), ContextValue::to_string);
-    (takes_a_job && is_stray_word).then(|| format!("put -- before the job's command, as in: -- {word} …"))
+    Some(format!("put -- before the job's command, as in: -- {word} …"))
 }
 
 fn renaming_tip(error: &clap::Error) -> Option<String> {

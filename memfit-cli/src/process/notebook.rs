@@ -18,11 +18,8 @@ pub(crate) fn is_one(path: &Path) -> bool {
 /// The notebook is checked first, since a mistake in it would otherwise show as a traceback.
 pub(crate) fn command(path: &Path, python: Option<&Path>) -> Result<Vec<OsString>> {
     check(path).with_context(|| path.display().to_string())?;
-    let python = match python {
-        Some(given) => Python::given(given, Libraries::Notebook)?,
-        None => Python::find(Libraries::Notebook)
-            .context("a notebook needs a Python with PyTorch for CUDA, and IPython: pip install torch ipython, or give --python")?,
-    };
+    let python = Python::choose(python, Libraries::Notebook)?
+        .context("a notebook needs a Python with PyTorch for CUDA, and IPython: pip install torch ipython, or give --python")?;
     Ok(vec![python.executable.into(), "-c".into(), RUNNER.into(), std::path::absolute(path)?.into()])
 }
 

@@ -55,11 +55,7 @@ pub(super) fn if_needed(
     };
 
     let libraries = files.libraries();
-    let python = match &recording.python {
-        Some(path) => Some(Python::given(path, libraries)?),
-        None => Python::find(libraries),
-    };
-    let Some(python) = python else {
+    let Some(python) = Python::choose(recording.python.as_deref(), libraries)? else {
         let install = libraries.install_command();
         let why = match described {
             Some(Ok(model)) if !is_asked_for => {

@@ -57,9 +57,8 @@ class Question:
             fields = networks.config_of(network)
             self._implied.update(networks.flags_of(network, self._given))
             # Adapters are not counted outside training.
-            self._network = (
-                network if networks.is_trained(self._given) else None if is_a(network, "PeftModel") else network
-            )
+            has_uncounted_weights = is_a(network, "PeftModel") and not networks.is_trained(self._given)
+            self._network = None if has_uncounted_weights else network
         else:
             raise Error(f"cannot estimate a {type(thing).__name__}; give {KINDS}")
         path = os.path.join(self._folder, type(thing).__name__)

@@ -6,7 +6,6 @@ import contextlib
 import os
 import subprocess
 import sys
-import traceback
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, ContextManager, Iterator, Mapping, Sequence
 
@@ -81,8 +80,7 @@ def _reporting(variables: Mapping[str, str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        text = "".join(traceback.format_exception_only(type(error), error)).strip()
-        channel.report_to(events, exception=text[: channel.LONGEST_TEXT])
+        channel.report_to(events, exception=channel.text_of(error))
         raise
     finally:
         hook.end_block(events)

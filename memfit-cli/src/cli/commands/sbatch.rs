@@ -73,10 +73,7 @@ pub(super) fn of_rehearsal(
     let has_room = |card: &&Gpu| {
         let mut there = budget.clone();
         there.gpu = (*card).clone();
-        let usable = there.for_job(&memfit_estimate::Job::train().gpus(count)).usable_bytes();
-        card.compute_capability.is_some()
-            && card.can_replace(&findings.gpu)
-            && usable >= Some(measured.card_bytes())
+        measured.would_fit(&there.for_job(&memfit_estimate::Job::train().gpus(count)), &findings.gpu)
     };
     let named = Some(&findings.gpu).filter(|card| card.name.is_some());
     let Some(card) = named.or_else(|| cards.iter().find(has_room)) else {

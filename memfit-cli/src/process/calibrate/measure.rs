@@ -1,23 +1,19 @@
 //! Runs the jobs in the user's Python. `_recipe/calibration.py` is the other side.
 
-use std::fs::{self, File};
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use anyhow::{Context, Result, bail, ensure};
 use memfit_estimate::{Budget, Configs};
-use memfit_track::supervise::PrivateFolder;
-use memfit_track::{Size, printable};
+use memfit_track::Size;
 use serde::Deserialize;
 use serde_json::json;
 
 use super::file::{Calibration, Row, VERSION};
 use super::jobs::{self, SmallJob};
 use crate::card::Card;
-use crate::folders::first_in;
-use crate::process::job::write_hook;
-use crate::process::record::{Libraries, Python, UNSET};
+use crate::process::record::{Libraries, Python, Workspace};
 
 const NEEDS: &str = "calibrate needs an NVIDIA GPU with its driver, and a Python with torch and transformers";
 /// A job is only started with this much free beyond its reserved peak, for its context and for other people's jobs.
@@ -62,11 +58,8 @@ pub(crate) fn calibrate(
             "{name} has no free memory of its own to read, so its overhead cannot be measured; give --overhead instead"
         );
     };
-    let python = match python {
-        Some(path) => Python::given(path, Libraries::Transformers)?,
-        None => Python::find(Libraries::Transformers)
-            .context("no Python here has PyTorch for CUDA and transformers: pip install torch transformers, or give --python")?,
-    };
+    let python = Python::choose(python, Libraries::Transformers)?
+        .context("no Python here has PyTorch for CUDA and transformers: pip install torch transformers, or give --python")?;
     let has_room = |job: &SmallJob| job.estimate.peak_reserved_bytes + SPARE_BYTES <= free_bytes;
     let (jobs, left_out): (Vec<_>, Vec<_>) = jobs::all(&card.gpu)?.into_iter().partition(has_room);
     ensure!(
@@ -114,24 +107,18 @@ pub(crate) fn calibrate(
 
 /// One reading for each job.
 fn read(python: &Python, uuid: &str, jobs: &[SmallJob], status: impl Fn(&str)) -> Result<Vec<Reading>> {
-    let parent = std::env::temp_dir();
-    let cannot_write = || format!("cannot write in {}; check TMPDIR", parent.display());
-    let folder = PrivateFolder::new_in(&parent).with_context(cannot_write)?;
-    let root = folder.path();
-    let log = fill(root, jobs).with_context(cannot_write)?;
+    let workspace = Workspace::new()?;
+    for job in jobs {
+        for (name, text) in Configs::builtin(job.model).unwrap_or_default().files() {
+            workspace.add_file(job.model, name, text.as_bytes())?;
+        }
+    }
+    let log = workspace.create_log()?;
 
     let list: Vec<_> = jobs.iter().map(|job| json!([job.model, job.fields])).collect();
-    let mut command = Command::new(&python.executable);
-    command
-        .args(["-m", "memfit._recipe.calibration"])
-        .arg(root)
-        .arg(json!(list).to_string())
-        .current_dir(root);
-    command.envs([first_in("PYTHONPATH", &root.join("python"))]).env("CUDA_VISIBLE_DEVICES", uuid);
-    command.envs([("HF_HUB_OFFLINE", "1"), ("USE_HUB_KERNELS", "NO"), ("TRANSFORMERS_VERBOSITY", "error")]);
-    for name in UNSET {
-        command.env_remove(name);
-    }
+    let mut command = workspace.command(python, "memfit._recipe.calibration");
+    command.arg(json!(list).to_string()).env("CUDA_VISIBLE_DEVICES", uuid);
+    command.envs([("HF_HUB_OFFLINE", "1"), ("USE_HUB_KERNELS", "NO")]);
     let started = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(log).spawn();
     let mut process = started.with_context(|| format!("cannot start {}", python.executable.display()))?;
 
@@ -150,27 +137,12 @@ fn read(python: &Python, uuid: &str, jobs: &[SmallJob], status: impl Fn(&str)) -
     }
     process.wait()?;
     if let Some(failed) = jobs.get(readings.len()) {
-        let log = String::from_utf8_lossy(&fs::read(root.join("log.txt"))?).into_owned();
-        let last = log.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
         bail!(
             "{} failed in {} ({}). Check that its PyTorch runs on this card, or give another --python",
             failed.model,
             python.executable.display(),
-            printable(last, 300)
+            workspace.last_words()
         );
     }
     Ok(readings)
-}
-
-/// Writes the package and a folder for each model, and returns the file for Python's errors.
-fn fill(root: &Path, jobs: &[SmallJob]) -> std::io::Result<File> {
-    write_hook(&root.join("python"))?;
-    for job in jobs {
-        let folder = root.join(job.model);
-        fs::create_dir(&folder)?;
-        for (name, text) in Configs::builtin(job.model).unwrap_or_default().files() {
-            fs::write(folder.join(name), text)?;
-        }
-    }
-    File::create(root.join("log.txt"))
 }

@@ -27,10 +27,7 @@ pub(crate) fn applied(mut card: Card, python: Option<&Path>) -> Card {
             return card;
         }
     };
-    let python = match python {
-        Some(path) => Python::given(path, Libraries::Torch).ok(),
-        None => Python::find(Libraries::Torch),
-    };
+    let python = Python::choose(python, Libraries::Torch).ok().flatten();
     let torch = python.as_ref().and_then(|python| python.version_of("torch"));
     let driver = device.driver_version.as_deref();
     let then = versions(stored.driver_version.as_deref(), Some(&stored.torch));

@@ -6,16 +6,16 @@ mod recorder;
 #[cfg(target_os = "linux")]
 mod server;
 pub(crate) mod traces;
+#[cfg(target_os = "linux")]
+mod workspace;
 
 use std::collections::BTreeMap;
 
 pub(crate) use self::python::{Libraries, Python};
 #[cfg(target_os = "linux")]
 pub(crate) use self::recorder::recipe_for;
-
-/// These variables would make the recipe's allocator or its process group other than the job says.
-pub(super) const UNSET: [&str; 5] =
-    ["PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "RANK", "LOCAL_RANK", "WORLD_SIZE"];
+#[cfg(target_os = "linux")]
+pub(crate) use self::workspace::Workspace;
 
 /// All that the recipe gets to see of a model.
 #[derive(Debug, Default)]

@@ -52,8 +52,16 @@ pub(crate) struct Python {
 }
 
 impl Python {
+    /// The one that `--python` gives, which must have the libraries, or else the first that has them.
+    pub(crate) fn choose(given: Option<&Path>, libraries: Libraries) -> Result<Option<Self>> {
+        match given {
+            Some(path) => Self::given(path, libraries).map(Some),
+            None => Ok(Self::find(libraries)),
+        }
+    }
+
     /// The one at `path`, or in the environment at `path`.
-    pub(crate) fn given(path: &Path, libraries: Libraries) -> Result<Self> {
+    fn given(path: &Path, libraries: Libraries) -> Result<Self> {
         let program = if path.is_dir() { path.join("bin/python") } else { path.to_owned() };
         let python = Self::probe(&program).with_context(|| format!("--python {}", path.display()))?;
         let pip = format!("{} -m pip install", quoted([python.executable.to_string_lossy()]));
@@ -68,7 +76,7 @@ impl Python {
     }
 
     /// The first that has the libraries: in the active environment, beside memfit itself, or on the `PATH`.
-    pub(crate) fn find(libraries: Libraries) -> Option<Self> {
+    fn find(libraries: Libraries) -> Option<Self> {
         let active = ["VIRTUAL_ENV", "CONDA_PREFIX"].into_iter().filter_map(folders::named_by);
         let own = std::env::current_exe().ok().and_then(|program| Some(program.parent()?.to_owned()));
         let path = std::env::var_os("PATH").unwrap_or_default();

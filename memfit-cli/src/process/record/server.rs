@@ -1,30 +1,24 @@
 //! The recipe's process. Its `server.py` says what passes between the two.
 
-use std::fs::{self, File};
+use std::fs;
 use std::io::Write;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use memfit_estimate::{Budget, Gpu};
-use memfit_track::printable;
-use memfit_track::supervise::PrivateFolder;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{ModelFiles, Python, UNSET};
-use crate::folders::first_in;
-use crate::process::job::write_hook;
+use super::{ModelFiles, Python, Workspace};
 use crate::process::rehearse::{NullGpu, host_limit};
 
 const POLL: Duration = Duration::from_millis(10);
-const LOG: &str = "log.txt";
 
 pub(super) struct Server {
     process: Mutex<Child>,
-    folder: PrivateFolder,
+    workspace: Workspace,
     most_host_bytes: Option<u64>,
 }
 
@@ -37,24 +31,20 @@ struct Failure {
 
 impl Server {
     pub(super) fn start(python: &Python, model: &ModelFiles) -> Result<Self> {
-        let parent = std::env::temp_dir();
-        let cannot_write = || format!("cannot write in {}; check TMPDIR", parent.display());
-        let folder = PrivateFolder::new_in(&parent).with_context(cannot_write)?;
-        let root = folder.path();
-        let log = fill(root, model).with_context(cannot_write)?;
+        let workspace = Workspace::new()?;
+        for (name, bytes) in &model.files {
+            workspace.add_file("model", name, bytes)?;
+        }
+        let root = workspace.path();
+        let log = workspace.create_log()?;
         let card = NullGpu { budget: &Budget::new(Gpu::unlimited()), count: 1, is_limited: false };
 
         let place =
             model.torchvision.as_ref().map_or("model".to_owned(), |name| format!("torchvision:{name}"));
-        let mut command = Command::new(&python.executable);
-        command.args(["-m", "memfit._recipe.server"]).arg(root).arg(place).current_dir(root);
-        command.envs(card.install(root)?).envs([first_in("PYTHONPATH", &root.join("python"))]);
-        command.env("TRANSFORMERS_VERBOSITY", "error").env("OMP_NUM_THREADS", "1");
+        let mut command = workspace.command(python, "memfit._recipe.server");
+        command.arg(place).envs(card.install(root)?).env("OMP_NUM_THREADS", "1");
         for cache in ["HF_MODULES_CACHE", "TRITON_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TMPDIR"] {
             command.env(cache, root);
-        }
-        for name in UNSET {
-            command.env_remove(name);
         }
         if model.trusts_its_code {
             command.arg("--trust-remote-code");
@@ -64,7 +54,7 @@ impl Server {
         }
         let process = command.stdin(Stdio::piped()).stdout(log.try_clone()?).stderr(log).spawn();
         let process = process.with_context(|| format!("cannot start {}", python.executable.display()))?;
-        Ok(Self { process: Mutex::new(process), folder, most_host_bytes: host_limit(None) })
+        Ok(Self { process: Mutex::new(process), workspace, most_host_bytes: host_limit(None) })
     }
 
     /// Waits for the answer. No two questions may have one `number`.
@@ -78,12 +68,15 @@ impl Server {
         }
         loop {
             let has_ended = self.process().try_wait()?.is_some();
-            match fs::read(self.folder.path().join(&name)) {
+            match fs::read(self.workspace.path().join(&name)) {
                 Ok(answer) => match serde_json::from_slice(&answer) {
                     Ok(Failure { failure }) => bail!("{failure}"),
                     Err(_) => return Ok(answer),
                 },
-                Err(_) if has_ended => bail!("{}", self.last_words()),
+                Err(_) if has_ended => bail!(
+                    "Python ended before it had recorded ({}); mend that, or give another --python",
+                    self.workspace.last_words()
+                ),
                 Err(_) => std::thread::sleep(POLL),
             }
         }
@@ -92,27 +85,6 @@ impl Server {
     fn process(&self) -> MutexGuard<'_, Child> {
         self.process.lock().unwrap_or_else(PoisonError::into_inner)
     }
-
-    fn last_words(&self) -> String {
-        let log = fs::read(self.folder.path().join(LOG)).unwrap_or_default();
-        let log = String::from_utf8_lossy(&log);
-        let last = log.lines().rfind(|line| !line.trim().is_empty()).unwrap_or("it said nothing");
-        format!(
-            "Python ended before it had recorded ({}); mend that, or give another --python",
-            printable(last, 300)
-        )
-    }
-}
-
-/// Returns the file for Python's output.
-fn fill(root: &Path, model: &ModelFiles) -> std::io::Result<File> {
-    write_hook(&root.join("python"))?;
-    for (name, bytes) in &model.files {
-        let path = root.join("model").join(name);
-        fs::create_dir_all(path.parent().unwrap_or(root))?;
-        fs::write(path, bytes)?;
-    }
-    File::create(root.join(LOG))
 }
 
 impl Drop for Server {

@@ -1,6 +1,6 @@
 //! What a rehearsal comes to.
 
-use memfit_estimate::{Budget, Gpu, Verdict};
+use memfit_estimate::{Gpu, Verdict};
 use memfit_track::{Memory, Results};
 use serde::Serialize;
 
@@ -41,7 +41,8 @@ impl Findings {
             required_bytes: measured.card_bytes() + budget.overhead(),
             overhead_bytes: budget.overhead(),
             headroom_bytes: budget.headroom(),
-            smallest_gpus: needs_card.then(|| smallest_gpus(&budget, &measured)),
+            smallest_gpus: needs_card
+                .then(|| budget.smallest_gpus(|other| measured.would_fit(other, &budget.gpu))),
             protection,
             host_peak_bytes: results.peak(Memory::Host),
             host_limit_bytes: None,
@@ -50,12 +51,4 @@ impl Findings {
             measured,
         }
     }
-}
-
-fn smallest_gpus(budget: &Budget, measured: &Measured) -> Vec<Gpu> {
-    budget.smallest_gpus(|other| {
-        // The script was rehearsed on CUDA, whatever the card.
-        let is_alike = other.gpu.compute_capability.is_some() && other.gpu.can_replace(&budget.gpu);
-        is_alike && other.usable_bytes() >= Some(measured.card_bytes())
-    })
 }

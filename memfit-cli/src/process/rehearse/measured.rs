@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use memfit_estimate::{Phase, Verdict};
+use memfit_estimate::{Budget, Gpu, Phase, Verdict};
 use serde::{Deserialize, Serialize};
 
 use super::doubt::{Doubt, Sample};
@@ -63,6 +63,13 @@ pub(crate) struct Measured {
 }
 
 impl Measured {
+    /// Whether what was measured for the card `rehearsed_on` holds for the `other` budget's, and fits there.
+    pub(crate) fn would_fit(&self, other: &Budget, rehearsed_on: &Gpu) -> bool {
+        // The script was rehearsed on CUDA, whatever the card.
+        let is_alike = other.gpu.compute_capability.is_some() && other.gpu.can_replace(rehearsed_on);
+        is_alike && other.usable_bytes() >= Some(self.card_bytes())
+    }
+
     /// All that the card must hold, but for one process's overhead.
     pub(crate) fn card_bytes(&self) -> u64 {
         self.allocator_bytes + self.other_processes_bytes.unwrap_or(0)
