@@ -15,14 +15,15 @@ OPTIMIZERS = {"AdamW": "adamw", "Adam": "adamw", "SGD": "sgd", "RMSprop": "rmspr
 MOST_ROWS = 50_000
 
 
-def _is_trls(thing: object) -> bool:
-    return any(kind.__module__.startswith("trl.") for kind in type(thing).__mro__)
+def _trl_class(thing: object) -> type | None:
+    """The class of TRL that it is, or derives from."""
+    return next((kind for kind in type(thing).__mro__ if kind.__module__.startswith("trl.")), None)
 
 
 def kind_of(arguments: Any) -> dict[str, Any]:
-    if not _is_trls(arguments):
+    own = _trl_class(arguments)
+    if own is None:
         return {"trainer": "transformers"}
-    own = next(kind for kind in type(arguments).__mro__ if kind.__module__.startswith("trl."))
     return {"trainer": "trl", "method": own.__name__.replace("Config", "").lower()}
 
 
@@ -51,7 +52,7 @@ def flags_of(trainer: Any, given: dict[str, Any]) -> dict[str, Any]:
     if "optimizer" not in given:
         flags["optimizer"] = _own_optimizer(trainer)
     # TRL's config says how long its sequences can be.
-    if "seq" not in given and not _is_trls(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
+    if "seq" not in given and not _trl_class(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
         flags["seq"] = _longest_sequence(trainer, [trainer.train_dataset, *eval_sets])
     if "eval_samples" not in given and eval_sets and _gathers_logits(trainer):
         if not all(hasattr(rows, "__len__") for rows in eval_sets):

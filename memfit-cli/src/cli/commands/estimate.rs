@@ -165,11 +165,13 @@ pub(crate) fn run(args: &Args) -> Result<Answer> {
 
 impl Args {
     fn card(&self) -> Result<Card> {
-        // The formula does not depend on a card, and a login node's card is not the job's. So no driver is loaded.
-        if self.formula || self.sbatch && !self.card.is_given() {
+        // The formula does not depend on a card, so no driver is loaded.
+        if self.formula {
             return Ok(Card::described(Gpu::unlimited()));
         }
-        let mut card = self.card.card(self.python.as_deref())?;
+        let python = self.python.as_deref();
+        let mut card =
+            if self.sbatch { self.card.card_for_slurm(python)? } else { self.card.card(python)? };
         if let Some(bytes) = self.weights_on_card {
             card.add_own(bytes);
         }

@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use memfit_estimate::{Budget, Gpu};
+use memfit_estimate::Budget;
 use serde::Serialize;
 
 use super::{Answer, Report, exit, python_of, sbatch, status_of};
-use crate::card::Card;
 use crate::cli::files::{self, Output};
 use crate::cli::flags::{CardFlags, ProtectionFlags, RankFlags, units};
 use crate::cli::render::rehearse::{Waiting, failure, figures, report};
@@ -103,12 +102,8 @@ struct Json<'a> {
 
 pub(crate) fn run(args: &Args) -> Result<Answer> {
     let command = args.command()?;
-    // A login node's card is not the job's.
-    let card = if args.sbatch && !args.card.is_given() {
-        Card::described(Gpu::unlimited())
-    } else {
-        args.card.card(python_of(&command))?
-    };
+    let python = python_of(&command);
+    let card = if args.sbatch { args.card.card_for_slurm(python)? } else { args.card.card(python)? };
     let budget = args.card.budget_on(card.gpu.clone());
     if let Some(folder) = &args.bare {
         return become_command(&command, args.ranks.count(), &budget, folder);

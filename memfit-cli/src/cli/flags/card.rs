@@ -50,8 +50,12 @@ impl CardFlags {
         Ok(Card::described(gpu.clone()))
     }
 
-    pub(crate) fn is_given(&self) -> bool {
-        !self.gpu.is_empty() || self.device.is_some()
+    /// For `--sbatch`. A login node's card is not the job's, so there is no limit unless the flags name a card.
+    pub(crate) fn card_for_slurm(&self, python: Option<&Path>) -> anyhow::Result<Card> {
+        if self.gpu.is_empty() && self.device.is_none() {
+            return Ok(Card::described(Gpu::unlimited()));
+        }
+        self.card(python)
     }
 
     /// The flags' overhead and headroom on a card.
