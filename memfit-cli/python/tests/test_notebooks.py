@@ -78,7 +78,7 @@ def test_a_notebook_that_is_ended_inside_its_training_loop_is_unknown(memfit, pr
         "for epoch in range(50):\n    for step in range(10**9):\n"
         "        weight.sum().backward()\n        optimizer.step()\n    !python -c pass",
     )
-    nbformat.write(book, project / "run.ipynb")
+    (project / "run.ipynb").write_text(nbformat.writes(book), encoding="utf-16")  # As PowerShell's > saves it.
     command = [memfit, "rehearse", "run.ipynb", "--gpu", "8GiB", "--json", "--python", sys.executable]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=300)
     assert done.returncode == 3 and json.loads(done.stdout)["doubt"]["kind"] == "stopped", done.stdout + done.stderr

@@ -26,10 +26,9 @@ pub(crate) fn command(path: &Path, python: Option<&Path>) -> Result<Vec<OsString
 fn check(path: &Path) -> Result<()> {
     const FIX: &str = "open it in Jupyter, and save it again";
     let bytes = std::fs::read(path).context("cannot read it; check the path")?;
-    // Windows' editors put a byte order mark in front.
-    let json = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&bytes);
-    let notebook: Value =
-        serde_json::from_slice(json).with_context(|| format!("it is not JSON in UTF-8; {FIX}"))?;
+    let (text, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    ensure!(!is_malformed, "it is not in UTF-8; {FIX}");
+    let notebook: Value = serde_json::from_str(&text).with_context(|| format!("it is not JSON; {FIX}"))?;
     let cells = notebook["cells"]
         .as_array()
         .with_context(|| format!("it has no \"cells\", as nbformat 4 has; {FIX}"))?;
