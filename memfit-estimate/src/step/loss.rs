@@ -9,7 +9,7 @@ use crate::tensor::{DType, Tensor, Variable};
 
 pub(super) struct Batch {
     pub(super) inputs: Inputs,
-    targets: Vec<Tensor>,
+    pub(super) targets: Vec<Tensor>,
 }
 
 impl LoadedModel<'_> {
@@ -43,6 +43,8 @@ pub(super) struct Outputs {
     pub(super) loss: Tensor,
     /// Empty if the head and the loss are one operator.
     pub(super) logits: Vec<Tensor>,
+    /// Such as its hidden states.
+    pub(super) others: Vec<Tensor>,
 }
 
 impl LoadedModel<'_> {
@@ -84,7 +86,7 @@ pub(super) fn supervised_pass(
 ) -> Outputs {
     if let Some(module) = model.network.as_lightning_module() {
         let loss = module.training_step(&batch.targets, batch.inputs.pixel_values.dtype());
-        return Outputs { loss, logits: Vec::new() };
+        return Outputs { loss, logits: Vec::new(), others: Vec::new() };
     }
     // The Trainer passes `use_cache=False`, and transformers does the same under checkpointing.
     let uses_cache = variable.is_some() && training.checkpointing.is_none();
@@ -92,8 +94,8 @@ pub(super) fn supervised_pass(
         cache: if uses_cache { model.model.caching().start() } else { None },
         ..model.training_pass(&batch.inputs, training)
     };
-    let outputs = match model.fused_head(&pass, loss_kind) {
-        Some(loss) => Outputs { loss, logits: Vec::new() },
+    let (loss, logits) = match model.fused_head(&pass, loss_kind) {
+        Some(loss) => (loss, Vec::new()),
         None => {
             let logits = model.network.forward(&pass);
             let loss = model.device.making(Kind::Logits, || match model.plan.head.objective() {
@@ -102,15 +104,12 @@ pub(super) fn supervised_pass(
                 }
                 objective => loss(objective, &logits, &batch.targets),
             });
-            Outputs {
-                loss,
-                logits: logits.into_iter().map(|logits| model.as_returned(logits, training)).collect(),
-            }
+            (loss, logits.into_iter().map(|logits| model.as_returned(logits, training)).collect())
         }
     };
+    let outputs = Outputs { loss, logits, others: pass.other_outputs() };
     if let Some(variable) = variable {
-        let returned = [&outputs.loss].into_iter().chain(&outputs.logits).cloned();
-        variable.assign(returned.chain(pass.other_outputs()));
+        variable.assign([&outputs.loss].into_iter().chain(&outputs.logits).chain(&outputs.others).cloned());
     }
     outputs
 }

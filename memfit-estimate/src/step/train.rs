@@ -65,7 +65,7 @@ pub(crate) fn train<'a>(
             true => {
                 drop(runner.evaluating(|| preference_loss(runner, &trained, reference.as_ref(), training)))
             }
-            false => evaluate(runner, &trained, training, evaluation),
+            false => evaluate(runner, &trained, training, evaluation, read_batches_of),
         });
     }
 

@@ -1,6 +1,6 @@
 //! Estimates from a config against a rehearsal of the trainer itself. `docs/accuracy.md` has the method.
 
-use memfit_estimate::{Settings, Trainer, TrainerConfig, TrainerFile};
+use memfit_estimate::{Budget, Gpu, Settings, Trainer, TrainerConfig, TrainerFile, required_bytes};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -63,4 +63,38 @@ fn whole_models_in_trl() {
 #[test]
 fn shallow_models_with_each_feature() {
     check_peaks("shallow models in trainers", include_str!("data/trainers.jsonl"), [0.03, 0.25]);
+}
+
+/// A Trainer with `compute_metrics` on a T4, which evaluates after each of three steps.
+#[derive(Deserialize)]
+struct Gathering {
+    model: String,
+    #[serde(rename = "override")]
+    changes: Value,
+    job: Settings,
+    peak_allocated: u64,
+    required: u64,
+    /// What is known of a need that is further off than the others.
+    outlier: Option<String>,
+}
+
+#[test]
+fn all_that_compute_metrics_gathers_is_counted_with_the_holes_that_it_leaves() {
+    for line in include_str!("data/gathered.jsonl").lines() {
+        let run: Gathering = serde_json::from_str(line).unwrap();
+        let model = model_from(&config(&run.model, &run.changes)).unwrap();
+        let job = run.job.job_for(&model);
+        let allocated = error(unlimited(&model, &job).unwrap().peak_allocated_bytes, run.peak_allocated);
+        let t4 = Budget::new(Gpu::named("t4").unwrap());
+        let need = error(required_bytes(&model, &job, &t4).unwrap(), run.required);
+        println!(
+            "{} {:?}: {:+.1}% and {:+.1}%",
+            run.model,
+            job.eval_samples,
+            100.0 * allocated,
+            100.0 * need
+        );
+        let most = if run.outlier.is_some() { 0.14 } else { 0.03 };
+        assert!(allocated.abs() < 0.02 && need.abs() < most, "off by {allocated:.4} and {need:.4}: {line}");
+    }
 }
