@@ -33,8 +33,9 @@ pub(crate) enum Ceiling {
     Matrices,
     /// Four fp32 copies of all the logits.
     Logits,
-    /// The keys and values of a batch of evaluation that generates as many tokens again as it reads.
-    Cache,
+    /// A batch of evaluation for each beam, and its keys and values. It generates `new_tokens`, or as many as it
+    /// reads if that is more.
+    Cache { beams: u64, new_tokens: u64 },
     /// Those matrices, and all that a pass makes once more.
     Pass,
     /// All that, and a 16-bit copy of every weight that is saved for the backward pass, unless checkpointing drops it.

@@ -254,8 +254,8 @@ impl Note {
                  here, but its workspace is unmeasured."
             ],
             Self::NoBf16 => message![
-                "This card has no bf16 hardware: it runs slowly, and attention is quadratic. Prefer fp16, or \
-                 amp-fp16 in training."
+                "This card has no bf16 hardware: it runs slowly, attention is quadratic, and some kernels \
+                 refuse it, as those of TRL's loss do. Prefer fp16, or amp-fp16 in training."
             ],
             Self::DecimalSize => {
                 message![

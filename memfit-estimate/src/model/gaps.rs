@@ -6,7 +6,7 @@ use crate::choice::{Engine, Method, Precision};
 use crate::gap::{Ceiling, Gap, config_field};
 use crate::gpu::Gpu;
 use crate::nn::MatrixKind;
-use crate::plan::{Plan, Task};
+use crate::plan::{Plan, Task, Training};
 
 impl Model {
     /// All that could move the estimate of a job. A verdict of "fits" rests on this list being whole.
@@ -60,8 +60,11 @@ impl Model {
         if has_card && !ceilings.is_empty() {
             let passes = 1 + ceilings.iter().filter(|&&ceiling| ceiling >= Ceiling::Pass).count() as u64;
             let spare = sum(ceilings.iter().map(|&ceiling| self.bytes_beside_the_pass(ceiling, plan, gpu)));
-            let has_room =
-                has_room(self, &Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() }, spare);
+            let mut largest = Plan { batch: plan.batch.saturating_mul(passes), ..plan.clone() };
+            if let Task::Train(Training { evaluation: Some(evaluation), .. }) = &mut largest.task {
+                evaluation.batch = product(&[evaluation.batch, most_beams(&ceilings)]);
+            }
+            let has_room = has_room(self, &largest, spare);
             gaps.iter_mut().for_each(|gap| gap.has_room = has_room && gap.ceiling.is_some());
         }
         gaps
@@ -80,18 +83,20 @@ impl Model {
         match ceiling {
             Ceiling::Logits => product(&[4, sequences, plan.batch, plan.seq, vocab_size, FLOAT]),
             // A recording does not say what each token adds to its cache, so this takes all that generation does.
-            Ceiling::Cache if let Some(recordings) = self.recordings() => {
-                let task = Task::Generate { new_tokens: plan.seq.max(1) };
-                let generation = recordings.record(&Plan { task, batch: eval_batch, ..plan.clone() }, gpu);
+            Ceiling::Cache { beams, new_tokens } if let Some(recordings) = self.recordings() => {
+                let task = Task::Generate { new_tokens: new_tokens.max(plan.seq).max(1) };
+                let batch = product(&[eval_batch, beams]);
+                let generation = recordings.record(&Plan { task, batch, ..plan.clone() }, gpu);
                 generation
                     .ok()
                     .and_then(|it| it.script.play(None).ok())
                     .map_or(u64::MAX, |it| it.peak_allocated)
             }
-            Ceiling::Cache => {
+            Ceiling::Cache { beams, new_tokens } => {
                 let layers = self.footprint().into_iter().flat_map(|footprint| &footprint.layers);
                 let per_token = sum(layers.map(|layer| layer.values_per_token(1)));
-                product(&[per_token, eval_batch, 2 * plan.seq, plan.precision.weight_bytes()])
+                let tokens = sum([plan.seq, new_tokens.max(plan.seq)]);
+                product(&[per_token, eval_batch, beams, tokens, plan.precision.weight_bytes()])
             }
             Ceiling::Matrices | Ceiling::Pass => matrices,
             Ceiling::Copies if plan.training().is_some_and(|training| training.checkpointing.is_some()) => {
@@ -110,4 +115,9 @@ impl Model {
         (self.description.is_outline && plan.runs_in_transformers())
             .then(|| Gap::more(format!("the activations of {family} models")))
     }
+}
+
+fn most_beams(ceilings: &[Ceiling]) -> u64 {
+    let beams = |ceiling: &Ceiling| if let Ceiling::Cache { beams, .. } = ceiling { *beams } else { 1 };
+    ceilings.iter().map(beams).max().unwrap_or(1)
 }

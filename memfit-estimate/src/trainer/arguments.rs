@@ -8,7 +8,7 @@ use super::tables::ARGUMENTS;
 use super::{accelerate, deepspeed, fsdp};
 use crate::choice::{Loss, Optimizer};
 use crate::error::Error;
-use crate::gap::{Gap, Part};
+use crate::gap::{Ceiling, Gap, Part};
 use crate::note::Note;
 
 /// A config for the Trainer itself, with what its example scripts add to it.
@@ -29,6 +29,10 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     if let Some(name) = keys.word("attn_implementation")? {
         reading.attention("attn_implementation", &name);
     }
+    let lets_logits_go =
+        ["prediction_loss_only", "eval_accumulation_steps", "batch_eval_metrics", "predict_with_generate"]
+            .iter()
+            .any(|key| keys.has(key));
     // The script may evaluate after training.
     let evaluates_at_end = keys.is_true("do_eval")?;
     read_shared(keys, reading)?;
@@ -38,9 +42,6 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     if reading.settings.liger == Some(true) {
         reading.settings.loss = Some(Loss::Chunked);
     }
-    let lets_logits_go = ["prediction_loss_only", "eval_accumulation_steps", "batch_eval_metrics"]
-        .iter()
-        .any(|key| keys.has(key));
     if reading.settings.evaluate == Some(true) && !lets_logits_go && reading.given.eval_samples.is_none() {
         reading.notes.push(Note::ComputeMetrics);
     }
@@ -80,10 +81,32 @@ pub(super) fn read_shared(keys: &mut Keys, reading: &mut Reading) -> Result<(), 
         reading.settings.evaluate = Some(true);
     }
 
+    read_generation(keys, reading)?;
     read_accelerator_config(keys, reading);
     accelerate::read(keys, reading)?;
     fsdp::read(keys, reading)?;
     deepspeed::read(keys, reading)
+}
+
+/// `Seq2SeqTrainer` generates as it evaluates. Its scripts and LLaMA-Factory have their own names for the limits.
+fn read_generation(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> {
+    const KEY: &str = "predict_with_generate";
+    if !keys.is_true(KEY)? {
+        return Ok(());
+    }
+    let mut largest = |names: [&'static str; 3]| {
+        names.iter().try_fold(1, |most: u64, name| Ok::<_, Error>(most.max(keys.count(name)?.unwrap_or(1))))
+    };
+    let beams = largest(["generation_num_beams", "eval_num_beams", "num_beams"])?;
+    let new_tokens = largest(["generation_max_length", "val_max_target_length", "max_new_tokens"])?;
+    let gap = match beams {
+        // It can ask for any number of beams and tokens.
+        _ if keys.has("generation_config") => Gap::more(format!("{KEY} with a generation_config")),
+        1 => Gap::more(KEY.to_owned()).at_most(Ceiling::Cache { beams, new_tokens }),
+        _ => Gap::more(format!("{KEY} with {beams} beams")).at_most(Ceiling::Cache { beams, new_tokens }),
+    };
+    reading.gaps.push(gap.of_key(KEY));
+    Ok(())
 }
 
 /// Only once it is known whether the job evaluates.

@@ -52,7 +52,7 @@ pub(super) fn gap(heading: &str, what: String) -> Option<Gap> {
         "less everything" => Gap::less(what, Part::Everything),
         "more logits" => Gap::more(what).at_most(Ceiling::Logits),
         "more matrices" => Gap::more(what).at_most(Ceiling::Matrices),
-        "more cache" => Gap::more(what).at_most(Ceiling::Cache),
+        "more cache" => Gap::more(what).at_most(Ceiling::Cache { beams: 1, new_tokens: 0 }),
         "more pass" => Gap::more(what).at_most(Ceiling::Pass),
         "more copies" => Gap::more(what).at_most(Ceiling::Copies),
         "more weights" => Gap::more(what).at_most(Ceiling::Weights),

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::arguments;
-use super::keys::Keys;
+use super::keys::{Keys, as_mapping, is_on};
 use super::reading::{Reading, dtype};
 use super::tables::{ARGUMENTS, TRL};
 use crate::choice::{Loss, Method, Precision, Quantization, Transformers};
@@ -107,13 +107,22 @@ fn read_method(keys: &mut Keys, reading: &mut Reading) -> Result<Method, Error> 
 }
 
 fn read_lengths(keys: &mut Keys, reading: &mut Reading, method: Method) -> Result<(), Error> {
-    let is_uncut = keys.left().get("max_length") == Some(&Value::Null);
+    let has_no_limit = keys.left().get("max_length") == Some(&Value::Null);
+    let dataset_kwargs = keys.take("dataset_kwargs").as_ref().and_then(as_mapping);
+    // SFTTrainer cuts its examples as it prepares them.
+    let is_unprepared = dataset_kwargs.is_some_and(|it| it.get("skip_prepare_dataset").is_some_and(is_on));
+    let uncut_by = match (has_no_limit, is_unprepared) {
+        (true, _) => Some(("max_length", "null")),
+        (false, true) => Some(("dataset_kwargs", "skip_prepare_dataset")),
+        (false, false) => None,
+    };
     let length = keys.count("max_length")?.or(keys.count("max_seq_length")?);
     let completion = keys.count("max_completion_length")?.unwrap_or(DEFAULT_COMPLETION_LENGTH);
     reading.settings.seq = if method == Method::Grpo { Some(completion) } else { length };
-    if is_uncut && reading.given.seq.is_none() {
-        let what = message!["max_length: null, which cuts no example. Give the longest as ", Field::Seq];
-        reading.gaps.push(Gap::either(what, Part::Activations).of_key("max_length"));
+    if let Some((key, value)) = uncut_by.filter(|_| reading.given.seq.is_none()) {
+        let what =
+            message![format!("{key}: {value}, which cuts no example. Give the longest as "), Field::Seq];
+        reading.gaps.push(Gap::either(what, Part::Activations).of_key(key));
     }
 
     // Wrapped packing cuts one stream of tokens into full sequences, which need no mask.

@@ -183,6 +183,27 @@ fn a_key_that_can_only_save_is_listed_and_overturns_only_a_no() {
 }
 
 #[test]
+fn examples_that_trl_does_not_prepare_have_no_known_length() {
+    let with = |kwargs| on(&format!("{TRL}dataset_kwargs: {kwargs}"), "h100").verdict;
+    assert_eq!(with("{skip_prepare_dataset: true}"), Verdict::Unknown);
+    assert_eq!(with("{skip_prepare_dataset: false}"), Verdict::Fits);
+}
+
+#[test]
+fn generating_in_evaluation_needs_room_for_each_beam_and_token() {
+    let yaml = format!("{LLAMA_FACTORY}eval_strategy: epoch\npredict_with_generate: true\n");
+    for (line, verdict) in [
+        ("", Verdict::Fits),
+        ("num_beams: 2", Verdict::Fits),
+        ("generation_num_beams: 64", Verdict::Unknown),
+        ("max_new_tokens: 9000000", Verdict::Unknown),
+        ("generation_config: my.json", Verdict::Unknown),
+    ] {
+        assert_eq!(on(&format!("{yaml}{line}"), "h100").verdict, verdict, "{line}");
+    }
+}
+
+#[test]
 fn grpo_has_only_a_lower_bound() {
     let got = on(&format!("{TRL}num_generations: 8"), "h100");
     assert_eq!((got.job.method, got.verdict, got.lower_bound), (Some(Method::Grpo), Verdict::Unknown, true));
