@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbclient
 import nbformat
+import pytest
 
 EXAMPLE = Path(__file__).parents[3] / "examples/memfit.ipynb"
 
@@ -82,3 +83,25 @@ def test_a_notebook_that_is_ended_inside_its_training_loop_is_unknown(memfit, pr
     command = [memfit, "rehearse", "run.ipynb", "--gpu", "8GiB", "--json", "--python", sys.executable]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=300)
     assert done.returncode == 3 and json.loads(done.stdout)["doubt"]["kind"] == "stopped", done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    "cell, status, words",
+    [
+        ("!python crash.py", 2, "no_such_package"),
+        ("!python crash.py 2>&1 | tee log", 2, "cell 2:1 failed with status 1"),
+        ("%%bash\nno-such-trainer config.yml\necho done", 2, "status 127"),
+        ("%run crash.py", 2, "no_such_package"),
+        ("!ls missing 2>&1 | head -1  # It's not there.\n!cat 'a;b'", 0, "cell 2:2 failed with status 1"),
+        ("for _ in range(9):\n    weight.sum().backward()\n    optimizer.step()\nnope", 3, "(NameError: name 'nope'"),
+    ],
+)
+def test_a_failure_in_a_notebook_that_may_hide_work_is_no_fit(memfit, project, cell, status, words):
+    (project / "crash.py").write_text("import no_such_package")
+    first = "import torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))"
+    first += "\noptimizer = torch.optim.SGD([weight], lr=0.1)" if "optimizer" in cell else ""
+    nbformat.write(notebook(first, cell), project / "run.ipynb")
+    command = [memfit, "rehearse", "run.ipynb", "--gpu", "8GiB", "--python", sys.executable]
+    done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=300)
+    shown = " ".join((done.stdout + done.stderr).split())
+    assert done.returncode == status and words in shown, shown

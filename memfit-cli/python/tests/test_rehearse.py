@@ -370,3 +370,17 @@ def test_every_entry_point_that_pytorch_imports_is_answered(memfit, tmp_path):
     # The wheel's own libraries give their versions and messages, for which they need no GPU.
     assert "cudnnGetVersion" in missing
     assert [name for name in missing if not re.search("Version|Error|GetProperty|^cuFile", name)] == []
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        '"$0" "$1"; echo done',
+        '"$0" "$1"; "$0" -c pass',
+        '"$0" -c "import torch; torch.ones(1).cuda()"; "$0" -c "import no_such_package"; true',
+    ],
+)
+def test_a_shell_script_that_hides_a_crash_gets_no_verdict(rehearse, lines):
+    script = "import torch\ntorch.ones(1, device='cuda')\nimport no_such_package"
+    message = rehearse(script, launcher=("bash", "-c", lines, sys.executable), status=2)
+    assert "went on after one of its programs had failed" in message and "no_such_package" in message

@@ -11,6 +11,7 @@ import json
 import linecache
 import os
 import re
+import shlex
 import subprocess
 import sys
 from importlib import import_module
@@ -29,6 +30,11 @@ IDLE_MAGICS = ("matplotlib", "config", "load_ext", "reload_ext", "autoreload", "
 INSTALLERS = ("pip", "conda", "mamba", "micromamba", "uv")
 INSTALLATION = re.compile(
     r"\b(pip3?|conda|mamba|micromamba|uv|apt|apt-get)\s+(\S+\s+)*?(install|uninstall|add|update)\b"
+)
+SEPARATORS = (";", "&", "&&", "|", "||", "(")
+# Notebooks look at the machine, fetch data and log in with these. Their failure hides no work on the GPU.
+BYSTANDERS = outside.HARMLESS | frozenset(
+    "cd curl gdown git grep head hf huggingface-cli kaggle nvcc pip pwd tail tee true wandb wc wget".split()
 )
 
 
@@ -62,6 +68,7 @@ def _shell() -> Any:
     config = import_module("traitlets.config").Config()
     config.HistoryManager.enabled = False
     shell = import_module("IPython.core.interactiveshell").InteractiveShell.instance(config=config)
+    del sys.ps1  # With IPython's prompt, the hook would take an uncaught error for a typing mistake.
     lines, cells = (shell.magics_manager.magics[kind] for kind in ("line", "cell"))
     lines.update(dict.fromkeys(IDLE_MAGICS, lambda line: None))
     lines.update(dict.fromkeys(INSTALLERS, _skip_installation))
@@ -85,6 +92,22 @@ def _run_in_shell(lines: str) -> None:
     place = notes.own_line(notes.stack()) or "an unknown line"
     outside.end_before(lines, place)
     path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
-    status = subprocess.run(["bash", "-c", lines], env={**os.environ, "PATH": path}).returncode
-    if status != 0:
-        _channel.report(note=f"The shell command at {place} failed with status {status}.")
+    # The last command's status would hide an earlier one's, as in `python train.py | tee log`.
+    script = f"set -o pipefail; trap 'failure=$?' ERR; {lines}\nexit ${{failure:-$?}}"
+    status = subprocess.run(["bash", "-c", script], env={**os.environ, "PATH": path}).returncode
+    if status == 0:
+        return
+    failure = f"The shell command at {place} failed with status {status}."
+    if not _programs_in(lines) <= BYSTANDERS:
+        raise ChildProcessError(f"{failure} If the job does not need it, give its cell the tag raises-exception.")
+    _channel.report(note=failure)
+
+
+def _programs_in(lines: str) -> set[str]:
+    words = shlex.shlex(lines.replace("\\\n", " ").replace("\n", "\n;"), posix=True, punctuation_chars=True)
+    words.whitespace_split = True
+    try:
+        line = [";", *words]
+    except ValueError:
+        return {lines}  # A quote is left open.
+    return {word for sign, word in zip(line, line[1:]) if sign in SEPARATORS and word not in SEPARATORS}

@@ -160,6 +160,7 @@ class Recorder:
                 "has_used_a_cut_pass": course.has_used_a_cut_pass,
                 "is_stopped_midway": course.is_stopped_midway,
                 "has_idle_optimizer": has_idle_optimizer,
+                "has_failed": course.has_failed(),
                 "has_process_group": ranks.has_started,
                 "named_ranks": [rank for rank in course.named_ranks if 0 <= rank < settings.GPUS],
                 "card": _card(busiest),

@@ -14,9 +14,11 @@ const LEAST_MARGIN: f64 = 2.0;
 /// Few runs have more steps than this.
 const LONGEST_RUN: u64 = 1_000_000;
 
+/// A shell script's status is only that of its last line, so an error that nothing has outlived counts too.
 pub(super) fn has_ended_well(tracked: &Tracked) -> bool {
+    let has_status_0 = tracked.results.ending().is_some_and(|ending| ending.exit_code == Some(0));
     match tracked.stop {
-        None => tracked.results.ending().is_some_and(|ending| ending.exit_code == Some(0)),
+        None => has_status_0 && tracked.work.last_exception.is_none(),
         stop => stop == Some(Stop::Done),
     }
 }
@@ -27,7 +29,9 @@ pub(super) fn with_its_ending(
     tracked: &Tracked,
     is_whole_run: bool,
 ) -> Option<Measured> {
-    if has_ended_well(tracked) {
+    // A process that memfit ends may fail for that very reason.
+    let has_hidden_failure = measured.clues.has_failed && tracked.stop.is_none();
+    if has_ended_well(tracked) && !has_hidden_failure {
         return Some(measured);
     }
     let error = tracked.results.exception().map(|text| printable(text, 200));

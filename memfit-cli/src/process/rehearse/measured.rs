@@ -90,6 +90,8 @@ pub(super) struct Clues {
     /// Whether it was ended in a loop that trains, as it started another program.
     pub(super) is_stopped_midway: bool,
     pub(super) has_idle_optimizer: bool,
+    /// Whether a process that used the GPU ended in an error, whatever the command's own status.
+    pub(super) has_failed: bool,
     pub(super) has_process_group: bool,
     /// The ranks that the script singles out by number.
     pub(super) named_ranks: Vec<u16>,

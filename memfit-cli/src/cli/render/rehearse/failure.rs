@@ -15,6 +15,7 @@ pub(crate) fn failure(tracked: &Tracked, notes: &[String]) -> String {
     let how = match tracked.stop {
         Some(Stop::TimeUp) => "hit --timeout".to_owned(),
         _ if ending.passed_limit_bytes.is_some() => "reached the limit on host memory".to_owned(),
+        _ if ending.exit_code == Some(0) => "went on after one of its programs had failed".to_owned(),
         _ => summary::outcome(&tracked.results),
     };
     let advice = if tracked.stop == Some(Stop::TimeUp) {
