@@ -36,6 +36,8 @@ def test_errors_have_the_commands_words_and_are_not_printed(script):
         for flags, words in [
             ({"bach": 8}, "a similar argument exists: '--batch'"),
             ({"batch_size": 8}, "write --batch"),
+            ({"quiet": True}, "no quiet="),
+            ({"args": {}}, "come first"),
             ({"gpu": "a100"}, "a100-40gb"),
             ({"seq": 5000}, "--seq"),
             ({"batch": [1, 2]}, "--batch takes one value"),
@@ -44,6 +46,8 @@ def test_errors_have_the_commands_words_and_are_not_printed(script):
             with pytest.raises(memfit.Error, match=words) as raised:
                 memfit.estimate("gpt2", **flags)
             assert "Usage" not in str(raised.value) and "\\x1b" not in str(raised.value)
+        uncut = memfit.estimate({"model_name_or_path": "gpt2", "max_length": None}, trainer="trl", gpu="t4")
+        assert uncut.verdict == "unknown" and "-- python train.py" in str(uncut), uncut
         with pytest.raises(TypeError, match=".fits"):
             bool(memfit.estimate("gpt2", gpu="t4"))
         with pytest.raises(memfit.Error, match="cannot estimate a list"):
@@ -109,14 +113,20 @@ def test_a_trainer_is_sized_with_its_data_and_all_else_that_it_was_given(script)
         arguments = transformers.TrainingArguments("out", eval_strategy="epoch", bf16=True, use_cpu=True)
         rows = [{"input_ids": [1] * length, "labels": [1] * length} for length in [9] * 99 + [700]]
 
-        def estimate(kind=transformers.Trainer, data=rows, **options):
+        def estimate(kind=transformers.Trainer, data=rows, arguments=arguments, **options):
             return memfit.estimate(kind(model, arguments, train_dataset=data, eval_dataset=data, **options), gpu="t4")
 
         plain = estimate()
         assert plain.fits and (plain.job["seq"], plain.job["batch"]) == (700, 8), plain
-        assert "accelerator_config" not in str(plain)
+        assert "accelerator_config" not in str(plain) and "compute_metrics" not in str(plain)
         assert estimate(compute_metrics=print).verdict == "does_not_fit"
         assert estimate(compute_metrics=print, preprocess_logits_for_metrics=print).fits
+        for options, samples in [({}, 100), ({"eval_accumulation_steps": 5}, 40), ({"eval_accumulation_steps": 1}, 1)]:
+            evaluated_by_hand = transformers.TrainingArguments("out", bf16=True, use_cpu=True, **options)
+            assert estimate(arguments=evaluated_by_hand, compute_metrics=print).job["eval_samples"] == samples
+        model.generation_config.num_beams = 5
+        generating = transformers.Seq2SeqTrainingArguments("out", bf16=True, use_cpu=True, predict_with_generate=True)
+        assert "with 5 beams" in str(estimate(transformers.Seq2SeqTrainer, arguments=generating))
         optimizer = torch.optim.SGD(model.parameters(), momentum=0.9)
         assert estimate(optimizers=(optimizer, None)).job["optimizer"] == "sgd-momentum"
 
@@ -126,6 +136,7 @@ def test_a_trainer_is_sized_with_its_data_and_all_else_that_it_was_given(script)
 
         for options, words in [
             ({"kind": Distilling}, "loss or a step of its own"),
+            ({"optimizers": (torch.optim.AdamW(model.parameters(), amsgrad=True), None)}, "amsgrad"),
             ({"data": [{"text": "words"}]}, "seq="),
             ({"data_collator": lambda rows: rows}, "seq="),
         ]:
@@ -164,6 +175,8 @@ def test_errors_and_logs_are_diagnosed(script):
         assert memfit.diagnose(pathlib.Path("job.out"), exit_code="0:125").cause == "host_oom"
         with pytest.raises(memfit.Error, match="pathlib.Path"):
             memfit.diagnose("job.out")
+        with pytest.raises(memfit.Error, match="cannot diagnose a TextIOWrapper"):
+            memfit.diagnose(open("job.out"))
 
         with pytest.raises(MemoryError) as raised:
             numpy.empty(1 << 60, "u1")

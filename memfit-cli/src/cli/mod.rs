@@ -160,7 +160,7 @@ fn dashes_tip(error: &clap::Error) -> Option<String> {
         .as_ref()
         .and_then(|it| it.get(ContextKind::InvalidValue))
         .map_or(word.clone(), ContextValue::to_string);
-    Some(format!("put -- before the job's command, as in: -- {word} …"))
+    Some(commands::forgotten_dashes(&word))
 }
 
 fn renaming_tip(error: &clap::Error) -> Option<String> {

@@ -47,7 +47,16 @@ pub(crate) fn diagnose(
     let is_id = |path: &PathBuf| !path.exists() && path.to_str().is_some_and(slurm::is_job_id);
     let (ids, mut logs): (Vec<PathBuf>, Vec<PathBuf>) = given.iter().cloned().partition(is_id);
     ensure!(ids.len() < 2, "several job ids are given; diagnose one job at a time");
-    let job = ids.first().map(|id| EndedJob::ask(&id.to_string_lossy())).transpose()?;
+    let job = match ids.first().map(|id| EndedJob::ask(&id.to_string_lossy())).transpose() {
+        Err(error) if !logs.is_empty() => {
+            warnings.warn(format!(
+                "Slurm has told nothing of the job ({}), so only its output is read",
+                error.root_cause()
+            ));
+            None
+        }
+        job => job?,
+    };
     logs.extend(job.iter().flat_map(|job| job.files.clone()));
     let exit = exit.or(job.as_ref().map(|job| job.exit));
 

@@ -51,6 +51,7 @@ fn what_is_no_notebook_to_run_is_refused_with_the_fix() {
     let sandbox = Sandbox::new();
     sandbox.run("rehearse --gpu t4 python train.py").assert_error("as in: -- python …");
     sandbox.run("rehearse train.py").assert_error("as in: -- python train.py");
+    sandbox.run("rehearse train.py 100").assert_error("as in: -- python train.py");
     sandbox.run("rehearse missing.ipynb").assert_error("missing.ipynb: cannot read it");
     for (text, words) in [
         ("print(1)", "not JSON"),

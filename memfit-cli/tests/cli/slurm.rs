@@ -69,6 +69,7 @@ fn a_named_card_that_the_cluster_may_lack_is_pointed_out() {
         (SINFO, "h100 --gpus 16", "gpu:nvidia_h100_80gb_hbm3:4", "has only 12"),
         (SINFO, "t4", "gpu:t4:1", "seems to have no t4"),
         ("1 gpu:4", "l40s", "gpu:1", "have no type"),
+        ("", "a100-80gb", "gpu:a100:1", "may be of another size"),
         ("", "rtx-4060-ti-16gb", "gpu:rtx_4060_ti:1", "sinfo -o %G"),
     ] {
         let (flags, comments) = asked(&cluster(sinfo), &format!("estimate gpt2 --gpu {gpu}"));
@@ -135,7 +136,11 @@ fn a_job_id_is_diagnosed_by_its_record() {
     sandbox.run("diagnose 6").assert_error("has not ended");
     sandbox.run("diagnose 99").assert_error("no such job");
     sandbox.run("diagnose 1 2").assert_error("one job at a time");
-    Sandbox::new().with("PATH", "/nowhere").run("diagnose 4242").assert_error("slurm-4242.out");
+    let without_slurm = Sandbox::new().with("PATH", "/nowhere");
+    without_slurm.run("diagnose 4242").assert_error("slurm-4242.out");
+    without_slurm.write("job.out", "MemoryError\n");
+    let done = without_slurm.run("diagnose 4242 job.out --json");
+    assert!(done.json()["cause"] == "host_oom" && done.stderr.contains("only its output"), "{done:?}");
 }
 
 #[test]

@@ -27,6 +27,8 @@ def estimate(subject: object, /, *, model: object = None, **flags: Unpack[Estima
     `subject` is a name, a hub id or a path; a config or a model of transformers, peft or timm; a trainer's config, as a
     dict or as `TrainingArguments`; or a `Trainer`. `model` is the one that a trainer's config trains.
     """
+    if "args" in flags:
+        raise Error("a trainer's arguments come first, as in estimate(arguments, model=model)")
     with tempfile.TemporaryDirectory(prefix="memfit-") as folder:
         question = Question(folder, subject, model, dict(flags))
         try:
@@ -64,6 +66,10 @@ def diagnose(
     """
     if isinstance(failure, (int, os.PathLike)):
         return Diagnosis(call("diagnose", [*as_words(flags), "--", *_words_of([failure])]))
+    if not isinstance(failure, (str, bytes, BaseException)):
+        raise Error(
+            f"cannot diagnose a {type(failure).__name__}; give text, an exception, a pathlib.Path or a job's id"
+        )
     if isinstance(failure, str) and "\n" not in failure and (os.path.isfile(failure) or failure.isdigit()):
         raise Error(
             f"{failure!r} would be read as a job's output; give a file as a pathlib.Path, or a job's id as an int"

@@ -56,6 +56,8 @@ def as_words(flags: Mapping[str, object]) -> list[str]:
 
 def _words(keyword: str, value: object) -> Iterator[str]:
     name = keyword.replace("_", "-")
+    if keyword == "quiet" and value:
+        raise Error("a call prints no answer, so there is no quiet=; read the field that you want")
     if value is True:
         yield f"--{name}"
     elif value is False and keyword in NEGATED:

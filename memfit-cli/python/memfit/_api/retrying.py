@@ -76,10 +76,12 @@ class _Retrier:
         wanted: Any = given.arguments.get(self._argument)
         if wanted is None:
             wanted = self._start
-        if not isinstance(wanted, numbers.Integral) or int(wanted) < 1:
+        if not isinstance(wanted, numbers.Integral):
             got = f"{self._name} got {type(wanted).__name__} as its {self._argument}"
             raise Error(f"{got}, which is the batch's size; leave it out, or name the right parameter with argument=")
         wanted = int(wanted)
+        if wanted < 1:
+            raise Error(f"{self._name} got {wanted} as its {self._argument}; give 1 or more, or leave it out")
         key = site, _free_memory()
         known = None if _has_other_ranks() else self._known.get(key)
         batch = min(known.batch, wanted) if known and known.too_large <= wanted else wanted

@@ -23,8 +23,9 @@ class Question:
         self._network: Any = None
         if is_a(subject, "Trainer") and hasattr(subject, "args"):
             self._implied.update(trainers.flags_of(subject, self._given))
-            subject, model = subject.args, subject.model if model is None else model
+            subject, model = trainers.arguments_of(subject), subject.model if model is None else model
         place = self._place_of(subject)
+        self._implied["unsaved"] = place.startswith(folder)
         if model is not None:
             self._implied["model"] = self._place_of(model)
         self.words = [*as_words({**self._implied, **self._given}), "--", place]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 from typing import Any
 
@@ -11,6 +12,7 @@ from .program import Error
 # transformers takes bf16 on a machine with no GPU only with this, and the question is about a GPU.
 NOT_FOR_THE_JOB = ("use_cpu", "no_cuda")
 OPTIMIZERS = {"AdamW": "adamw", "Adam": "adamw", "SGD": "sgd", "RMSprop": "rmsprop", "Adagrad": "adagrad"}
+PADDING_MODULES = ("transformers.data.data_collator", "trl.trainer.sft_trainer")
 # Reading more rows one by one would keep the user waiting.
 MOST_ROWS = 50_000
 
@@ -41,6 +43,20 @@ def _changed(settings: Any, values: dict[str, Any]) -> dict[str, Any]:
     return {field.name: values[field.name] for field in fields if values[field.name] != field.default}
 
 
+def arguments_of(trainer: Any) -> Any:
+    """With what the trainer itself makes of its metrics and its model's settings for generation."""
+    arguments = copy.copy(trainer.args)
+    arguments.prediction_loss_only = arguments.prediction_loss_only or trainer.compute_metrics is None
+    generation = getattr(unwrapped(trainer.model), "generation_config", None)
+    if getattr(arguments, "predict_with_generate", False) and generation is not None:
+        # Seq2SeqTrainer has put it in the model.
+        arguments.generation_config = None
+        arguments.generation_num_beams = arguments.generation_num_beams or generation.num_beams
+        lengths = (arguments.generation_max_length or generation.max_length, generation.max_new_tokens)
+        arguments.generation_max_length = max(filter(None, lengths), default=None)
+    return arguments
+
+
 def flags_of(trainer: Any, given: dict[str, Any]) -> dict[str, Any]:
     """For what the trainer was given beside its arguments and its model."""
     steps = (type(trainer).compute_loss, type(trainer).training_step, getattr(trainer, "compute_loss_func", None))
@@ -48,17 +64,22 @@ def flags_of(trainer: Any, given: dict[str, Any]) -> dict[str, Any]:
         raise Error(f"this trainer has a loss or a step of its own, whose memory is not known; {TO_REHEARSE}")
     flags: dict[str, Any] = {}
     evaluated = trainer.eval_dataset if isinstance(trainer.eval_dataset, dict) else {"": trainer.eval_dataset}
-    eval_sets = [rows for rows in evaluated.values() if rows is not None]
+    eval_sets = [rows for rows in evaluated.values() if rows is not None and given.get("evaluate", True)]
     if "optimizer" not in given:
         flags["optimizer"] = _own_optimizer(trainer)
-    # TRL's config says how long its sequences can be.
-    if "seq" not in given and not _trl_class(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
+    if "seq" not in given and not _cuts_rows(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
         flags["seq"] = _longest_sequence(trainer, [trainer.train_dataset, *eval_sets])
-    if "eval_samples" not in given and eval_sets and _gathers_logits(trainer):
-        if not all(hasattr(rows, "__len__") for rows in eval_sets):
-            raise Error("compute_metrics gathers the logits of a stream; give its length as eval_samples=")
-        flags["eval_samples"] = max(map(len, eval_sets))
+    # With no `eval_strategy`, the set is there for a call of `evaluate()`.
+    flags["evaluate"] = bool(eval_sets) or None
+    if "eval_samples" not in given and eval_sets and not arguments_of(trainer).prediction_loss_only:
+        flags["eval_samples"] = _samples_on_card(trainer, eval_sets)
     return flags
+
+
+def _cuts_rows(trainer: Any) -> bool:
+    """TRL does, to its config's length, as it prepares them."""
+    is_unprepared = (getattr(trainer.args, "dataset_kwargs", None) or {}).get("skip_prepare_dataset")
+    return bool(_trl_class(trainer) and getattr(trainer.args, "max_length", True) and not is_unprepared)
 
 
 def _own_optimizer(trainer: Any) -> str | None:
@@ -71,18 +92,27 @@ def _own_optimizer(trainer: Any) -> str | None:
     name = OPTIMIZERS.get(kind.__name__) if kind.__module__.startswith("torch.optim.") else None
     if name is None:
         raise Error(f'this trainer has a {kind.__name__} of its own; name the nearest, as in optimizer="adamw-8bit"')
+    # Each of these keeps one more tensor for each weight.
+    for option in ("amsgrad", "centered", *(("momentum",) if name == "rmsprop" else ())):
+        if options.get(option):
+            raise Error(f"this trainer's {kind.__name__} has {option}, whose state is not estimated; {TO_REHEARSE}")
     if name == "adamw" and options.get("fused"):
         return "adamw-fused"
     return "sgd-momentum" if name == "sgd" and options.get("momentum") else name
 
 
-def _gathers_logits(trainer: Any) -> bool:
-    """As `evaluation_loop` in transformers/trainer.py does, on the card."""
+def _samples_on_card(trainer: Any, eval_sets: list[Any]) -> int:
+    """Those whose logits `evaluation_loop` in transformers/trainer.py holds at once. 1 stands for a single batch."""
     arguments = trainer.args
-    evaluates = getattr(arguments, "eval_strategy", None) != "no" and trainer.compute_metrics
     shrinks = trainer.preprocess_logits_for_metrics or getattr(arguments, "predict_with_generate", False)
-    lets_go = arguments.eval_accumulation_steps or getattr(arguments, "batch_eval_metrics", False)
-    return bool(evaluates and not (shrinks or lets_go))
+    if shrinks or getattr(arguments, "batch_eval_metrics", False) or arguments.eval_accumulation_steps == 1:
+        return 1
+    limits = [max(map(len, eval_sets))] if all(hasattr(rows, "__len__") for rows in eval_sets) else []
+    if arguments.eval_accumulation_steps:
+        limits.append(arguments.eval_accumulation_steps * arguments.eval_batch_size * arguments.world_size)
+    if not limits:
+        raise Error("compute_metrics gathers the logits of a stream; give its length as eval_samples=")
+    return min(limits)
 
 
 def _longest_sequence(trainer: Any, data_sets: list[Any]) -> int:
@@ -90,7 +120,7 @@ def _longest_sequence(trainer: Any, data_sets: list[Any]) -> int:
     padding = getattr(collator, "padding", None)
     is_readable = all(0 < len(rows) <= MOST_ROWS if hasattr(rows, "__len__") else False for rows in data_sets)
     # Any other collator may tokenize, or join rows.
-    only_pads = collator.__module__ == "transformers.data.data_collator" and "Flattening" not in type(collator).__name__
+    only_pads = collator.__module__ in PADDING_MODULES and "Flattening" not in type(collator).__name__
     if is_readable and only_pads and getattr(padding, "value", padding) != "max_length":
         try:
             longest = max(_length(rows[index]) for rows in data_sets for index in range(len(rows)))

@@ -90,6 +90,10 @@ pub(crate) struct Args {
     #[arg(long, hide = true)]
     weights_on_card: Option<u64>,
 
+    /// The config is a Python object, so no trainer can be started on its file
+    #[arg(long, hide = true)]
+    unsaved: bool,
+
     /// List changes that save memory, even if the job fits
     #[arg(long, conflicts_with_all = ["quiet", "formula"])]
     advise: bool,
@@ -224,7 +228,7 @@ impl Args {
                     *settings = with_config;
                     Subject::from(model)
                 });
-                (found, model_name, Some(TrainerContext { config, file, flags }))
+                (found, model_name, Some(TrainerContext { config, file, is_unsaved: self.unsaved, flags }))
             }
             None => (source::find(&self.subject, &options)?, self.subject.display().to_string(), None),
         };

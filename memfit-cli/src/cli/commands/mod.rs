@@ -33,3 +33,9 @@ fn python_of(command: &[OsString]) -> Option<&Path> {
     let program = Path::new(command.first()?);
     program.file_name()?.to_str()?.starts_with("python").then_some(program)
 }
+
+/// The tip for a job whose first `word` has been read as memfit's own.
+pub(super) fn forgotten_dashes(word: &str) -> String {
+    let python = if word.ends_with(".py") { "python " } else { "" };
+    format!("put -- before the job's command, as in: -- {python}{word} …")
+}

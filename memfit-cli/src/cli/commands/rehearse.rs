@@ -9,7 +9,7 @@ use anyhow::{Context, Result, bail};
 use memfit_estimate::Budget;
 use serde::Serialize;
 
-use super::{Answer, Report, exit, python_of, sbatch, status_of};
+use super::{Answer, Report, exit, forgotten_dashes, python_of, sbatch, status_of};
 use crate::cli::files::{self, Output};
 use crate::cli::flags::{CardFlags, ProtectionFlags, RankFlags, units};
 use crate::cli::render::rehearse::{Waiting, failure, figures, report};
@@ -163,8 +163,7 @@ impl Args {
 }
 
 fn notebook_path(word: &str) -> Result<PathBuf, String> {
-    let python = if word.ends_with(".py") { "python " } else { "" };
-    let tip = || format!("it is no .ipynb; put -- before the job's command, as in: -- {python}{word} …");
+    let tip = || format!("it is no .ipynb; {}", forgotten_dashes(word));
     Some(PathBuf::from(word)).filter(|path| notebook::is_one(path)).ok_or_else(tip)
 }
 

@@ -25,6 +25,8 @@ pub(crate) struct TrainerContext {
     pub(crate) config: TrainerConfig,
     /// `None` where the user only named the trainer.
     pub(crate) file: Option<String>,
+    /// Whether the file only stands for an object in Python.
+    pub(crate) is_unsaved: bool,
     /// What the flags said, without the config.
     pub(crate) flags: Settings,
 }

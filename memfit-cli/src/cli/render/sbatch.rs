@@ -1,5 +1,6 @@
 //! The head of a batch script: `#SBATCH` lines, and under them comments that give their grounds.
 
+use memfit_estimate::{Error, Gpu};
 use memfit_track::printable;
 
 use super::{WIDTH, size, wrap};
@@ -25,10 +26,15 @@ pub(crate) fn sbatch(request: &Request, grounds: &[String]) -> String {
                     "This cluster's GPUs have no type. Add the --constraint or --partition that has {card}."
                 )),
             ),
-            Gres::Usual { name, listed } if listed.is_empty() => (
-                Some(name),
-                Some(format!("Each cluster has its own name for {card}: sinfo -o %G lists them.")),
-            ),
+            Gres::Usual { name, listed } if listed.is_empty() => {
+                let mut doubt = format!("Each cluster has its own name for {card}: sinfo -o %G lists them.");
+                if matches!(Gpu::named(name), Err(Error::AmbiguousGpu { .. })) {
+                    doubt += &format!(
+                        " A type {name} may be of another size, so add the --constraint or --partition."
+                    );
+                }
+                (Some(name), Some(doubt))
+            }
             Gres::Usual { name, listed } => (
                 Some(name),
                 Some(format!("This cluster seems to have no {card}. Its types are {}.", listed.join(", "))),

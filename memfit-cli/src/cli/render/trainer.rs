@@ -102,7 +102,7 @@ pub(super) fn own_inputs(inputs: &Inputs, context: &Context) -> Inputs {
 
 /// How the trainer is started on its config. `None` for one that the user's own script starts.
 pub(super) fn command(job: &Job, context: &Context) -> Option<String> {
-    let TrainerContext { config, file, .. } = context.trainer.as_ref()?;
+    let TrainerContext { config, file, .. } = context.trainer.as_ref().filter(|it| !it.is_unsaved)?;
     let file = quoted([file.as_ref()?]);
     match config.trainer() {
         Trainer::Transformers => None,
