@@ -1,5 +1,7 @@
 //! transformers' `TrainingArguments`, which TRL and LLaMA-Factory build on.
 
+use std::cmp::Ordering;
+
 use serde_json::Value;
 
 use super::keys::{Keys, as_mapping, is_on};
@@ -18,11 +20,8 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     for key in ["max_length", "max_source_length", "max_seq_length", "block_size"] {
         reading.settings.seq = keys.count(key)?.or(reading.settings.seq);
     }
-    // A target is taken to be as long as its source.
-    if let Some(length) =
-        keys.count("max_target_length")?.filter(|&length| Some(length) > reading.settings.seq)
-    {
-        reading.not_modelled("max_target_length", &length.to_string(), Gap::more);
+    if let Some(target) = keys.count("max_target_length")? {
+        read_target_length(target, reading);
     }
     reading.settings.audio_seconds =
         keys.number("max_duration_in_seconds")?.map(|seconds| seconds.ceil() as u64);
@@ -48,6 +47,20 @@ pub(super) fn read(keys: &mut Keys, reading: &mut Reading) -> Result<(), Error> 
     read_eval_batch(keys, reading)?;
     reading.account_for(keys, &[&ARGUMENTS]);
     Ok(())
+}
+
+/// A source and its target are simulated with one length.
+fn read_target_length(target: u64, reading: &mut Reading) {
+    let simulated = reading.given.seq.or(reading.settings.seq);
+    let shorter = |what| Gap::less(what, Part::Activations);
+    match (Some(target).cmp(&simulated), reading.settings.seq) {
+        (Ordering::Greater, _) => reading.not_modelled("max_target_length", &target.to_string(), Gap::more),
+        (Ordering::Less, _) => reading.not_modelled("max_target_length", &target.to_string(), shorter),
+        (Ordering::Equal, Some(source)) if source < target => {
+            reading.not_modelled("max_source_length", &source.to_string(), shorter);
+        }
+        (Ordering::Equal, _) => {}
+    }
 }
 
 /// The keys that mean the same to all three.

@@ -204,6 +204,16 @@ fn generating_in_evaluation_needs_room_for_each_beam_and_token() {
 }
 
 #[test]
+fn a_target_of_another_length_than_its_source_makes_the_figure_a_bound() {
+    for (target, effect) in [(128, Some(Effect::Less)), (512, None), (600, Some(Effect::More))] {
+        let yaml = format!(
+            "model_name_or_path: m\ntrain_file: a\nmax_source_length: 512\nmax_target_length: {target}"
+        );
+        assert_eq!(on(&yaml, "h100").not_modelled.first().map(|gap| gap.effect), effect);
+    }
+}
+
+#[test]
 fn grpo_has_only_a_lower_bound() {
     let got = on(&format!("{TRL}num_generations: 8"), "h100");
     assert_eq!((got.job.method, got.verdict, got.lower_bound), (Some(Method::Grpo), Verdict::Unknown, true));

@@ -87,13 +87,6 @@ fn all_that_compute_metrics_gathers_is_counted_with_the_holes_that_it_leaves() {
         let allocated = error(unlimited(&model, &job).unwrap().peak_allocated_bytes, run.peak_allocated);
         let t4 = Budget::new(Gpu::named("t4").unwrap());
         let need = error(required_bytes(&model, &job, &t4).unwrap(), run.required);
-        println!(
-            "{} {:?}: {:+.1}% and {:+.1}%",
-            run.model,
-            job.eval_samples,
-            100.0 * allocated,
-            100.0 * need
-        );
         let most = if run.outlier.is_some() { 0.14 } else { 0.03 };
         assert!(allocated.abs() < 0.02 && need.abs() < most, "off by {allocated:.4} and {need:.4}: {line}");
     }
