@@ -120,7 +120,8 @@ def test_a_trainer_is_sized_with_its_data_and_all_else_that_it_was_given(script)
         assert plain.fits and (plain.job["seq"], plain.job["batch"]) == (700, 8), plain
         assert "accelerator_config" not in str(plain) and "compute_metrics" not in str(plain)
         assert estimate(compute_metrics=print).verdict == "does_not_fit"
-        assert estimate(compute_metrics=print, preprocess_logits_for_metrics=print).fits
+        assert estimate(compute_metrics=print, preprocess_logits_for_metrics=lambda it, _: it.argmax(-1)).fits
+        assert not estimate(compute_metrics=print, preprocess_logits_for_metrics=lambda it, _: it).fits
         for options, samples in [({}, 100), ({"eval_accumulation_steps": 5}, 40), ({"eval_accumulation_steps": 1}, 1)]:
             evaluated_by_hand = transformers.TrainingArguments("out", bf16=True, use_cpu=True, **options)
             assert estimate(arguments=evaluated_by_hand, compute_metrics=print).job["eval_samples"] == samples
@@ -142,6 +143,29 @@ def test_a_trainer_is_sized_with_its_data_and_all_else_that_it_was_given(script)
         ]:
             with pytest.raises(memfit.Error, match=words):
                 estimate(**options)
+    """)
+
+
+def test_a_trainers_images_and_targets_are_read_from_its_rows(script):
+    script("""
+        import memfit, pytest, torch, transformers
+        arguments = transformers.TrainingArguments("out", per_device_train_batch_size=64)
+
+        def estimate(model, rows):
+            return memfit.estimate(transformers.Trainer(model, arguments, train_dataset=rows), gpu="t4")
+
+        t5 = transformers.T5ForConditionalGeneration(transformers.T5Config(num_layers=1))
+        for source, target, key in [(1024, 8, "max_target_length"), (8, 1024, "max_source_length")]:
+            found = estimate(t5, [{"input_ids": [1] * source, "labels": [1] * target}])
+            assert (found.verdict, found.not_modelled[0]["key"]) == ("unknown", key), found
+
+        vit = transformers.ViTForImageClassification(transformers.ViTConfig(num_hidden_layers=1, image_size=64))
+        images = [{"pixel_values": torch.zeros(3, side, side), "labels": 0} for side in (64, 64, 96)]
+        assert "--image 64" in str(estimate(vit, images[:2]))
+        with pytest.raises(memfit.Error, match="image="):
+            estimate(vit, images)
+        with pytest.raises(memfit.Error, match="memfit.rehearse"):
+            estimate(transformers.ResNetForImageClassification(transformers.ResNetConfig()), images[:2])
     """)
 
 

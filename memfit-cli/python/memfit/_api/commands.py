@@ -35,7 +35,7 @@ def estimate(subject: object, /, *, model: object = None, **flags: Unpack[Estima
             # A model that must be recorded is recorded with this environment's libraries.
             reply = call("estimate", question.words, variables={"VIRTUAL_ENV": sys.prefix})
         except Error as error:
-            raise Error(question.without_folder(str(error))) from None
+            raise question.refusal(error) from None
     return Estimate(question.checked(reply))
 
 

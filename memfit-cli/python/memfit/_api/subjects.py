@@ -21,8 +21,10 @@ class Question:
         self._given = {keyword: value for keyword, value in flags.items() if value is not None}
         self._implied: dict[str, Any] = {}
         self._network: Any = None
-        if is_a(subject, "Trainer") and hasattr(subject, "args"):
-            self._implied.update(trainers.flags_of(subject, self._given))
+        self._more_keys: dict[str, Any] = {}
+        self._is_trainer = is_a(subject, "Trainer") and hasattr(subject, "args")
+        if self._is_trainer:
+            self._implied, self._more_keys = trainers.flags_and_keys_of(subject, self._given)
             subject, model = trainers.arguments_of(subject), subject.model if model is None else model
         place = self._place_of(subject)
         self._implied["unsaved"] = place.startswith(folder)
@@ -32,6 +34,11 @@ class Question:
 
     def without_folder(self, text: str) -> str:
         return text.replace(self._folder + os.sep, "")
+
+    def refusal(self, error: Error) -> Error:
+        """The command's fix may be a flag that the trainer has implied, and that its user cannot change."""
+        way_out = f". If that is not in your hands, {TO_REHEARSE}" if self._is_trainer else ""
+        return Error(self.without_folder(str(error)) + way_out)
 
     def checked(self, reply: Reply) -> Reply:
         """A model may have been changed since its config made it, and the answer would then be about another."""
@@ -49,7 +56,7 @@ class Question:
         if isinstance(thing, Mapping):
             fields = dict(thing)
         elif is_a(thing, "TrainingArguments"):
-            fields = trainers.keys_of(thing)
+            fields = {**trainers.keys_of(thing), **self._more_keys}
             self._implied.update(trainers.kind_of(thing))
         elif is_a(thing, "PreTrainedConfig", "PretrainedConfig"):
             fields = json.loads(thing.to_json_string())

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import math
+import sys
 from typing import Any
 
+from . import rows
 from .networks import TO_REHEARSE, unwrapped
 from .program import Error
 
 # transformers takes bf16 on a machine with no GPU only with this, and the question is about a GPU.
 NOT_FOR_THE_JOB = ("use_cpu", "no_cuda")
 OPTIMIZERS = {"AdamW": "adamw", "Adam": "adamw", "SGD": "sgd", "RMSprop": "rmsprop", "Adagrad": "adagrad"}
-PADDING_MODULES = ("transformers.data.data_collator", "trl.trainer.sft_trainer")
-# Reading more rows one by one would keep the user waiting.
-MOST_ROWS = 50_000
 
 
 def _trl_class(thing: object) -> type | None:
@@ -57,23 +57,41 @@ def arguments_of(trainer: Any) -> Any:
     return arguments
 
 
-def flags_of(trainer: Any, given: dict[str, Any]) -> dict[str, Any]:
-    """For what the trainer was given beside its arguments and its model."""
+def flags_and_keys_of(trainer: Any, given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """For what the trainer was given beside its arguments and its model. The keys are for its config."""
     steps = (type(trainer).compute_loss, type(trainer).training_step, getattr(trainer, "compute_loss_func", None))
     if any(step and not step.__module__.startswith(("transformers.", "trl.")) for step in steps):
         raise Error(f"this trainer has a loss or a step of its own, whose memory is not known; {TO_REHEARSE}")
-    flags: dict[str, Any] = {}
     evaluated = trainer.eval_dataset if isinstance(trainer.eval_dataset, dict) else {"": trainer.eval_dataset}
-    eval_sets = [rows for rows in evaluated.values() if rows is not None and given.get("evaluate", True)]
+    eval_sets = [data for data in evaluated.values() if data is not None and given.get("evaluate", True)]
+    flags, keys = _sizes(trainer, [data for data in [trainer.train_dataset, *eval_sets] if data is not None], given)
     if "optimizer" not in given:
         flags["optimizer"] = _own_optimizer(trainer)
-    if "seq" not in given and not _cuts_rows(trainer) and unwrapped(trainer.model).main_input_name == "input_ids":
-        flags["seq"] = _longest_sequence(trainer, [trainer.train_dataset, *eval_sets])
     # With no `eval_strategy`, the set is there for a call of `evaluate()`.
     flags["evaluate"] = bool(eval_sets) or None
     if "eval_samples" not in given and eval_sets and not arguments_of(trainer).prediction_loss_only:
         flags["eval_samples"] = _samples_on_card(trainer, eval_sets)
-    return flags
+    return flags, keys
+
+
+def _sizes(trainer: Any, data_sets: list[Any], given: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    model = unwrapped(trainer.model)
+    kind = model.main_input_name
+    if kind == "input_values" and "audio_seconds" not in given:
+        raise Error("the length of this trainer's clips is not read from its data; give the longest as audio_seconds=")
+    if kind == "pixel_values" and "image" not in given:
+        if size := rows.image_size(trainer.data_collator, data_sets):
+            return {"image": size}, {}
+        raise Error("the size of this trainer's images cannot be read from its data; give the largest as image=")
+    if kind != "input_ids" or "seq" in given or getattr(trainer.args, "packing", False):
+        return {}, {}
+    if longest := rows.lengths(trainer.data_collator, data_sets):
+        has_target = model.config.is_encoder_decoder and longest.labels
+        keys = {"max_source_length": longest.inputs, "max_target_length": longest.labels} if has_target else {}
+        return {"seq": max(longest)}, keys
+    if _cuts_rows(trainer):
+        return {}, {}
+    raise Error("the length of this trainer's batches cannot be read from its data; give the longest as seq=")
 
 
 def _cuts_rows(trainer: Any) -> bool:
@@ -104,36 +122,30 @@ def _own_optimizer(trainer: Any) -> str | None:
 def _samples_on_card(trainer: Any, eval_sets: list[Any]) -> int:
     """Those whose logits `evaluation_loop` in transformers/trainer.py holds at once. 1 stands for a single batch."""
     arguments = trainer.args
-    shrinks = trainer.preprocess_logits_for_metrics or getattr(arguments, "predict_with_generate", False)
-    if shrinks or getattr(arguments, "batch_eval_metrics", False) or arguments.eval_accumulation_steps == 1:
+    generates = getattr(arguments, "predict_with_generate", False)
+    if generates or getattr(arguments, "batch_eval_metrics", False) or arguments.eval_accumulation_steps == 1:
         return 1
-    limits = [max(map(len, eval_sets))] if all(hasattr(rows, "__len__") for rows in eval_sets) else []
+    limits = [max(map(len, eval_sets))] if all(hasattr(data, "__len__") for data in eval_sets) else []
     if arguments.eval_accumulation_steps:
         limits.append(arguments.eval_accumulation_steps * arguments.eval_batch_size * arguments.world_size)
     if not limits:
         raise Error("compute_metrics gathers the logits of a stream; give its length as eval_samples=")
-    return min(limits)
+    return max(1, math.ceil(min(limits) * _share_kept(trainer)))
 
 
-def _longest_sequence(trainer: Any, data_sets: list[Any]) -> int:
-    collator = trainer.data_collator
-    padding = getattr(collator, "padding", None)
-    is_readable = all(0 < len(rows) <= MOST_ROWS if hasattr(rows, "__len__") else False for rows in data_sets)
-    # Any other collator may tokenize, or join rows.
-    only_pads = collator.__module__ in PADDING_MODULES and "Flattening" not in type(collator).__name__
-    if is_readable and only_pads and getattr(padding, "value", padding) != "max_length":
-        try:
-            longest = max(_length(rows[index]) for rows in data_sets for index in range(len(rows)))
-        except (KeyError, TypeError):
-            pass
-        else:
-            multiple = getattr(collator, "pad_to_multiple_of", None) or 1
-            return -(-longest // multiple) * multiple
-    raise Error("the length of this trainer's batches cannot be read from its data; give the longest as seq=")
-
-
-def _length(row: Any) -> int:
-    """An encoder-decoder's labels can be the longer. A class or a score is no sequence."""
-    labels = row["labels"] if "labels" in row else None
-    is_sequence = isinstance(labels, list) or getattr(labels, "ndim", 0) > 0
-    return max(len(row["input_ids"]), len(row["labels"]) if is_sequence else 0)
+def _share_kept(trainer: Any) -> float:
+    """How much of a language model's logits `preprocess_logits_for_metrics` returns, as one call on zeros shows."""
+    if trainer.preprocess_logits_for_metrics is None:
+        return 1
+    model, torch = unwrapped(trainer.model), sys.modules["torch"]
+    if model.get_output_embeddings() is None:
+        return 0  # Another head's are small either way.
+    logits = torch.zeros(2, 8, model.config.get_text_config().vocab_size)
+    outputs = (logits, torch.zeros(2, 8, 1)) if model.config.is_encoder_decoder else logits
+    try:
+        kept = trainer.preprocess_logits_for_metrics(outputs, torch.zeros(2, 8, dtype=torch.long))
+    except Exception as error:
+        problem = f"preprocess_logits_for_metrics could not be tried ({error!r})"
+        raise Error(f"{problem}; give eval_samples=1 if it keeps little, or else the set's size") from error
+    parts = kept if isinstance(kept, (tuple, list)) else [kept]
+    return float(sum(getattr(part, "nbytes", 0) for part in parts) / logits.nbytes)
