@@ -10,6 +10,7 @@ import nbformat
 import pytest
 
 EXAMPLE = Path(__file__).parents[3] / "examples/memfit.ipynb"
+STEP = "    weight.sum().backward()\n    optimizer.step()"
 
 
 def notebook(*cells):
@@ -55,7 +56,7 @@ def test_a_notebook_is_rehearsed_with_its_magics_and_a_long_loop(memfit, project
     book = notebook(
         "!pip install no-such-package && echo 5 > size.txt\n%pip install nor-this\n%matplotlib inline",
         "import memfit, torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))\n"
-        "optimizer = torch.optim.SGD([weight], lr=0.1)\n%timeit -n 999999999 display(weight + 1)\n1 / 0",
+        "optimizer = torch.optim.SGD([weight], lr=0.1)\n%timeit -n 999999999 display(weight + 1)\n!python misspelt.py",
         "%%memfit\nfor step in range(10**9):\n"
         "    rows = torch.empty(int(open('size.txt').read()) << 20, 256, device='cuda')\n"
         "    (rows @ weight).sum().backward()\n    optimizer.step()",
@@ -91,13 +92,18 @@ def test_a_notebook_that_is_ended_inside_its_training_loop_is_unknown(memfit, pr
         ("!python crash.py", 2, "no_such_package"),
         ("!python crash.py 2>&1 | tee log", 2, "cell 2:1 failed with status 1"),
         ("%%bash\nno-such-trainer config.yml\necho done", 2, "status 127"),
+        ("lines = !python leave.py", 2, "leave.py ended with exit(2)"),
+        ("import os; os.system('python misspelt.py')", 2, "There is no misspelt.py"),
+        ("%%bash\nsource activate nowhere\nmodule load cuda\npython -c pass", 0, "FITS"),
+        (f"for _ in range(10**9):\n{STEP}\n!python leave.py", 3, "more to come"),
         ("%run crash.py", 2, "no_such_package"),
         ("!ls missing 2>&1 | head -1  # It's not there.\n!cat 'a;b'", 0, "cell 2:2 failed with status 1"),
-        ("for _ in range(9):\n    weight.sum().backward()\n    optimizer.step()\nnope", 3, "(NameError: name 'nope'"),
+        (f"for _ in range(9):\n{STEP}\nnope", 3, "(NameError: name 'nope'"),
     ],
 )
 def test_a_failure_in_a_notebook_that_may_hide_work_is_no_fit(memfit, project, cell, status, words):
     (project / "crash.py").write_text("import no_such_package")
+    (project / "leave.py").write_text("raise SystemExit(2)")
     first = "import torch\nweight = torch.nn.Parameter(torch.empty(256, device='cuda'))"
     first += "\noptimizer = torch.optim.SGD([weight], lr=0.1)" if "optimizer" in cell else ""
     nbformat.write(notebook(first, cell), project / "run.ipynb")

@@ -11,7 +11,7 @@ import sys
 
 from .. import _whole_run
 from .._imports import after_import
-from . import device_maps, no_weights, notes, ranks, saves, settings
+from . import device_maps, failures, no_weights, notes, ranks, saves, settings
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,6 +23,7 @@ def install() -> None:
     if os.environ.get("RANK", str(settings.RANK)) != str(settings.RANK):
         os._exit(0)  # A launcher has started another rank. Those are imaginary.
     notes.hide_our_frames()
+    failures.install()
     after_import("torch", _prepare)
     saves.install()
     no_weights.install()

@@ -19,7 +19,7 @@ from typing import Any
 
 from .. import _channel
 from .._whole_run import outside, rewrite
-from . import notes
+from . import failures, notes
 
 # These only time or hide their cell, which is run without them.
 WRAPPING_MAGIC = re.compile(r"\A(\s*)%%(time|timeit|capture|memfit|prun)\b.*")
@@ -34,7 +34,15 @@ INSTALLATION = re.compile(
 SEPARATORS = (";", "&", "&&", "|", "||", "(")
 # Notebooks look at the machine, fetch data and log in with these. Their failure hides no work on the GPU.
 BYSTANDERS = outside.HARMLESS | frozenset(
-    "cd curl gdown git grep head hf huggingface-cli kaggle nvcc pip pwd tail tee true wandb wc wget".split()
+    """cd chmod conda curl export find gdown git grep head hf huggingface-cli kaggle lscpu module nvcc pip pwd sed
+    tail tee tensorboard tree true uname wandb wc wget which""".split()
+)
+# Bash keeps the status of a command that fails, unless that is a bystander and no pipeline. A file that is sourced
+# sets up the environment, or else its own commands come here too.
+ON_FAILURE = (
+    "status=$? count=${#PIPESTATUS[@]}; case $count:${BASH_COMMAND%% *} in "
+    + "|".join(f"1:{program}" for program in sorted(BYSTANDERS | {"source", "."}))
+    + ") ;; *) failure=$status;; esac"
 )
 
 
@@ -44,6 +52,8 @@ def run() -> None:
     os.chdir(os.path.dirname(path))
     sys.argv[:] = [path]
     os.environ["MPLBACKEND"] = "agg"
+    # In a shell line, `python` is the kernel's.
+    os.environ["PATH"] = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     output: Any = sys.stdout
     output.reconfigure(errors="replace")  # A notebook can print any text, whatever the locale.
     shell = _shell()
@@ -53,7 +63,7 @@ def run() -> None:
         source = shell.transform_cell(TIMING_MAGIC.sub(r"\1", text))
         linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
         is_meant_to_fail = "raises-exception" in cell.get("metadata", {}).get("tags", ())
-        with contextlib.suppress(Exception) if is_meant_to_fail else contextlib.nullcontext():
+        with failures.passed_over() if is_meant_to_fail else contextlib.nullcontext():
             exec(rewrite.compiled(source, name), shell.user_global_ns)
 
 
@@ -91,10 +101,9 @@ def _run_in_shell(lines: str) -> None:
         lines = "".join("true" if INSTALLATION.search(part) else part for part in parts)
     place = notes.own_line(notes.stack()) or "an unknown line"
     outside.end_before(lines, place)
-    path = os.pathsep.join([os.path.dirname(sys.executable), os.environ.get("PATH", os.defpath)])
     # The last command's status would hide an earlier one's, as in `python train.py | tee log`.
-    script = f"set -o pipefail; trap 'failure=$?' ERR; {lines}\nexit ${{failure:-$?}}"
-    status = subprocess.run(["bash", "-c", script], env={**os.environ, "PATH": path}).returncode
+    script = f"set -o pipefail; trap {shlex.quote(ON_FAILURE)} ERR; {lines}\nexit ${{failure:-$?}}"
+    status = subprocess.run(["bash", "-c", script]).returncode
     if status == 0:
         return
     failure = f"The shell command at {place} failed with status {status}."

@@ -13,7 +13,22 @@ import time
 
 from .. import _channel, _frameworks, _whole_run
 from .._whole_run import course
-from . import breakdown, caps, company, growth, guesses, host, notes, ranks, replay, runtime, settings, tape, what_if
+from . import (
+    breakdown,
+    caps,
+    company,
+    failures,
+    growth,
+    guesses,
+    host,
+    notes,
+    ranks,
+    replay,
+    runtime,
+    settings,
+    tape,
+    what_if,
+)
 from .history import History
 from .memory import torch
 from .timeline import Timeline, first_blocks, memory_stats
@@ -141,7 +156,9 @@ class Recorder:
             notes.abort(f"the allocator's history of PyTorch {torch.__version__} could not be read: {error!r}")
         if settings.GPUS > 1 and not ranks.has_started:
             notes.note("The script started no process group, so these are the figures of its busiest card.")
-        if not course.has_failed():  # After an uncaught exception there is no verdict to doubt.
+        if course.has_failed():
+            failures.mark()  # There is then no verdict to doubt.
+        else:
             self._note_doubts()
         if ended_by == "timeout":
             course.not_reached.append("the rest of the run, because of --timeout")
@@ -160,7 +177,6 @@ class Recorder:
                 "has_used_a_cut_pass": course.has_used_a_cut_pass,
                 "is_stopped_midway": course.is_stopped_midway,
                 "has_idle_optimizer": has_idle_optimizer,
-                "has_failed": course.has_failed(),
                 "has_process_group": ranks.has_started,
                 "named_ranks": [rank for rank in course.named_ranks if 0 <= rank < settings.GPUS],
                 "card": _card(busiest),

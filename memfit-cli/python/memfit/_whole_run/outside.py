@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 ACTS = {"os.system": 0, "subprocess.Popen": 1, "os.exec": 1, "os.spawn": 2, "smtplib.connect": None}
 # These only read, or change files, which are protected.
 HARMLESS = frozenset("cat clear cp date df du echo free gzip ln ls mkdir mv nvidia-smi rm tar touch unzip zip".split())
+# What is left unseen may then be work for the GPU.
+ANOTHER_JOB = r"\b(python[\d.]*|torchrun|accelerate|deepspeed)(\s|$)|\.(py|sh)\b"
 
 
 def install() -> None:
@@ -38,13 +40,20 @@ def _end_before(event: str, arguments: Any) -> None:
 
 def end_before(command: Any, place: str) -> None:
     """Ends a shortened run, unless the command is harmless. It is None for mail."""
-    if course.skips and (command is None or not _is_harmless(command)):
-        course.is_stopped_midway = any(loop.has_stepped for loop in loops.active)
+    text = "" if command is None else _text_of(command)
+    if course.skips and not _is_harmless(text):
+        import re  # It would slow the start of every process.
+
+        is_training = any(loop.has_stepped for loop in loops.active)
+        course.is_stopped_midway = is_training or bool(re.search(ANOTHER_JOB, text))
         course.give_up(f"all that follows {place}, where the script starts another program or sends mail")
 
 
-def _is_harmless(command: Any) -> bool:
+def _text_of(command: Any) -> str:
     parts = [os.fsdecode(part) for part in (command if isinstance(command, (list, tuple)) else [command])]
-    text = " ".join(parts[2:] if parts[:2] == ["/bin/sh", "-c"] else parts)
+    return " ".join(parts[2:] if parts[:2] == ["/bin/sh", "-c"] else parts)
+
+
+def _is_harmless(text: str) -> bool:
     has_one_program = bool(text.strip()) and not any(sign in text for sign in ";&|`$\n")
     return has_one_program and os.path.basename(text.split()[0]) in HARMLESS

@@ -69,7 +69,7 @@ def compiled(source: str, path: str) -> CodeType:
     return watched or compile(source, path, "exec", dont_inherit=True)
 
 
-def _compile(source: bytes | str, path: str) -> CodeType | None:
+def _compile(source: bytes | str, path: str, is_script: bool = False) -> CodeType | None:
     """None for code that is better left to Python, which also says best what is wrong with it."""
     # A job that cannot have PyTorch has no loop to shorten.
     if "torch" not in sys.modules and not PathFinder.find_spec("torch"):
@@ -77,7 +77,9 @@ def _compile(source: bytes | str, path: str) -> CodeType | None:
     from . import syntax
 
     try:
-        return syntax.compile_watched(source, path)
+        watched = syntax.compile_watched(source, path)
+        # A script with no loop is run from here too, since nothing else shows its exit status.
+        return watched or (compile(source, path, "exec", dont_inherit=True) if is_script else None)
     except (SyntaxError, ValueError, RecursionError):
         return None
 
@@ -88,7 +90,8 @@ def _run_the_script(event: str, arguments: Any) -> None:
         _run_as_main(_compile(arguments[0], "<string>"))
     elif event == "cpython.run_file" and os.path.isfile(path := arguments[0]) and course.is_users(path):
         loader = SourceFileLoader("__main__", path)
-        _run_as_main(_compile(loader.get_data(path), path), __file__=path, __cached__=None, __loader__=loader)
+        code = _compile(loader.get_data(path), path, is_script=True)
+        _run_as_main(code, __file__=path, __cached__=None, __loader__=loader)
 
 
 def _run_as_main(code: CodeType | None, **names: object) -> None:

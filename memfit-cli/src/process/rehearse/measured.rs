@@ -87,10 +87,11 @@ pub(super) struct Clues {
     pub(super) has_cut_a_pass: bool,
     /// Whether the script has moved what such a loop gathered, which is too little, back to the card.
     pub(super) has_used_a_cut_pass: bool,
-    /// Whether it was ended in a loop that trains, as it started another program.
+    /// Whether it was ended as it started another program: in a loop that trains, or one that may use the GPU.
     pub(super) is_stopped_midway: bool,
     pub(super) has_idle_optimizer: bool,
-    /// Whether a process that used the GPU ended in an error, whatever the command's own status.
+    /// Whether a script of the user's, or any process that used the GPU, has failed, whatever the command's status.
+    #[serde(skip)]
     pub(super) has_failed: bool,
     pub(super) has_process_group: bool,
     /// The ranks that the script singles out by number.

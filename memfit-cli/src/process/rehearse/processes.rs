@@ -32,9 +32,8 @@ pub(super) fn busiest(folder: &Path, budget: &Budget) -> Result<Option<Measured>
     }
 
     let count = all.len();
-    let has_failed = all.iter().any(|measured| measured.clues.has_failed);
     let mut measured = all.swap_remove(largest);
-    measured.clues.has_failed = has_failed;
+    measured.clues.has_failed = folder.join("failed").exists();
     if together.len() > 1 {
         share_the_card(&mut measured, others, together.len(), budget);
     } else if count > 1 {
