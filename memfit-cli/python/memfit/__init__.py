@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     )
 
     Callback = TypeVar("Callback", bound=Callable[[], object])
+    __version__: str
 
 __all__ = [
     "Diagnosis",
@@ -95,6 +96,10 @@ def _live_channel() -> Any:
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
+        if name == "__version__":
+            from ._api.program import version
+
+            return version()
         if name not in __all__:
             raise AttributeError(f"module 'memfit' has no attribute {name!r}")
         from . import _api

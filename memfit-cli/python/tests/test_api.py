@@ -14,6 +14,11 @@ def test_importing_it_loads_next_to_nothing(script):
     assert done.stdout == "['memfit', 'memfit._channel', 'memfit._frameworks']\n"
 
 
+def test_it_has_the_commands_version(script, memfit):
+    done = script("import memfit; print('memfit', memfit.__version__)")
+    assert done.stdout == subprocess.check_output([memfit, "--version"], text=True)
+
+
 def test_an_estimate_is_the_commands_own_and_needs_no_pytorch(script, memfit):
     done = script("""
         import json, sys, memfit

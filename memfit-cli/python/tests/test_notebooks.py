@@ -97,6 +97,7 @@ def test_a_notebook_that_is_ended_inside_its_training_loop_is_unknown(memfit, pr
         ("%%bash\nsource activate nowhere\nmodule load cuda\npython -c pass", 0, "FITS"),
         (f"for _ in range(10**9):\n{STEP}\n!python leave.py", 3, "more to come"),
         ("%run crash.py", 2, "no_such_package"),
+        ("!python -c 'import no_such_package'", 2, "raised at run.ipynb cell 2:1"),
         ("!ls missing 2>&1 | head -1  # It's not there.\n!cat 'a;b'", 0, "cell 2:2 failed with status 1"),
         (f"for _ in range(9):\n{STEP}\nnope", 3, "(NameError: name 'nope'"),
     ],
@@ -110,4 +111,4 @@ def test_a_failure_in_a_notebook_that_may_hide_work_is_no_fit(memfit, project, c
     command = [memfit, "rehearse", "run.ipynb", "--gpu", "8GiB", "--python", sys.executable]
     done = subprocess.run(command, cwd=project, capture_output=True, text=True, timeout=300)
     shown = " ".join((done.stdout + done.stderr).split())
-    assert done.returncode == status and words in shown, shown
+    assert done.returncode == status and words in shown and "at <string>" not in shown, shown

@@ -33,6 +33,10 @@ def command_line(command: str, words: Sequence[str]) -> list[str]:
     return [_program(), "__python", command, *words]
 
 
+def version() -> str:
+    return subprocess.check_output([_program(), "--version"], text=True).split()[-1]
+
+
 @functools.lru_cache(maxsize=None)
 def _program() -> str:
     """The one from this package's own wheel, or else the memfit that is tracking us, or else any."""

@@ -68,6 +68,7 @@ def hide_our_frames() -> None:
         show(kind, error, trace)
         # Only the end of the output is shown, which is mostly PyTorch's frames.
         frames = [(frame.f_code.co_filename, line) for frame, line in walk_tb(trace)]
+        frames = [(file, line) for file, line in frames if file != "<string>"]  # Nobody could look that up.
         if place := own_line(reversed(frames)) or user_line(reversed(frames)):
             _channel.report(note=f"The error was raised at {place}.")
 
