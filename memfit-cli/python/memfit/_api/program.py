@@ -33,6 +33,7 @@ def command_line(command: str, words: Sequence[str]) -> list[str]:
     return [_program(), "__python", command, *words]
 
 
+@functools.lru_cache(maxsize=None)
 def version() -> str:
     return subprocess.check_output([_program(), "--version"], text=True).split()[-1]
 
